@@ -1,0 +1,180 @@
+"""What callers put in and get out: records, hits, and the JSON inside them."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import date
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from semantic_retriever import limits
+from semantic_retriever.errors import brief
+
+Json = dict[str, Any]
+Floats = NDArray[np.float32]
+Ints = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+Vector = Sequence[float] | NDArray[np.floating[Any]]
+
+TENANT_KEY = "tenant_id"
+ROLES_KEY = "allowed_roles"
+ID_KEY = "_id"
+PARENT_KEY = "_parent"
+VECTOR_KEY = "_vector"
+DEFAULT_TENANT = "default"
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+@dataclass(frozen=True)
+class Record:
+    """A stored document.
+
+    `parent` can be filtered on as `_parent`. `attachment` is JSON that is kept but never
+    searched. `vector` is for a field whose `model_id` is "external".
+    """
+
+    id: str
+    source: Json
+    parent: str | None = None
+    attachment: Any = None
+    vector: Vector | None = field(default=None, compare=False, repr=False, kw_only=True)
+
+
+@dataclass(frozen=True)
+class Hit:
+    """A search result: `text` is `source[field][start:end]`.
+
+    Where the field holds several strings, `item` says which. `score` orders hits, `scores` has
+    each leg's own, and `relevance` is the dense cosine clipped to 0..1.
+    """
+
+    id: str
+    score: float
+    text: str
+    field: str
+    start: int
+    end: int
+    source: Json
+    scores: dict[str, float]
+    relevance: float | None = None
+    item: int = 0
+    parent: str | None = None
+    attachment: Any = None
+
+
+def filterable(record: Record, tenant: str) -> Json:
+    """A document as filters see it: its source, with its id, parent and tenant."""
+    seen = {**record.source, ID_KEY: record.id, TENANT_KEY: tenant, PARENT_KEY: record.parent}
+    if record.parent is None:
+        del seen[PARENT_KEY]
+    return seen
+
+
+def entries_at(node: Any, path: str) -> list[Any]:
+    """What stands at a dotted path, through lists of objects and keys that hold dots."""
+    if type(node) is list:
+        return [entry for item in node for entry in entries_at(item, path)]
+    if type(node) is not dict:
+        return []
+    found = [node[path]] if path in node else []
+    dot = path.find(".")
+    while dot >= 0:
+        if path[:dot] in node:
+            found += entries_at(node[path[:dot]], path[dot + 1 :])
+        dot = path.find(".", dot + 1)
+    return found
+
+
+def values_at(source: Json, path: str) -> list[Any]:
+    """The entries at a path, with lists flattened."""
+    found = entries_at(source, path)
+    while list in map(type, found):
+        found = [value for entry in found for value in (entry if type(entry) is list else [entry])]
+    return found
+
+
+def strings_at(source: Json, path: str) -> list[str]:
+    return [value for value in values_at(source, path) if type(value) is str]
+
+
+def json_scalar(value: object) -> str | int | float | bool | None:
+    """A plain JSON scalar, or a ValueError that says why there is none."""
+    if isinstance(value, str):
+        if not value.isascii() and _SURROGATE.search(value):
+            raise ValueError("text with a lone surrogate, which UTF-8 cannot hold")
+        return str.__str__(value)
+    if value is None or value is True or value is False:
+        return value
+    if isinstance(value, int):
+        if value.bit_length() > limits.NUMBER_BITS:
+            raise ValueError(f"an integer of more than {limits.NUMBER_BITS} bits")
+        return int(value)
+    if isinstance(value, float | np.floating):
+        if not math.isfinite(value):
+            raise ValueError(f"{value}, which JSON cannot hold")
+        return float(value)
+    if isinstance(value, date):
+        return value.isoformat()
+    if isinstance(value, np.integer | np.bool_) and not isinstance(value, np.timedelta64):
+        return json_scalar(value.item())
+    raise ValueError(f"a value of type {type(value).__name__}, which is not a JSON scalar")
+
+
+def json_copy(value: object) -> Any:
+    """A deep copy in plain JSON types, or a ValueError that names the offending path."""
+    room = limits.DOCUMENT_BYTES
+
+    def copy(node: object, path: tuple[str, ...], depth: int) -> Any:
+        nonlocal room
+        room -= len(node) if isinstance(node, str) else 8
+        if room < 0:
+            raise ValueError(f"it is larger than the limit of {limits.DOCUMENT_BYTES:,} bytes")
+        try:
+            if isinstance(node, str | int | float) or not isinstance(node, Mapping | list | tuple):
+                return json_scalar(node)
+            if depth > limits.METADATA_DEPTH:
+                raise ValueError(f"values nested more than {limits.METADATA_DEPTH} deep")
+            keys = [_key(key) for key in node] if isinstance(node, Mapping) else []
+        except ValueError as error:
+            raise ValueError(f"{brief('.'.join(path)) if path else 'it'} holds {error}") from None
+        if isinstance(node, Mapping):
+            return {key: copy(node[key], (*path, key), depth + 1) for key in keys}
+        return [copy(item, path, depth + 1) for item in node]
+
+    return copy(value, (), 0)
+
+
+def _key(key: object) -> str:
+    if not isinstance(key, str):
+        raise ValueError(f"the key {brief(key)}, which is not a string")
+    return str(json_scalar(key))
+
+
+def checked_name(name: object, what: str) -> str:
+    """An id, a tenant or a role, or a ValueError."""
+    if not isinstance(name, str) or not name.strip():
+        raise ValueError(f"{what} must be a non-empty string, not {brief(name)}")
+    if len(name) > limits.NAME_BYTES or len(name.encode(errors="replace")) > limits.NAME_BYTES:
+        raise ValueError(f"{what} is longer than the limit of {limits.NAME_BYTES:,} bytes")
+    if _SURROGATE.search(name):
+        raise ValueError(f"{what} holds a lone surrogate, which UTF-8 cannot hold")
+    return str.__str__(name)
+
+
+def checked_vector(vector: Any, dimension: int | None) -> Floats:
+    """A dense vector as float32, or a ValueError."""
+    try:
+        array = np.asarray(vector)
+    except (ValueError, TypeError):
+        array = np.array(None)
+    if array.ndim != 1 or array.dtype.kind not in "fiu" or not 0 < len(array) <= limits.DIMENSIONS:
+        raise ValueError(f"a vector must be a list of 1 to {limits.DIMENSIONS:,} numbers")
+    if dimension is not None and len(array) != dimension:
+        raise ValueError(f"the vector has {len(array)} dimensions, and the field has {dimension}")
+    if not float(np.abs(array).max()) <= limits.VECTOR_VALUE:
+        raise ValueError(f"the vector holds NaN or a number beyond ±{limits.VECTOR_VALUE:g}")
+    return array.astype(np.float32)

@@ -1,0 +1,56 @@
+"""Everything this library raises.
+
+SemanticRetrieverError
+├── MappingError     a mapping, a setting or a model that cannot be used
+├── DocumentError    a document that cannot be stored
+├── FilterError      a filter that cannot be understood
+├── QueryError       any other search argument that cannot be honoured
+├── ScopeError       a missing tenant, or an attempt to reach outside a scope
+└── StorageError     the ledger or Chroma cannot be used
+"""
+
+import reprlib
+from collections.abc import Sequence
+
+
+class SemanticRetrieverError(Exception):
+    """The base class. After a failed `upsert`, `stored` lists the ids that it did store."""
+
+    stored: Sequence[str] = ()
+
+
+class MappingError(SemanticRetrieverError, ValueError):
+    """A mapping, a setting or a model cannot be used."""
+
+
+class DocumentError(SemanticRetrieverError, ValueError):
+    """A document cannot be stored."""
+
+
+class FilterError(SemanticRetrieverError, ValueError):
+    """A filter cannot be understood."""
+
+
+class QueryError(SemanticRetrieverError, ValueError):
+    """A search argument cannot be honoured."""
+
+
+class ScopeError(SemanticRetrieverError):
+    """The tenant is missing, or the call reaches outside its scope."""
+
+
+class StorageError(SemanticRetrieverError):
+    """The ledger or Chroma cannot be used."""
+
+
+_BRIEF = reprlib.Repr()
+_BRIEF.maxstring = _BRIEF.maxother = 120
+_BRIEF.maxlevel = 2
+
+
+def brief(value: object) -> str:
+    """A caller's value as messages quote it: short, with control characters escaped."""
+    try:
+        return _BRIEF.repr(value)
+    except ValueError:  # Python refuses to print an integer of thousands of digits.
+        return "a huge number"

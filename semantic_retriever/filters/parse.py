@@ -1,0 +1,91 @@
+"""From a caller's filter to a tree."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from semantic_retriever import limits
+from semantic_retriever.errors import FilterError, brief
+from semantic_retriever.filters import qdrant
+from semantic_retriever.filters.operators import LIST_OPERATORS, PATTERN_OPERATORS, Subject
+from semantic_retriever.filters.tree import EVERYTHING, Node, all_of, any_of, negation
+from semantic_retriever.mapping.declaration import Declared
+
+_LIMITS = {
+    "clauses": limits.FILTER_CLAUSES,
+    "groups": 2 * limits.FILTER_CLAUSES,
+    "values": limits.FILTER_VALUES,
+    "wildcards": limits.WILDCARDS,
+}
+
+
+def parse_filter(given: object, fields: Mapping[str, Declared]) -> Node:
+    return EVERYTHING if given is None else _Parser(fields).filter(given, depth=0)
+
+
+class _Parser:
+    def __init__(self, fields: Mapping[str, Declared]) -> None:
+        self._fields = fields
+        self._spent: Counter[str] = Counter()
+
+    def filter(self, given: Any, depth: int) -> Node:
+        self._descend(depth)
+        if qdrant.is_qdrant(given):
+            given = qdrant.translate(given)
+        if not isinstance(given, Mapping):
+            raise FilterError(f"A filter is a dict such as {{'lang': 'en'}}, not {brief(given)}.")
+        return all_of(self._entry(key, value, depth) for key, value in given.items())
+
+    def _entry(self, key: Any, value: Any, depth: int) -> Node:
+        if not isinstance(key, str) or not 0 < len(key) <= limits.NAME_BYTES:
+            raise FilterError(f"{brief(key)} is not a field name.")
+        if key == "$not":
+            return negation(self.filter(value, depth + 1))
+        if key in ("$and", "$or"):
+            if not isinstance(value, list | tuple):
+                raise FilterError(f"{key} takes a list of filters, not {brief(value)}.")
+            parts = [self.filter(part, depth + 1) for part in value]
+            return all_of(parts) if key == "$and" else any_of(parts)
+        if key.startswith("$"):
+            raise FilterError(
+                f"{brief(key)} cannot stand here. Use $and, $or, $not or a field name."
+            )
+        return self._conditions(Subject(key, self._fields.get(key)), value, depth)
+
+    def _conditions(self, subject: Subject, given: Any, depth: int) -> Node:
+        if not isinstance(given, Mapping):
+            given = {"$eq": given}
+        if not given:
+            raise subject.error("an empty condition tests nothing; give an operator such as $eq")
+        return all_of(self._condition(subject, *item, depth) for item in given.items())
+
+    def _condition(self, subject: Subject, operator: Any, operand: Any, depth: int) -> Node:
+        if operator == "$not":
+            self._descend(depth + 1)
+            return negation(self._conditions(subject, operand, depth + 1))
+        if operator in LIST_OPERATORS:
+            listed = isinstance(operand, list | tuple | set | frozenset) or (
+                isinstance(operand, np.ndarray) and operand.ndim == 1
+            )
+            if not listed:
+                raise subject.error(f"{operator} takes a list, not {brief(operand)}")
+            self._spend("clauses" if operator == "$all" else "values", len(operand))
+        if operator in PATTERN_OPERATORS:
+            self._spend("wildcards", 1)
+        self._spend("clauses", 1)
+        return subject.test(operator, operand)
+
+    def _descend(self, depth: int) -> None:
+        if depth > limits.FILTER_DEPTH:
+            raise FilterError(f"The filter is nested more than {limits.FILTER_DEPTH} deep.")
+        self._spend("groups", 1)
+
+    def _spend(self, what: str, amount: int) -> None:
+        self._spent[what] += amount
+        if self._spent[what] > _LIMITS[what]:
+            raise FilterError(
+                f"The filter has more than the limit of {_LIMITS[what]:,} {what}. "
+                "Many equalities on one field fit in one $in."
+            )

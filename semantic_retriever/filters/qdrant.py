@@ -1,0 +1,98 @@
+"""Qdrant's filters, as objects or dicts, in our own language."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import BaseModel
+
+from semantic_retriever import limits
+from semantic_retriever.documents import ID_KEY, Json
+from semantic_retriever.errors import FilterError, brief
+
+_CLAUSES = {"must": "$and", "should": "$or", "must_not": "$or"}
+_MATCHES = {"value": "$eq", "any": "$in", "except": "$nin", "text": "$match"}
+_CONDITION_KEYS = {"key", "has_id", "is_empty", "is_null", "nested", "min_should", *_CLAUSES}
+
+
+def is_qdrant(given: Any) -> bool:
+    """Fields may be named `must` or `should`, so a dict's values decide."""
+    if isinstance(given, BaseModel):
+        return "must_not" in type(given).model_fields
+    if not isinstance(given, Mapping) or given.keys().isdisjoint(("min_should", *_CLAUSES)):
+        return False
+    if given.keys() == {"min_should", *_CLAUSES}:
+        return True
+    return any(
+        isinstance(value, list | tuple | BaseModel)
+        or (isinstance(value, Mapping) and not _CONDITION_KEYS.isdisjoint(value))
+        for value in map(given.get, _CLAUSES)
+    ) or bool(isinstance(some := given.get("min_should"), Mapping) and "conditions" in some)
+
+
+def translate(given: Any) -> Json:
+    """One level of a filter. Nested filters are left for the parser to bring back."""
+    parts: list[Any] = []
+    for clause, listed in _entries(given).items():
+        if clause not in _CLAUSES:
+            raise _unsupported(clause)
+        conditions = listed if isinstance(listed, list | tuple) else [listed]
+        if len(conditions) > limits.FILTER_CLAUSES:
+            raise FilterError(f"The filter has more than {limits.FILTER_CLAUSES:,} clauses.")
+        if conditions:
+            group = {_CLAUSES[clause]: [_condition(condition) for condition in conditions]}
+            parts.append({"$not": group} if clause == "must_not" else group)
+    return parts[0] if len(parts) == 1 else {"$and": parts}
+
+
+def _entries(given: Any) -> Json:
+    if isinstance(given, BaseModel):
+        fields = type(given).model_fields
+        given = {field.alias or name: getattr(given, name) for name, field in fields.items()}
+    if not isinstance(given, Mapping):
+        raise FilterError(f"Expected a part of a Qdrant filter, not {brief(given)}.")
+    return {key: value for key, value in given.items() if value is not None}
+
+
+def _condition(given: Any) -> Any:
+    entries = _entries(given)
+    if is_qdrant(given) or not entries:
+        return given
+    if entries.keys() == {"has_id"} and isinstance(entries["has_id"], list | tuple):
+        return {ID_KEY: {"$in": [str(one) for one in entries["has_id"]]}}
+    if entries.keys() == {"is_null"}:
+        return {_path(_entries(entries["is_null"])): {"$eq": None}}
+    if entries.keys() == {"is_empty"}:
+        return {"$not": _has_value(_path(_entries(entries["is_empty"])))}
+    for name in entries.keys() - {"key", "match", "range"}:
+        raise _unsupported(name)
+    path = _path(entries)
+    tests: Json = {}
+    for name, operand in _entries(entries.get("range", {})).items():
+        if name not in ("gt", "gte", "lt", "lte"):
+            raise _unsupported(name)
+        tests[f"${name}"] = operand
+    for name, operand in _entries(entries.get("match", {})).items():
+        if name not in _MATCHES:
+            raise _unsupported(name)
+        tests[_MATCHES[name]] = operand
+    # Unlike $nin, `except` does not match a document that has no value.
+    return {"$and": [{path: tests}, _has_value(path)]} if "$nin" in tests else {path: tests}
+
+
+def _has_value(path: str) -> Json:
+    tests = ({"$gte": ""}, {"$gte": 0}, {"$lt": 0}, {"$in": [True, False]})
+    return {"$or": [{path: test} for test in tests]}
+
+
+def _path(entries: Json) -> str:
+    key = entries.get("key")
+    if not isinstance(key, str) or key.startswith("$"):
+        raise FilterError(f"A Qdrant condition needs a field name as 'key', not {brief(key)}.")
+    return key.replace("[]", "")
+
+
+def _unsupported(name: object) -> FilterError:
+    return FilterError(
+        f"{brief(name)} is not supported in a Qdrant filter. Use must, should and must_not "
+        "with match, range, has_id, is_empty or is_null."
+    )

@@ -1,0 +1,143 @@
+"""Chroma's view of metadata, and filters compiled against it.
+
+Chroma holds neither nested nor mixed values, compares numbers inexactly, and keeps every key
+it has ever seen. So a record carries a fixed set of keys: its tenant, one list of hashed
+`path=value` tags, and numbered slots for numbers and instants. A `where` over these admits
+every document that the filter admits, and perhaps more; the mask has the last word.
+"""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
+
+from semantic_retriever.dates import instant
+from semantic_retriever.documents import ID_KEY, PARENT_KEY, ROLES_KEY, TENANT_KEY, Json
+from semantic_retriever.filters.tree import And, Bound, Node, Not, OneOf, Or, Test
+
+# Chroma Cloud allows 32 keys, values of 8 kB, and 8 predicates in a `where`.
+_SLOTS = 28
+_MOST_TAGS = 200
+_MOST_PREDICATES = 8
+_LONGEST_TAGGED = 64
+_FLOAT32_MAX = 1e38
+#: The tag of a record whose metadata does not fit this scheme. It passes every filter.
+_IRREGULAR = "irregular"
+_NOT_SENT = (ID_KEY, PARENT_KEY, TENANT_KEY)
+
+#: A clause and the predicates in it. None admits everything.
+_Compiled = tuple[Json, int] | None
+
+
+def chroma_metadata(tenant_key: int, source: Json) -> Json:
+    tags = {_tag(ROLES_KEY, "present", True)} if ROLES_KEY in source else set()
+    slots: Json = {}
+    dated, undated = set(), set()
+    for path, value in _leaves(source, ""):
+        slot, number = "", 0.0
+        if type(value) is str:
+            if len(value) <= _LONGEST_TAGGED:
+                tags.add(_tag(path, "string", value))
+            if (moment := instant(value)) is None:
+                undated.add(path)
+            else:
+                dated.add(path)
+                slot, number = _slot(path, "instant"), _rounded(moment)
+        elif value is None or type(value) is bool:
+            tags.add(_tag(path, "flag", str(value)))
+        else:
+            slot, number = _slot(path, "number"), _rounded(value)
+        if len(tags) > _MOST_TAGS or (slot and slots.setdefault(slot, number) != number):
+            return {"tenant": str(tenant_key), "tags": [_IRREGULAR]}
+    tags.update(_tag(path, "dated", True) for path in dated - undated)
+    return {"tenant": str(tenant_key), **slots, **({"tags": sorted(tags)} if tags else {})}
+
+
+def chroma_where(tenant_key: int, node: Node) -> Json:
+    tenant = {"tenant": str(tenant_key)}
+    compiled = _compile(node, False, _MOST_PREDICATES - 2)
+    if compiled is None:
+        return tenant
+    return {"$and": [tenant, {"$or": [compiled[0], {"tags": {"$contains": _IRREGULAR}}]}]}
+
+
+def _compile(node: Node, negated: bool, room: int) -> _Compiled:
+    if isinstance(node, Not):
+        return _compile(node.part, not negated, room)
+    if not isinstance(node, And | Or):
+        return _compile_test(node, negated, room)
+    conjunction = isinstance(node, And) != negated
+    clauses, used = [], 0
+    for part in node.parts:
+        if compiled := _compile(part, negated, room - used):
+            clauses.append(compiled[0])
+            used += compiled[1]
+        elif not conjunction:
+            return None
+    return _group("$and" if conjunction else "$or", clauses, used)
+
+
+def _compile_test(test: Test, negated: bool, room: int) -> _Compiled:
+    path, kind, _, longest = test.facet
+    needed = len(test.keys) if isinstance(test, OneOf) else 1
+    if needed > room or path in _NOT_SENT or longest is not None:
+        return None
+    if isinstance(test, OneOf) and (
+        kind == "flag"
+        or (kind == "present" and path == ROLES_KEY)
+        or (kind == "string" and max(map(len, test.keys), default=0) <= _LONGEST_TAGGED)
+    ):
+        operator = "$not_contains" if negated else "$contains"
+        tags = [{"tags": {operator: _tag(path, kind, key)}} for key in sorted(test.keys)]
+        return _group("$and" if negated else "$or", tags, needed)
+    if negated:
+        return None
+    if kind == "undated":
+        return {"tags": {"$not_contains": _tag(path, "dated", True)}}, 1
+    if kind not in ("number", "instant"):
+        return None
+    if isinstance(test, Bound):
+        return _beyond(_slot(path, kind), test.operator[:3], test.limit), 1
+    if isinstance(test, OneOf) and room >= 2:
+        ends = [("$gt", min(test.keys)), ("$lt", max(test.keys))]
+        return _group("$and", [_beyond(_slot(path, kind), *end) for end in ends], 2)
+    return None
+
+
+def _group(operator: str, clauses: list[Any], used: int) -> _Compiled:
+    if not clauses:
+        return None
+    return (clauses[0] if len(clauses) == 1 else {operator: clauses}), used
+
+
+def _beyond(slot: str, operator: str, limit: float) -> Json:
+    """A bound moved outwards by one float32 step, which covers all rounding on the way."""
+    outwards = np.float32(-np.inf if operator == "$gt" else np.inf)
+    return {slot: {operator: float(np.nextafter(np.float32(_rounded(limit)), outwards))}}
+
+
+def _rounded(number: float) -> float:
+    return float(np.float32(max(-_FLOAT32_MAX, min(_FLOAT32_MAX, number))))
+
+
+def _leaves(node: Any, prefix: str) -> Iterator[tuple[str, Any]]:
+    pairs = node.items() if type(node) is dict else ((None, item) for item in node)
+    for key, value in pairs:
+        path = prefix if key is None else prefix + key
+        if type(value) is dict:
+            yield from _leaves(value, f"{path}.")
+        elif type(value) is list:
+            yield from _leaves(value, path)
+        elif path not in _NOT_SENT:
+            yield path, value
+
+
+def _tag(path: str, kind: str, key: object) -> str:
+    return xxh3_64_hexdigest(ascii((path, kind, key)).encode())
+
+
+@lru_cache(maxsize=1024)
+def _slot(path: str, kind: str) -> str:
+    return f"n{xxh3_64_intdigest(ascii((path, kind)).encode()) % _SLOTS}"

@@ -1,0 +1,35 @@
+"""Hooks for objects whose locks, threads or connections do not survive `fork`."""
+
+import os
+from functools import partial
+from weakref import WeakSet
+
+_watched: WeakSet["ForkAware"] = WeakSet()
+_abandoned: list[object] = []
+
+
+class ForkAware:
+    def __init__(self) -> None:
+        _watched.add(self)
+
+    def before_fork(self) -> None:
+        """Runs in the parent."""
+
+    def after_fork(self) -> None:
+        """Runs in the child."""
+
+
+def abandon(resource: object) -> None:
+    """Keep the parent's resource from being finalised here, which could hang or close it."""
+    _abandoned.append(resource)
+
+
+def _notify(hook: str) -> None:
+    for watcher in list(_watched):
+        getattr(watcher, hook)()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=partial(_notify, "before_fork"), after_in_child=partial(_notify, "after_fork")
+    )

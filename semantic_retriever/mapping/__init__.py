@@ -1,0 +1,1 @@
+"""Mappings: parsing them, comparing them, and checking documents against them."""

@@ -1,0 +1,75 @@
+"""Checking a document's values against the declared fields, and reading their text."""
+
+import base64
+from typing import Any
+
+from semantic_retriever.dates import instant
+from semantic_retriever.documents import (
+    ROLES_KEY,
+    TENANT_KEY,
+    Json,
+    entries_at,
+    strings_at,
+    values_at,
+)
+from semantic_retriever.errors import brief
+from semantic_retriever.mapping.declaration import Declaration, Declared
+from semantic_retriever.mapping.fields import DATE_TYPES, FLOAT_TYPES, INTEGER_BITS
+
+
+def texts(field: Declared, source: Json) -> list[str]:
+    """The strings of a field, as they are embedded and shown."""
+    strings = strings_at(source, field.source_path)
+    return list(map(_decoded, strings)) if field.options.value_type == "binary" else strings
+
+
+def check_values(declaration: Declaration, source: Json) -> None:
+    """Raise a ValueError for the first value that its declaration does not admit."""
+    for field in declaration.fields.values():
+        for value in values_at(source, field.source_path):
+            if value is not None and (expected := _expected(field, value)):
+                raise ValueError(f"field {brief(field.path)} takes {expected}, not {brief(value)}")
+    for path in declaration.strict:
+        for node in values_at(source, path) if path else [source]:
+            for key in node if isinstance(node, dict) else ():
+                child = f"{path}.{key}" if path else key
+                if child not in declaration.written and child not in (TENANT_KEY, ROLES_KEY):
+                    raise ValueError(f"{brief(child)} is not declared, and the mapping is strict")
+
+
+def drop_generated(declaration: Declaration, source: Json) -> None:
+    """Remove the embeddings that a document exported from OpenSearch carries beside its text."""
+    for field in declaration.fields.values():
+        if field.info_path and strings_at(source, field.path):
+            parent, _, name = field.info_path.rpartition(".")
+            for node in values_at(source, parent) if parent else [source]:
+                if entries_at(node, f"{name}.model") or entries_at(node, f"{name}.embedding"):
+                    node.pop(name, None)
+
+
+def _expected(field: Declared, value: Any) -> str | None:
+    """What the field takes, if that is not this value."""
+    kind = field.options.value_type
+    if bits := INTEGER_BITS.get(kind):
+        fits = type(value) in (int, float) and value % 1 == 0
+        fits = fits and -(2 ** (bits - 1)) <= value < 2 ** (bits - 1)
+        return None if fits else f"whole numbers of {bits} bits"
+    if kind in FLOAT_TYPES:
+        return None if type(value) in (int, float) else "numbers"
+    if kind == "boolean":
+        return None if type(value) is bool else "true or false"
+    if kind in DATE_TYPES:
+        fits = type(value) is int or (type(value) is str and instant(value) is not None)
+        return None if fits else "dates (YYYY-MM-DD[Thh:mm...], or epoch milliseconds)"
+    if type(value) is not str:
+        return "strings"
+    if kind == "binary":
+        try:
+            _decoded(value) if field.semantic else base64.b64decode(value, validate=True)
+        except ValueError:
+            return "Base64 of UTF-8 text" if field.semantic else "Base64"
+    return None
+
+
+def _decoded(value: str) -> str:
+    return base64.b64decode(value, validate=True).decode()

@@ -1,0 +1,1 @@
+"""Pure functions over text: tokens, chunks, model windows and search terms."""

@@ -1,0 +1,18 @@
+"""A bag holds weighted terms as bytes: the stored form of term counts and sparse vectors."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
+
+# Terms are kept as 64-bit hashes, so no vocabulary is shared between tenants or processes.
+ENTRY = np.dtype([("term", "<u8"), ("weight", "<f4")])
+Bag = NDArray[np.void]
+
+
+def bag(weights: Mapping[str, float]) -> Bag:
+    entries = np.empty(len(weights), ENTRY)
+    entries["term"] = list(map(xxh3_64_intdigest, map(str.encode, weights)))
+    entries["weight"] = list(weights.values())
+    return entries
