@@ -1,0 +1,1 @@
+"""Chroma as a mirror of the ledger's dense layers."""

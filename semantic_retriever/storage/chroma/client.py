@@ -1,0 +1,194 @@
+"""Every call to Chroma. Only this module imports `chromadb`."""
+
+import re
+import threading
+from base64 import b64encode
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+import numpy as np
+from tenacity import Retrying, retry_if_not_exception_type, stop_after_attempt, wait_fixed
+
+from semantic_retriever.documents import Floats, Json
+from semantic_retriever.errors import StorageError
+
+#: Chroma Cloud's quota for the records of one write, and for the results of one read.
+QUOTA = 300
+TIMEOUT_SECONDS = 10.0
+
+_EMBEDDED_BATCH = 2000
+_RECORD_ID = re.compile(r"([0-9a-f]{1,16})-([0-9a-f]{1,15})-([0-9a-f]{1,8})")
+_SPACES = {"cosinesimil": "cosine", "l2": "l2", "innerproduct": "ip"}
+
+
+class ChromaUnavailable(StorageError):
+    """A call failed. Its message names the kind of failure alone: the rest may hold secrets."""
+
+
+class Entry(NamedTuple):
+    id: str
+    vector: Floats
+    metadata: Json
+
+
+def record_id(tenant_key: int, serial: int, ordinal: int) -> str:
+    return f"{tenant_key:x}-{serial:x}-{ordinal:x}"
+
+
+def parse_record_id(name: str) -> tuple[int, int, int]:
+    """A record that someone else added belongs to no tenant."""
+    found = _RECORD_ID.fullmatch(name)
+    return (int(found[1], 16), int(found[2], 16), int(found[3], 16)) if found else (-1, 0, 0)
+
+
+class Client:
+    def __init__(self, connect: Callable[[], Any], *, embedded: bool) -> None:
+        self.embedded = embedded
+        self.batch = _EMBEDDED_BATCH if embedded else QUOTA
+        self._client = self.call(connect)
+
+    @classmethod
+    def in_folder(cls, folder: Path) -> "Client":
+        import chromadb
+
+        settings = chromadb.Settings(anonymized_telemetry=False)
+        return cls(lambda: chromadb.PersistentClient(folder, settings), embedded=True)
+
+    @classmethod
+    def at_url(cls, url: str) -> "Client":
+        import chromadb
+        import httpx
+
+        options = server_options(url)
+
+        def connect() -> Any:
+            settings = chromadb.Settings(anonymized_telemetry=False)
+            client: Any = chromadb.HttpClient(**options, settings=settings)
+            # No setting does this. It ends the threads of calls that were given up on.
+            client._server._session.timeout = httpx.Timeout(TIMEOUT_SECONDS)
+            return client
+
+        return cls(connect, embedded=False)
+
+    def call(self, function: Callable[..., Any], **arguments: Any) -> Any:
+        try:
+            if self.embedded:
+                return function(**arguments)
+            retrying = Retrying(
+                stop=stop_after_attempt(2),
+                wait=wait_fixed(0.05),
+                retry=retry_if_not_exception_type(TimeoutError),
+                reraise=True,
+            )
+            return retrying(_with_timeout, function, arguments)
+        except Exception as error:
+            raise ChromaUnavailable(f"Chroma failed with {type(error).__name__}.") from None
+
+    def names(self) -> list[str]:
+        names: list[str] = []
+        while True:
+            page = self.call(self._client.list_collections, limit=100, offset=len(names))
+            names += [collection.name for collection in page]
+            if len(page) < 100:
+                return names
+
+    def collection(self, name: str, space: str, hnsw: Json) -> "Collection":
+        # Each sync rewrites the whole id map, so at the default of 1,000 a large ingest crawls.
+        configuration = {"hnsw": {"space": _SPACES[space], "sync_threshold": 10_000, **hnsw}}
+        create = self._client.get_or_create_collection
+        found = self.call(create, name=name, configuration=configuration, embedding_function=None)
+        return Collection(self, found)
+
+    def drop(self, name: str) -> None:
+        # Dropping a collection leaves its list values behind, for other collections to inherit.
+        found = self.call(self._client.get_collection, name=name, embedding_function=None)
+        Collection(self, found).clear()
+        self.call(self._client.delete_collection, name=name)
+
+    def close(self) -> None:
+        self._client.close()
+
+
+class Collection:
+    def __init__(self, client: Client, collection: Any) -> None:
+        self.client = client
+        self._collection = collection
+        #: Cursors are kept under Chroma's own UUID, so a lost collection is simply one far behind.
+        self.identity = f"{'embedded' if client.embedded else 'server'}:{collection.id}"
+
+    def add(self, entries: Sequence[Entry]) -> None:
+        for start in range(0, len(entries), self.client.batch):
+            ids, vectors, metadatas = zip(*entries[start : start + self.client.batch], strict=True)
+            self.client.call(
+                self._collection.add,
+                ids=list(ids),
+                embeddings=np.array(vectors),
+                metadatas=list(metadatas),
+            )
+
+    def delete(self, ids: list[str]) -> None:
+        for start in range(0, len(ids), self.client.batch):
+            self.client.call(self._collection.delete, ids=ids[start : start + self.client.batch])
+
+    def clear(self, where: Json | None = None) -> None:
+        while ids := self._ids(where=where):
+            self.delete(ids)
+
+    def nearest(self, vector: Floats, count: int, where: Json | None) -> list[str]:
+        query = self._collection.query
+        answer = self.client.call(
+            query, query_embeddings=[vector], n_results=count, where=where, include=[]
+        )
+        return list(answer["ids"][0])
+
+    def ids(self) -> Iterator[str]:
+        offset = 0
+        while ids := self._ids(offset=offset):
+            offset += len(ids)
+            yield from ids
+
+    def vectors(self, ids: list[str]) -> dict[str, Floats]:
+        found = self.client.call(self._collection.get, ids=ids, include=["embeddings"])
+        return dict(zip(found["ids"], found["embeddings"], strict=True))
+
+    def _ids(self, **arguments: Any) -> list[str]:
+        get = self._collection.get
+        return list(self.client.call(get, limit=self.client.batch, include=[], **arguments)["ids"])
+
+
+def server_options(url: str) -> Json:
+    """`HttpClient` arguments for http[s]://[user:password@]host[:port][?tenant=&database=]."""
+    try:
+        parts = urlsplit(url)
+        options: Json = dict(parse_qsl(parts.query))
+        port = parts.port or (443 if parts.scheme == "https" else 80)
+        valid = parts.scheme in ("http", "https") and options.keys() <= {"tenant", "database"}
+        if not valid or not parts.hostname or parts.path.strip("/"):
+            raise ValueError
+    except ValueError:
+        raise StorageError(
+            "'chroma' must be a Chroma client, or a URL such as http://host:8000, "
+            "which may end in ?tenant=...&database=..."
+        ) from None
+    if parts.username:
+        login = unquote(f"{parts.username}:{parts.password or ''}")
+        options["headers"] = {"Authorization": f"Basic {b64encode(login.encode()).decode()}"}
+    host = f"[{parts.hostname}]" if ":" in parts.hostname else parts.hostname
+    return {"host": host, "port": port, "ssl": parts.scheme == "https", **options}
+
+
+def _with_timeout(function: Callable[..., Any], arguments: Json) -> Any:
+    """Chroma's clients wait for ever. A thread can be walked away from, whatever the client."""
+    outcome: Future[Any] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(function(**arguments))
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, name="semantic-retriever-chroma", daemon=True).start()
+    return outcome.result(TIMEOUT_SECONDS)

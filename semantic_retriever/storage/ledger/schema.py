@@ -1,0 +1,86 @@
+"""The tables of format 1. Callers' text is kept as UTF-8 bytes: PostgreSQL's text has no NUL."""
+
+from typing import Any
+
+from sqlalchemy import BigInteger, Column, Index, Integer, LargeBinary, MetaData, String, Table
+
+FORMAT = 1
+
+tables = MetaData()
+
+
+def _key(name: str, kind: Any = BigInteger) -> Column[Any]:
+    return Column(name, kind, primary_key=True, autoincrement=False)
+
+
+def _value(name: str, kind: Any = BigInteger) -> Column[Any]:
+    return Column(name, kind, nullable=False)
+
+
+state = Table(
+    "sr_state",
+    tables,
+    _value("format", Integer),
+    _value("revision", String),
+    _value("catalog", LargeBinary),
+)
+tenants = Table(
+    "sr_tenants",
+    tables,
+    _key("name", LargeBinary),
+    _value("key"),
+    _value("version"),
+    _value("horizon"),
+    Index("sr_tenants_by_key", "key", unique=True),
+)
+documents = Table(
+    "sr_documents",
+    tables,
+    _key("tenant"),
+    _key("serial"),
+    _value("id", LargeBinary),
+    Column("parent", LargeBinary),
+    _value("source", LargeBinary),
+    Column("attachment", LargeBinary),
+    Index("sr_documents_by_id", "tenant", "id", unique=True),
+)
+# Every document has a row in every layer, even one of no passages.
+passages = Table(
+    "sr_passages",
+    tables,
+    _key("tenant"),
+    _key("serial"),
+    _key("layer"),
+    _value("size", Integer),
+    _value("spans", LargeBinary),
+    _value("terms", LargeBinary),
+    Column("whole_terms", LargeBinary),
+    _value("vectors", LargeBinary),
+)
+digests = Table(
+    "sr_digests",
+    tables,
+    _key("tenant"),
+    _key("serial"),
+    _key("digest"),
+    Index("sr_digests_by_digest", "tenant", "digest", "serial"),
+    sqlite_with_rowid=False,
+)
+tombstones = Table(
+    "sr_tombstones",
+    tables,
+    _key("tenant"),
+    _key("version"),
+    _key("serial"),
+    _value("size", Integer),
+    sqlite_with_rowid=False,
+)
+cursors = Table(
+    "sr_cursors",
+    tables,
+    _key("collection", String),
+    _key("tenant"),
+    _value("added"),
+    _value("removed"),
+    sqlite_with_rowid=False,
+)

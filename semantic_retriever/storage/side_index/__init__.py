@@ -1,0 +1,1 @@
+"""Per tenant and in memory: filter columns, postings and hot vectors, under one byte budget."""

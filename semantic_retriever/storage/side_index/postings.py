@@ -1,0 +1,58 @@
+"""An inverted index over bags. It serves BM25 and learned sparse vectors alike."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from semantic_retriever.documents import Floats, Ints
+from semantic_retriever.text.bags import Bag
+
+
+class Matches(NamedTuple):
+    """The postings of several terms, end to end. Term i has those from ends[i-1] to ends[i]."""
+
+    rows: NDArray[np.intp]
+    weights: Floats
+    ends: Ints
+
+
+class Postings:
+    def __init__(self, entries: Bag, sizes: Ints) -> None:
+        """`entries` has the bags of all rows end to end, and `sizes` their lengths."""
+        rows = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
+        terms, weights = (np.ascontiguousarray(entries[name]) for name in ("term", "weight"))
+        self.lengths = np.zeros(len(sizes), np.float32)
+        if len(terms):
+            self.lengths[sizes > 0] = np.add.reduceat(weights, (sizes.cumsum() - sizes)[sizes > 0])
+        order, terms = _sorted(terms)
+        firsts = np.flatnonzero(np.concatenate(([True], terms[1:] != terms[:-1])))[: len(terms)]
+        self._terms = terms[firsts]
+        self._starts = np.append(firsts, len(terms))
+        self._rows, self._weights = rows.take(order), weights.take(order)
+        self.nbytes = 8 * len(rows) + 16 * len(firsts) + self.lengths.nbytes
+
+    def matches(self, terms: NDArray[np.uint64]) -> Matches:
+        starts = self._starts[self._terms.searchsorted(terms, "left")]
+        ends = self._starts[self._terms.searchsorted(terms, "right")]
+        spans = [slice(*span) for span in zip(starts.tolist(), ends.tolist(), strict=True)]
+        return Matches(
+            np.concatenate([self._rows[span] for span in spans], dtype=np.intp),
+            np.concatenate([self._weights[span] for span in spans]),
+            (ends - starts).cumsum(),
+        )
+
+
+def _sorted(terms: NDArray[np.uint64]) -> tuple[Ints, NDArray[np.uint64]]:
+    """A stable argsort, several times faster: sort each hash with its place in its low bits."""
+    low = np.uint64((1 << len(terms).bit_length()) - 1)
+    packed = terms & ~low
+    packed |= np.arange(len(terms), dtype=np.uint64)
+    packed.sort()
+    packed &= low
+    order = packed.view(np.int64)
+    ordered = terms.take(order)
+    if (ordered[1:] < ordered[:-1]).any():  # Two hashes differ in their low bits alone.
+        again = ordered.argsort(kind="stable")
+        return order[again], ordered[again]
+    return order, ordered

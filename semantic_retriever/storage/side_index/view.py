@@ -1,0 +1,214 @@
+"""One tenant in one snapshot. Each part of each segment is loaded when first needed."""
+
+from collections.abc import Callable, Collection, Hashable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar
+
+import numpy as np
+
+from semantic_retriever.documents import Floats, Ints, Mask, filterable
+from semantic_retriever.filters.mask import Column, ColumnBuilder, mask
+from semantic_retriever.filters.tree import EVERYTHING, Facet, Node, tests
+from semantic_retriever.storage.catalog import Layer
+from semantic_retriever.storage.ledger import Ledger, Reader
+from semantic_retriever.storage.rows import SPAN, Tenant
+from semantic_retriever.storage.side_index.cache import Cache
+from semantic_retriever.storage.side_index.layout import Layout
+from semantic_retriever.storage.side_index.postings import Postings
+from semantic_retriever.storage.side_index.roster import Roster, Segment, advance
+from semantic_retriever.text.bags import ENTRY
+
+
+class _Sized(Protocol):
+    @property
+    def nbytes(self) -> int: ...
+
+
+T = TypeVar("T", bound=_Sized)
+Blob = Literal["terms", "whole_terms", "vectors"]
+
+
+class Vectors(NamedTuple):
+    matrix: Floats
+    norms: Floats
+
+    @classmethod
+    def of(cls, matrix: Floats) -> "Vectors":
+        return cls(matrix, np.sqrt(np.einsum("ij,ij->i", matrix, matrix)))
+
+    @property
+    def nbytes(self) -> int:
+        return self.matrix.nbytes + self.norms.nbytes
+
+
+class SideIndex:
+    def __init__(self, ledger: Ledger, budget: int) -> None:
+        self._ledger = ledger
+        self.cache = Cache(budget)
+        # A tenant beyond the budget passes through memory a segment at a time.
+        self._largest = min(65_536, max(256, budget // 2**15))
+
+    @contextmanager
+    def snapshot(self, name: str) -> Iterator["View"]:
+        known = self.cache.get(name, "roster")  # Taken first, so never newer than the snapshot.
+        with self._ledger.read() as reader:
+            yield self._view(reader, reader.tenant(name) or Tenant(0, name, 0, 0), known)
+
+    def view(self, reader: Reader, locked: Tenant) -> "View":
+        return self._view(reader, locked, self.cache.get(locked.name, "roster"))
+
+    def _view(self, reader: Reader, tenant: Tenant, known: Roster | None) -> "View":
+        roster = advance(known, tenant, reader, self._largest)
+        if roster is not known:
+            if known:
+                self.cache.discard(known.token)
+                for gone in {s.key for s in known.segments} - {s.key for s in roster.segments}:
+                    self.cache.discard(gone)
+            self.cache.put(tenant.name, "roster", roster, roster.nbytes)
+        return View(reader, roster, self.cache)
+
+
+class View:
+    def __init__(self, reader: Reader, roster: Roster, cache: Cache) -> None:
+        self.reader = reader
+        self.roster = roster
+        self.tenant = roster.tenant
+        self._cache = cache
+        self._layouts: dict[int, Layout] = {}
+
+    def remember(self, name: Hashable, compute: Callable[[], T]) -> T:
+        """A value that holds until the tenant's next write."""
+        value: T | None = self._cache.get(self.roster.token, name)
+        if value is None:
+            value = compute()
+            self._cache.put(self.roster.token, name, value, value.nbytes)
+        return value
+
+    def layout(self, layer: Layer) -> Layout:
+        if layer.id not in self._layouts:
+            build = partial(Layout, self.roster.segments, layer.id)
+            self._layouts[layer.id] = self.remember(layer.id, build)
+        return self._layouts[layer.id]
+
+    def masks(self, *nodes: Node) -> list[Mask]:
+        """Which living documents pass each filter. One pass over the ledger serves them all."""
+        results = [self.roster.alive.copy() for _ in nodes]
+        if facets := {test.facet for node in nodes for test in tests(node)}:
+            for segment, rows in self.roster.slices():
+                columns = self._parts(segment, facets, self._load_columns)
+                for node, result in zip(nodes, results, strict=True):
+                    if node != EVERYTHING:
+                        result[rows] &= mask(node, columns, len(segment))
+        return results
+
+    def postings(self, segment: Segment, layer: Layer, blob: Blob) -> Postings:
+        """Rows are documents for "whole_terms", and passages otherwise."""
+        name = (layer.id, blob)
+        found: Postings = self._parts(segment, [name], self._load_postings)[name]
+        return found
+
+    def vectors_fit(self, layer: Layer) -> bool:
+        """Half of the budget is the most that one tenant's vectors may take."""
+        return 4 * _dimension(layer) * self.layout(layer).size <= self._cache.budget // 2
+
+    def hot_vectors(self, segment: Segment, layer: Layer) -> Vectors | None:
+        found: Vectors | None = self._cached(segment, layer.id)
+        return found
+
+    def vectors(self, segment: Segment, layer: Layer) -> Vectors:
+        def load(segment: Segment, _: object) -> dict[int, Vectors]:
+            return {layer.id: self._load_vectors(segment, layer)}
+
+        if not self.vectors_fit(layer):
+            return self._load_vectors(segment, layer)
+        found: Vectors = self._parts(segment, [layer.id], load)[layer.id]
+        return found
+
+    def vectors_at(self, layer: Layer, rows: Ints) -> Floats:
+        """The vectors of a few ascending rows: from memory if they are hot, else the ledger."""
+        layout = self.layout(layer)
+        matrix = np.empty((len(rows), _dimension(layer)), np.float32)
+        cuts = rows.searchsorted([part.stop for part in layout.slices]).tolist()
+        cold: list[int] = []
+        for segment, part, start, end in zip(
+            self.roster.segments, layout.slices, [0, *cuts], cuts, strict=False
+        ):
+            if start < end and (hot := self.hot_vectors(segment, layer)):
+                hot.matrix.take(rows[start:end] - part.start, 0, matrix[start:end], "clip")
+            else:
+                cold += range(start, end)
+        if cold:
+            places, ordinals = np.array(cold), layout.ordinals(rows[cold])
+            serials = self.roster.serials[layout.owners(rows[cold])]
+            wanted, firsts = np.unique(serials, return_index=True)
+            bounds = [*firsts.tolist(), len(serials)]
+            runs = {one: slice(*bounds[at : at + 2]) for at, one in enumerate(wanted.tolist())}
+            for serial, passages in self.reader.passages(self.tenant.key, layer.id, runs):
+                matrix[places[runs[serial]]] = passages.matrix()[ordinals[runs[serial]]]
+        return matrix
+
+    def _cached(self, segment: Segment, name: Hashable) -> Any:
+        entry = self._cache.get(segment.key, name)
+        # A part that was loaded at a later version lacks the documents deleted in between.
+        return entry[1] if entry and entry[0] <= self.tenant.version else None
+
+    def _parts(
+        self, segment: Segment, names: Collection[Any], load: Callable[[Segment, Any], Any]
+    ) -> dict[Any, Any]:
+        parts = {name: self._cached(segment, name) for name in names}
+        if any(part is None for part in parts.values()):
+            with self._cache.loading(segment.key):
+                parts = {name: part or self._cached(segment, name) for name, part in parts.items()}
+                if missing := [name for name, part in parts.items() if part is None]:
+                    for name, part in load(segment, missing).items():
+                        self._cache.put(segment.key, name, (self.tenant.version, part), part.nbytes)
+                        parts[name] = part
+        return parts
+
+    def _load_columns(self, segment: Segment, facets: list[Facet]) -> dict[Facet, Column]:
+        builders = {facet: ColumnBuilder(facet) for facet in facets}
+        key, first, last, _ = segment.key
+        for page in self.reader.documents_between(key, first, last):
+            rows = segment.serials.searchsorted([stored.serial for stored in page]).tolist()
+            documents = [filterable(stored.record(), self.tenant.name) for stored in page]
+            for builder in builders.values():
+                builder.add(zip(rows, documents, strict=True))
+        return {facet: builder.build() for facet, builder in builders.items()}
+
+    def _load_postings(
+        self, segment: Segment, names: list[tuple[int, Blob]]
+    ) -> dict[Any, Postings]:
+        ((layer_id, blob),) = names
+        whole = blob == "whole_terms"
+        sizes = np.zeros(len(segment) if whole else segment.passages[layer_id], np.int64)
+        bags: list[bytes] = []
+        key, first, last, _ = segment.key
+        pages = self.reader.blobs_between(key, layer_id, first, last, blob, "spans")
+        rows_of = _row_finder(segment, layer_id)
+        for serials, blobs, spans in pages:
+            bags.append(b"".join(blobs))
+            if whole:
+                sizes[segment.serials.searchsorted(serials)] = list(map(len, blobs))
+            else:
+                sizes[rows_of(serials)] = np.frombuffer(b"".join(spans), SPAN)[blob]
+        return {names[0]: Postings(np.frombuffer(b"".join(bags), ENTRY), sizes // ENTRY.itemsize)}
+
+    def _load_vectors(self, segment: Segment, layer: Layer) -> Vectors:
+        matrix = np.zeros((segment.passages[layer.id], _dimension(layer)), np.float32)
+        key, first, last, _ = segment.key
+        rows_of = _row_finder(segment, layer.id)
+        for serials, blobs in self.reader.blobs_between(key, layer.id, first, last, "vectors"):
+            page = np.frombuffer(b"".join(blobs), "<f4")
+            matrix[rows_of(serials)] = page.reshape(-1, matrix.shape[1])
+        return Vectors.of(matrix)
+
+
+def _row_finder(segment: Segment, layer_id: int) -> Callable[[Any], Ints]:
+    """From serials to the rows of their passages within the segment."""
+    layout = Layout([segment], layer_id)
+    return lambda serials: layout.rows(segment.serials.searchsorted(serials))
+
+
+def _dimension(layer: Layer) -> int:
+    return (layer.card and layer.card.dimension) or 1
