@@ -1,0 +1,46 @@
+"""Tenant-scoped hybrid retrieval on semantic fields."""
+
+from semantic_retriever.access import ALL_ROLES
+from semantic_retriever.documents import Hit, Record
+from semantic_retriever.encoders.model import Encoder
+from semantic_retriever.encoders.transformer import TransformerEncoder
+from semantic_retriever.errors import (
+    DocumentError,
+    FilterError,
+    MappingError,
+    QueryError,
+    ScopeError,
+    SemanticRetrieverError,
+    StorageError,
+)
+from semantic_retriever.index import SemanticIndex
+from semantic_retriever.maintenance import Report
+from semantic_retriever.scope import Scope
+from semantic_retriever.search.request import Fusion, Mmr, Rerank
+from semantic_retriever.search.run import Explanation
+from semantic_retriever.text.chunking import chunk
+from semantic_retriever.text.pruning import prune
+
+__all__ = [
+    "ALL_ROLES",
+    "DocumentError",
+    "Encoder",
+    "Explanation",
+    "FilterError",
+    "Fusion",
+    "Hit",
+    "MappingError",
+    "Mmr",
+    "QueryError",
+    "Record",
+    "Report",
+    "Rerank",
+    "Scope",
+    "ScopeError",
+    "SemanticIndex",
+    "SemanticRetrieverError",
+    "StorageError",
+    "TransformerEncoder",
+    "chunk",
+    "prune",
+]

@@ -1,0 +1,77 @@
+"""Working out the catalog for a mapping: its models, checked, and its layers."""
+
+from dataclasses import replace
+
+from xxhash import xxh3_64_intdigest
+
+from semantic_retriever.encoders.model import Card
+from semantic_retriever.encoders.query_analyzers import query_analyzer
+from semantic_retriever.encoders.registry import Models
+from semantic_retriever.errors import MappingError, brief
+from semantic_retriever.mapping.declaration import Declaration, Declared
+from semantic_retriever.mapping.fields import EXTERNAL, TEXT_TYPES, UPDATABLE, SemanticField
+from semantic_retriever.storage.catalog import Catalog
+from semantic_retriever.text.analyzers import analyzer
+
+
+def catalog_for(declaration: Declaration, current: Catalog, models: Models) -> Catalog:
+    """`current` with this mapping. A layer keeps its id unless it has to be built anew."""
+    in_use = {model_id for one in current.declaration.semantic.values() for model_id in _ids(one)}
+    cards: dict[str, Card] = {}
+    layer_ids: dict[str, int] = {}
+    for path, field in declaration.fields.items():
+        for model_id in _ids(field.semantic) if field.semantic else ():
+            known = current.cards.get(model_id)
+            cards[model_id] = cards.get(model_id) or _card(model_id, known, in_use, models)
+        try:
+            _check(field, cards)
+        except MappingError as error:
+            raise MappingError(f"Field {brief(path)}: {error}") from None
+        if field.semantic or (field.options.value_type in TEXT_TYPES and field.options.index):
+            old = current.declaration.semantic.get(path)
+            new_model = old and field.semantic and old.model_id != field.semantic.model_id
+            if new_model and field.semantic and field.semantic.external:
+                raise MappingError(f"Field {brief(path)} cannot become external. Add a new field.")
+            kept = None if new_model else current.layer_ids.get(path)
+            layer_ids[path] = kept or _layer_id(field, cards)
+    if not layer_ids:
+        raise MappingError("The mapping needs a field of type 'semantic' or 'text' to search.")
+    return replace(current, mapping=declaration.written, cards=cards, layer_ids=layer_ids)
+
+
+def _ids(field: SemanticField) -> list[str]:
+    return [field.model_id, *filter(None, [field.search_model_id])]
+
+
+def _card(model_id: str, known: Card | None, in_use: set[str], models: Models) -> Card:
+    if known and model_id in in_use:
+        if model_id in models.supplied and model_id != EXTERNAL:
+            models.get(model_id, known)
+        return known
+    if model_id == EXTERNAL:
+        return Card()
+    card = models.examined(model_id).card
+    # An interrupted update left its card behind. If the model is the same, so is the layer.
+    return known if known and known.same_model(card) else card
+
+
+def _layer_id(field: Declared, cards: dict[str, Card]) -> int:
+    token = field.semantic and cards[field.semantic.model_id].token
+    fixed = field.options.model_dump_json(exclude={*UPDATABLE, "fields"})
+    return xxh3_64_intdigest(ascii((field.path, token, fixed)).encode()) >> 1
+
+
+def _check(field: Declared, cards: dict[str, Card]) -> None:
+    for name in filter(None, (field.options.analyzer, field.options.search_analyzer)):
+        analyzer(name)
+    if (semantic := field.semantic) is None:
+        return
+    card = cards[semantic.model_id]
+    other_kind = ("sparse_encoding_config", "semantic_field_search_analyzer")
+    for option in ("dense_embedding_config",) if card.sparse else other_kind:
+        if getattr(semantic, option) is not None:
+            raise MappingError(f"{option!r} does not apply, since the model is {card.shape}.")
+    if semantic.semantic_field_search_analyzer:
+        query_analyzer(semantic.semantic_field_search_analyzer)
+    if semantic.search_model_id and (other := cards[semantic.search_model_id]).shape != card.shape:
+        raise MappingError(f"search_model_id is {other.shape}, but model_id is {card.shape}.")

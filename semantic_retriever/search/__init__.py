@@ -1,0 +1,1 @@
+"""The read path: filter, legs, fuse, load, rerank."""

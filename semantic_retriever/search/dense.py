@@ -1,0 +1,88 @@
+"""The dense leg. A plan finds its candidates; their scores are the same on either plan."""
+
+import numpy as np
+
+from semantic_retriever.documents import Floats, Ints
+from semantic_retriever.search import plans
+from semantic_retriever.search.leg import Ground, Scale, leaders, look_up
+from semantic_retriever.search.queries import LegQuery
+from semantic_retriever.search.similarity import Similarity
+from semantic_retriever.storage.chroma.mirror import Mirror
+from semantic_retriever.storage.rows import Passages
+from semantic_retriever.storage.side_index.view import Vectors
+
+_SAMPLE = 128
+_BLOCK = 4096
+#: Covers the rounding by which a scan can differ from the final scores.
+_SLACK = 1e-5
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+
+
+class DenseLeg:
+    def __init__(self, ground: Ground, query: LegQuery, mirror: Mirror) -> None:
+        assert query.layer.card and not isinstance(query.embedding, dict)
+        self.query = query
+        self.plan = "exact"
+        self._ground = ground
+        self._mirror = mirror
+        self._layout = ground.view.layout(query.layer)
+        self._similarity = Similarity(query.embedding, query.layer.card.space)
+        #: The cosines of the items that were last scored.
+        self.cosines: Floats = np.zeros(0, np.float32)
+
+    def top(self, depth: int) -> Ints:
+        ground, layer = self._ground, self.query.layer
+        view, request = ground.view, ground.request
+        rows = self._layout.spread(ground.selected)
+        wanted = request.plan == "chroma" or (
+            request.plan == "auto" and plans.prefers_chroma(view, layer, rows)
+        )
+        # Only in cosine space are the nearest passages sure to be the ones over a threshold.
+        if wanted and (not request.min_relevance or self._similarity.space == "cosinesimil"):
+            listed = plans.shortlist(
+                self._mirror, ground, layer, self._similarity.vector, rows, depth
+            )
+            if listed is not None:
+                rows, self.plan = listed, "chroma"
+        keep = not wanted and view.vectors_fit(layer)
+        items, scores = plans.scan(
+            view, layer, self._similarity, rows, request.min_relevance, keep=keep
+        )
+        if ground.by_document:
+            items, scores = self._layout.best(items, scores)
+        return leaders(items, scores, depth, _SLACK * float(np.abs(scores).max(initial=0)))
+
+    def score(self, items: Ints) -> Floats:
+        view, layout = self._ground.view, self._layout
+        rows = layout.rows(items) if self._ground.by_document else items
+        scores, cosines = np.empty((2, len(rows)), np.float32)
+        for start in range(0, len(rows), _BLOCK):
+            block = slice(start, start + _BLOCK)
+            vectors = Vectors.of(view.vectors_at(self.query.layer, rows[block]))
+            scores[block], cosines[block] = self._similarity.measure(vectors)
+        if self._ground.by_document and not layout.one_each:
+            scores, cosines = (look_up(*layout.best(rows, one), items) for one in (scores, cosines))
+        self.cosines = cosines
+        return scores
+
+    def scale(self, best: float) -> Scale:
+        ground = self._ground
+        sample = ground.view.remember((ground.scope_key, self.query.layer.id), self._sample)
+        scores, _ = self._similarity.measure(sample)
+        mean = float(scores.mean(dtype=np.float64))
+        return Scale(mean, 1 / (1 - mean + 1e-6))
+
+    def passage_scores(self, passages: Passages, score: float) -> Floats:
+        return self._similarity.measure(Vectors.of(passages.matrix()))[0]
+
+    def _sample(self) -> Vectors:
+        """Passages of the scope, drawn by hash, so that nothing outside it sways the draw."""
+        view, layout = self._ground.view, self._layout
+        rows = np.flatnonzero(layout.spread(self._ground.visible))
+        if len(rows) > _SAMPLE:
+            hashes = np.concatenate([segment.id_hashes for segment in view.roster.segments])
+            lots = hashes.take(layout.owners(rows))
+            if not layout.one_each:
+                lots += layout.ordinals(rows).astype(np.uint64) * _GOLDEN
+            rows = rows[lots < np.partition(lots, _SAMPLE)[_SAMPLE]]
+        return Vectors.of(view.vectors_at(self.query.layer, rows))

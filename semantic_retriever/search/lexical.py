@@ -1,0 +1,151 @@
+"""The legs that run on postings: BM25, and learned sparse vectors."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from semantic_retriever.documents import Floats, Ints
+from semantic_retriever.search.leg import Ground, Scale, leaders, look_up
+from semantic_retriever.search.queries import LegQuery
+from semantic_retriever.storage.rows import Passages
+from semantic_retriever.storage.side_index.view import Blob
+from semantic_retriever.text.bags import Bag, bag
+
+K1 = 1.2
+B = 0.75
+
+
+class _Found(NamedTuple):
+    """The query's postings in selected rows. `terms` are places in the query."""
+
+    rows: Ints
+    terms: Ints
+    weights: Floats
+    lengths: Floats
+
+
+class _Corpus(NamedTuple):
+    size: int
+    mean_length: float
+    nbytes: int = 0
+
+
+class _PostingsLeg:
+    def __init__(self, query: LegQuery) -> None:
+        self.query = query
+        assert isinstance(query.embedding, dict)
+        self._bag = bag({term: weight for term, weight in query.embedding.items() if weight > 0})
+        self._items: Ints = np.zeros(0, np.int64)
+        self._scores: Floats = np.zeros(0, np.float32)
+
+    def top(self, depth: int) -> Ints:
+        return leaders(self._items, self._scores, depth)
+
+    def score(self, items: Ints) -> Floats:
+        return look_up(self._items, self._scores, items)
+
+    def scale(self, best: float) -> Scale:
+        return Scale(0, 1 / best)
+
+    def _find(self, ground: Ground, blob: Blob) -> tuple[_Found, Ints]:
+        """The postings to score, and in how many visible rows each term occurs."""
+        view, layer = ground.view, self.query.layer
+        visible, selected = ground.visible, ground.selected
+        slices = [rows for _, rows in view.roster.slices()]
+        if blob != "whole_terms":
+            layout = view.layout(layer)
+            visible, selected, slices = (
+                layout.spread(visible),
+                layout.spread(selected),
+                layout.slices,
+            )
+        state = visible.view(np.uint8) + selected.view(np.uint8)
+        terms = np.ascontiguousarray(self._bag["term"])
+        frequencies = np.zeros(len(terms), np.int64)
+        parts = []
+        for segment, rows in zip(view.roster.segments, slices, strict=True):
+            postings = view.postings(segment, layer, blob)
+            matches = postings.matches(terms)
+            states = state[rows].take(matches.rows)
+            ends = matches.ends.tolist()
+            spans = zip([0, *ends], ends, strict=False)
+            frequencies += [np.count_nonzero(states[start:end]) for start, end in spans]
+            kept = np.flatnonzero(states == 2)
+            counts = kept.searchsorted([0, *ends])
+            found = matches.rows.take(kept)
+            places = np.repeat(np.arange(len(terms)), counts[1:] - counts[:-1])
+            lengths = postings.lengths.take(found)
+            parts.append((found + rows.start, places, matches.weights.take(kept), lengths))
+        return _Found(*map(np.concatenate, zip(*parts, strict=True))), frequencies
+
+    def _keep_sums(self, rows: Ints, shares: Floats) -> None:
+        totals = np.bincount(rows, shares)
+        self._items = np.flatnonzero(totals > 0)
+        self._scores = totals.take(self._items).astype(np.float32)
+
+    def _shared(self, entries: Bag) -> Floats:
+        """The weight of each of the query's terms in a bag."""
+        order = entries["term"].argsort()
+        found = look_up(entries["term"][order], entries["weight"][order], self._bag["term"])
+        return np.nan_to_num(found)
+
+
+class KeywordLeg(_PostingsLeg):
+    """BM25 as Lucene has it. Documents are scored whole, however they were chunked."""
+
+    def __init__(self, ground: Ground, query: LegQuery) -> None:
+        super().__init__(query)
+        if not len(self._bag):
+            return
+        # Where each document is one passage, both units share one set of postings.
+        whole = ground.by_document or ground.view.layout(query.layer).one_each
+        blob: Blob = "whole_terms" if whole else "terms"
+        key = (ground.scope_key, query.layer.id, blob)
+        corpus = ground.view.remember(key, lambda: self._corpus(ground, blob))
+        found, frequencies = self._find(ground, blob)
+        idf = np.log1p((corpus.size - frequencies + 0.5) / (frequencies + 0.5))
+        self._boosts = (self._bag["weight"] * idf).astype(np.float32)
+        saturated = _saturation(found.weights, found.lengths, corpus.mean_length)
+        self._keep_sums(found.rows, self._boosts.take(found.terms) * saturated)
+        if query.layer.field.options.value_type in ("match_only_text", "wildcard"):
+            self._scores = np.ones_like(self._scores)
+
+    def passage_scores(self, passages: Passages, score: float) -> Floats:
+        bags = passages.bags("terms")
+        lengths = np.array([[one["weight"].sum()] for one in bags])
+        counts = np.array([self._shared(one) for one in bags])
+        scores: Floats = _saturation(counts, lengths, float(lengths.mean())) @ self._boosts
+        return scores * (score / (scores.max() or 1))
+
+    def _corpus(self, ground: Ground, blob: Blob) -> _Corpus:
+        view, layer = ground.view, self.query.layer
+        lengths = np.concatenate(
+            [view.postings(s, layer, blob).lengths for s in view.roster.segments]
+        )
+        visible = ground.visible
+        lengths *= visible if blob == "whole_terms" else view.layout(layer).spread(visible)
+        size = int(np.count_nonzero(lengths > 0))
+        return _Corpus(size, float(lengths.sum(dtype=np.float64)) / max(1, size))
+
+
+class SparseLeg(_PostingsLeg):
+    """The dot product of token weights. A document scores as its best passage."""
+
+    def __init__(self, ground: Ground, query: LegQuery) -> None:
+        super().__init__(query)
+        if not len(self._bag):
+            return
+        found, _ = self._find(ground, "vectors")
+        self._keep_sums(found.rows, self._bag["weight"][found.terms] * found.weights)
+        if ground.by_document:
+            self._items, self._scores = ground.view.layout(query.layer).best(
+                self._items, self._scores
+            )
+
+    def passage_scores(self, passages: Passages, score: float) -> Floats:
+        weights = self._bag["weight"]
+        return np.array([self._shared(one) @ weights for one in passages.bags("vectors")])
+
+
+def _saturation(counts: Floats, lengths: Floats, mean_length: float) -> Floats:
+    return counts / (counts + lengths * np.float32(K1 * B / (mean_length or 1)) + K1 * (1 - B))

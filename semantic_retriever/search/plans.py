@@ -1,0 +1,100 @@
+"""The two ways to find a dense leg's best passages. Both give ascending rows with scores."""
+
+import numpy as np
+
+from semantic_retriever.documents import Floats, Ints, Mask
+from semantic_retriever.filters.where import chroma_where
+from semantic_retriever.search.leg import Ground
+from semantic_retriever.search.similarity import Similarity
+from semantic_retriever.storage.catalog import Layer
+from semantic_retriever.storage.chroma.client import QUOTA
+from semantic_retriever.storage.chroma.mirror import Mirror
+from semantic_retriever.storage.side_index.view import Vectors, View
+
+#: Below this share of a segment, copying the selected vectors out beats multiplying them all.
+_GATHER_SHARE = 0.25
+_GATHER_BLOCK = 256
+#: Up to this many vectors are read from the ledger sooner than Chroma evaluates a `where`.
+_FEW_ROWS = 5000
+#: From here on, matches are common enough to try the graph with no `where`, which is far faster.
+_MANY_ROWS = 10_000
+
+
+def prefers_chroma(view: View, layer: Layer, rows: Mask) -> bool:
+    """What `auto` chooses."""
+    return not view.vectors_fit(layer) and np.count_nonzero(rows) > _FEW_ROWS
+
+
+def scan(
+    view: View, layer: Layer, similarity: Similarity, rows: Mask, least: float | None, *, keep: bool
+) -> tuple[Ints, Floats]:
+    """The exact plan: score every one of `rows` whose cosine is `least` or more.
+
+    With `keep`, cold segments are loaded whole for later searches, however few rows they give.
+    """
+    found, dots, norms = (
+        [np.zeros(0, np.int64)],
+        [np.zeros(0, np.float32)],
+        [np.zeros(0, np.float32)],
+    )
+    for segment, part in zip(view.roster.segments, view.layout(layer).slices, strict=True):
+        chosen = np.flatnonzero(rows[part])
+        if not len(chosen):
+            continue
+        found.append(chosen + part.start)
+        few = len(chosen) < _GATHER_SHARE * (part.stop - part.start)
+        if few and not (keep or view.hot_vectors(segment, layer)):
+            vectors = Vectors.of(view.vectors_at(layer, found[-1]))
+            dots.append(vectors.matrix @ similarity.vector)
+            norms.append(vectors.norms)
+            continue
+        vectors = view.vectors(segment, layer)
+        norms.append(vectors.norms.take(chosen))
+        if few:
+            for start in range(0, len(chosen), _GATHER_BLOCK):  # A block stays in the CPU's cache.
+                block = vectors.matrix.take(chosen[start : start + _GATHER_BLOCK], axis=0)
+                dots.append(block @ similarity.vector)
+        else:
+            dots.append((vectors.matrix @ similarity.vector).take(chosen))
+    all_rows, all_dots, all_norms = map(np.concatenate, (found, dots, norms))
+    scores = similarity.scores(all_dots, all_norms)
+    if not least:
+        return all_rows, scores
+    kept = similarity.cosines(all_dots, all_norms) >= least - 1e-5
+    return all_rows[kept], scores[kept]
+
+
+def shortlist(
+    mirror: Mirror, ground: Ground, layer: Layer, vector: Floats, rows: Mask, depth: int
+) -> Mask | None:
+    """The Chroma plan: of `rows`, those that Chroma puts forward and those it has not applied.
+
+    None if Chroma cannot be asked, or if its answer stays short.
+    """
+    view, need = ground.view, ground.request.fetch
+    layout, roster = view.layout(layer), view.roster
+    where = chroma_where(view.tenant.key, ground.filter)
+    per_item = 1 if layout.one_each or not ground.by_document else 3
+    attempts = [(count, where) for count in sorted({min(QUOTA, 2 * depth * per_item + 20), QUOTA})]
+    if np.count_nonzero(rows) >= max(_MANY_ROWS, layout.size // 20):
+        attempts.insert(0, (QUOTA, {}))
+    for count, condition in attempts if need <= QUOTA else ():
+        answer = mirror.nearest(layer, view.tenant, vector, count, condition or None)
+        if answer is None:
+            return None
+        positions, here = roster.locate([serial for serial, _ in answer.found])
+        ordinals = np.array([ordinal for _, ordinal in answer.found], np.int64)
+        listed = np.zeros_like(rows)
+        listed[(layout.first_rows(positions) + ordinals)[here]] = True
+        listed &= rows
+        found = np.flatnonzero(listed)
+        items = len(np.unique(layout.owners(found))) if ground.by_document else len(found)
+        unsure = roster.serials > answer.applied
+        positions, here = roster.locate(answer.deleted_since)
+        unsure[positions[here]] = True
+        listed |= layout.spread(unsure) & rows
+        if items >= need or np.array_equal(listed, rows):
+            return listed
+        if answer.exhausted:
+            break
+    return None

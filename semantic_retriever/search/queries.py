@@ -1,0 +1,97 @@
+"""Choosing a search's legs, and encoding the query for each. No snapshot is open meanwhile."""
+
+from collections import Counter
+from typing import Literal, NamedTuple
+
+from semantic_retriever.encoders.model import Embedding
+from semantic_retriever.encoders.query_analyzers import query_analyzer
+from semantic_retriever.encoders.registry import Models
+from semantic_retriever.errors import QueryError, brief
+from semantic_retriever.search.request import Request
+from semantic_retriever.storage.catalog import Catalog, Layer
+from semantic_retriever.text.analyzers import analyzer
+
+
+class LegQuery(NamedTuple):
+    """`embedding` is a dense vector, or weights by token or term."""
+
+    kind: Literal["semantic", "keyword"]
+    layer: Layer
+    weight: float
+    embedding: Embedding
+    fluency: float = 1.0
+
+    @property
+    def dense(self) -> bool:
+        return self.kind == "semantic" and self.layer.dense
+
+
+def leg_queries(request: Request, catalog: Catalog, models: Models) -> list[LegQuery]:
+    weights = request.fields or dict.fromkeys(catalog.layers, 1.0)
+    for path in weights.keys() - catalog.layers.keys():
+        raise QueryError(f"{brief(path)} cannot be searched. Use {', '.join(catalog.layers)}.")
+    layers = [layer for path, layer in catalog.layers.items() if weights.get(path)]
+    legs = []
+    if request.mode != "keyword":
+        given = _takers_of_vector(request, layers)
+        encoded: dict[str, tuple[Embedding, float]] = {}
+        for layer in layers:
+            if layer.id in given and request.vector is not None:
+                legs.append(LegQuery("semantic", layer, weights[layer.path], request.vector))
+            elif layer.card and request.query:
+                embedding = _encode(request, layer, catalog, models, encoded)
+                legs.append(LegQuery("semantic", layer, weights[layer.path], *embedding))
+    if request.mode != "semantic" and request.query:
+        for layer in layers:
+            if layer.analyzer:
+                name = layer.field.options.search_analyzer or layer.analyzer
+                terms = Counter(analyzer(name).query_terms(request.query))
+                legs.append(LegQuery("keyword", layer, weights[layer.path], dict(terms)))
+    if not legs:
+        raise QueryError(f"None of the searched fields supports {request.mode} search.")
+    if not any(leg.dense for leg in legs):
+        for name in ("min_relevance", "mmr"):
+            if getattr(request, name) is not None:
+                raise QueryError(f"{name!r} needs a dense leg, and this search has none.")
+    return legs
+
+
+def _takers_of_vector(request: Request, layers: list[Layer]) -> set[int]:
+    if request.vector is None:
+        return set()
+    dense = [one for one in layers if one.external] or [one for one in layers if one.dense]
+    cards = {layer.card.token: layer.card for layer in dense if layer.card}
+    if len(cards) != 1:
+        raise QueryError("'vector' needs dense fields of exactly one model. Choose with fields=.")
+    (card,) = cards.values()
+    if card.dimension not in (None, given := len(request.vector)):
+        raise QueryError(
+            f"The vector has {given} dimensions, and {brief(dense[0].path)} has {card.dimension}."
+        )
+    return {layer.id for layer in dense}
+
+
+def _encode(
+    request: Request,
+    layer: Layer,
+    catalog: Catalog,
+    models: Models,
+    encoded: dict[str, tuple[Embedding, float]],
+) -> tuple[Embedding, float]:
+    field, text = layer.field.semantic, request.query
+    assert field and text
+    if field.external:
+        raise QueryError(
+            f"Field {brief(layer.path)} is external, so pass vector=, or use mode='keyword'."
+        )
+    if field.semantic_field_search_analyzer:
+        return query_analyzer(field.semantic_field_search_analyzer)(text), 1.0
+    model_id = field.search_model_id or field.model_id
+    if model_id not in encoded:
+        model = models.get(model_id, catalog.cards[model_id])
+        try:
+            fluency = model.fluency(text) if request.mode == "hybrid" else 1.0
+            encoded[model_id] = model.query(text), fluency
+        except Exception as error:
+            raise QueryError(f"Model {brief(model_id)} failed on the query: {error}") from error
+    return encoded[model_id]

@@ -1,0 +1,184 @@
+"""The arguments of a search, checked."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any, Literal, get_args
+
+from semantic_retriever import limits
+from semantic_retriever.documents import Floats, checked_vector, json_scalar
+from semantic_retriever.encoders.reranker import Reranker
+from semantic_retriever.errors import QueryError, brief
+
+Mode = Literal["hybrid", "semantic", "keyword"]
+Unit = Literal["document", "passage"]
+Plan = Literal["auto", "exact", "chroma"]
+Method = Literal["auto", "rrf", "min_max", "l2"]
+Fields = str | Sequence[str] | Mapping[str, float] | None
+
+
+@dataclass(frozen=True)
+class Fusion:
+    """How the legs' scores become one.
+
+    `weights` is `{"semantic": w, "keyword": w}`. `depth` is how many candidates each leg puts
+    forward, and never fewer than `k`. `rank_constant` belongs to "rrf".
+    """
+
+    method: Method = "auto"
+    weights: Mapping[str, float] | None = None
+    depth: int = 50
+    rank_constant: int = 60
+
+    def __post_init__(self) -> None:
+        _choice("fusion", self.method, Method)
+        _count("depth", self.depth)
+        _count("rank_constant", self.rank_constant)
+        if self.weights is not None:
+            if not isinstance(self.weights, Mapping) or set(self.weights) != {
+                "semantic",
+                "keyword",
+            }:
+                raise QueryError("'weights' must be a dict with the keys 'semantic' and 'keyword'.")
+            if not sum(_number("weights", weight, 1e6) for weight in self.weights.values()):
+                raise QueryError("At least one of 'weights' must be above 0.")
+
+
+@dataclass(frozen=True)
+class Rerank:
+    """Reorder the best `depth` hits with a cross-encoder, given by name or as an object."""
+
+    model: str | Reranker
+    depth: int = 50
+
+    def __post_init__(self) -> None:
+        _count("depth", self.depth)
+        if not isinstance(self.model, str | Reranker):
+            raise QueryError("'rerank' must be a model's name or an object with predict(pairs).")
+
+
+@dataclass(frozen=True)
+class Mmr:
+    """Maximal marginal relevance over the best `fetch_k` hits: 1 is relevance alone, 0 variety."""
+
+    lambda_mult: float = 0.5
+    fetch_k: int = 20
+
+    def __post_init__(self) -> None:
+        _number("lambda_mult", self.lambda_mult, 1)
+        _count("fetch_k", self.fetch_k)
+
+
+FusionChoice = Method | Fusion | None
+RerankChoice = str | Reranker | Rerank | None
+
+
+@dataclass(frozen=True)
+class Request:
+    query: str | None
+    k: int
+    filter: Any
+    mode: Mode
+    fields: dict[str, float] | None
+    unit: Unit
+    plan: Plan
+    vector: Floats | None
+    min_relevance: float | None
+    fusion: Fusion
+    rerank: Rerank | None
+    mmr: Mmr | None
+
+    @property
+    def fetch(self) -> int:
+        """How many hits to load, before reranking or MMR cuts them to `k`."""
+        depth = self.rerank.depth if self.rerank else 0
+        return max(self.k, depth, self.mmr.fetch_k if self.mmr else 0)
+
+
+def parse_request(
+    query: Any,
+    k: Any,
+    *,
+    filter: Any = None,
+    mode: Any = "hybrid",
+    fields: Any = None,
+    unit: Any = "document",
+    plan: Any = "auto",
+    vector: Any = None,
+    min_relevance: Any = None,
+    fusion: Any = None,
+    rerank: Any = None,
+    mmr: Any = None,
+) -> Request:
+    if not isinstance(query, str | None):
+        raise QueryError(f"The query must be a string, not {brief(query)}.")
+    if query and len(query) > limits.QUERY_CHARS:
+        raise QueryError(
+            f"The query is longer than the limit of {limits.QUERY_CHARS:,} characters."
+        )
+    try:
+        text = str(json_scalar(query)) if query and query.strip() else None
+        checked = None if vector is None else checked_vector(vector, None)
+    except ValueError as error:
+        raise QueryError(f"The query cannot be used: {error}.") from None
+    if text is None and (checked is None or rerank is not None):
+        raise QueryError("The query is empty. To list documents by a filter alone, use scan().")
+    if checked is not None and mode == "keyword":
+        raise QueryError("Keyword search takes no 'vector'.")
+    if not isinstance(mmr, Mmr | None):
+        raise QueryError(f"'mmr' must be an Mmr, not {brief(mmr)}.")
+    if not isinstance(fusion, Fusion):
+        fusion = Fusion() if fusion is None else Fusion(fusion)
+    return Request(
+        text,
+        _count("k", k),
+        filter,
+        _choice("mode", mode, Mode),
+        _weights(fields),
+        _choice("unit", unit, Unit),
+        _choice("plan", plan, Plan),
+        checked,
+        None if min_relevance is None else _number("min_relevance", min_relevance, 1),
+        fusion,
+        rerank if isinstance(rerank, Rerank | None) else Rerank(rerank),
+        mmr,
+    )
+
+
+def _weights(fields: Any) -> dict[str, float] | None:
+    if fields is None:
+        return None
+    names = [fields] if isinstance(fields, str) else fields
+    listed = isinstance(names, Sequence | Mapping | set)
+    if not listed or not names or not all(isinstance(name, str) for name in names):
+        raise QueryError(f"'fields' must be field names or {{name: weight}}, not {brief(fields)}.")
+    if isinstance(names, Mapping):
+        return {name: _number(f"The weight of {name}", names[name], 1e6) for name in names}
+    weights = {}
+    for name, caret, boost in (name.partition("^") for name in names):
+        weight = float(boost) if boost.replace(".", "", 1).isdecimal() else boost
+        weights[name] = _number(f"The weight of {name}", weight, 1e6) if caret else 1.0
+    return weights
+
+
+def _choice(name: str, value: Any, choices: Any) -> Any:
+    if not isinstance(value, str) or value not in choices.__args__:
+        known = ", ".join(get_args(choices))
+        raise QueryError(f"{name!r} must be one of {known}, not {brief(value)}.")
+    return value
+
+
+def _count(name: str, value: Any) -> int:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, Integral)
+        or not 1 <= int(value) <= limits.K
+    ):
+        raise QueryError(f"{name!r} must be an integer from 1 to {limits.K:,}, not {brief(value)}.")
+    return int(value)
+
+
+def _number(name: str, value: Any, most: float) -> float:
+    if isinstance(value, bool) or not (isinstance(value, Real) and value >= 0 and value <= most):
+        raise QueryError(f"{brief(name)} must be a number from 0 to {most:g}, not {brief(value)}.")
+    return float(value)
