@@ -72,11 +72,16 @@ class SemanticIndex:
         declaration, settings = parse_mapping(DEFAULT_MAPPING if mapping is None else mapping)
         registry, server = Models(models), None if chroma is None else Server(chroma)
         self._folder = folder = _folder(path)
-        ledger = Ledger(folder, database_url)
+        temporary = folder if path is None else None
+        try:
+            ledger = Ledger(folder, database_url)
+        except StorageError:
+            if temporary:
+                temporary.rmdir()
+            raise
         mirror = Mirror(ledger, server or Folder(folder))
         self._engine = Engine(ledger, mirror, SideIndex(ledger, memory_budget), registry)
         # Scopes share the engine, so this runs when the last of them has gone, or at exit.
-        temporary = folder if path is None else None
         forgotten = path is None and database_url is None
         self._close = weakref.finalize(
             self._engine, _close, ledger, mirror, temporary, forgotten, os.getpid()
@@ -160,11 +165,12 @@ class SemanticIndex:
             return [tenant.name for tenant in reader.tenants()]
 
     def drop_tenant(self, tenant: str) -> int:
-        """Erase a tenant from every file, which takes a `repair`. Returns its document count."""
+        """Erase a tenant from every file, which takes a `repair`. Returns its document count.
+
+        If it is interrupted, call it again: it repairs even when the tenant has already gone.
+        """
         name = checked_tenant(tenant)
         with self._engine.ledger.write() as writer:
-            if writer.tenant(name) is None:
-                return 0
             count = writer.drop_tenant(writer.lock([name])[name])
         self.repair()
         return count
@@ -175,14 +181,17 @@ class SemanticIndex:
 
     def repair(self) -> None:
         """Rebuild Chroma from the ledger, and erase what was deleted. No model is called."""
-        maintenance.repair(self._engine)
+        maintenance.repair(self._engine, self._folder)
 
     def backup(self, path: str | os.PathLike[str]) -> None:
         """Write a consistent copy to a new folder, which opens as an index. Work can go on."""
-        file = _folder(path) / LEDGER_FILE
-        if file.exists():
-            raise StorageError(f"{file.parent} already holds an index. Choose an empty folder.")
-        self._engine.ledger.copy_to(file)
+        folder = _folder("" if path is None else path)
+        if (folder / LEDGER_FILE).exists():
+            raise StorageError(f"{folder} already holds an index. Choose an empty folder.")
+        try:
+            self._engine.ledger.copy_to(folder)
+        except OSError as error:
+            raise StorageError(f"The backup cannot be written: {error}.") from error
 
     def close(self) -> None:
         self._close()

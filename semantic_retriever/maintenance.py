@@ -1,24 +1,32 @@
 """Comparing Chroma with the ledger, and rebuilding it."""
 
-from dataclasses import dataclass, replace
-from itertools import islice
+import logging
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import groupby, islice
+from pathlib import Path
 
 import numpy as np
 
 from semantic_retriever.engine import Engine
 from semantic_retriever.errors import StorageError, brief
-from semantic_retriever.storage.catalog import Layer, new_token
+from semantic_retriever.storage.catalog import Layer
 from semantic_retriever.storage.chroma.client import (
-    QUOTA,
     ChromaUnavailable,
     Collection,
+    Entry,
     parse_record_id,
     record_id,
 )
-from semantic_retriever.storage.ledger import Reader
+from semantic_retriever.storage.chroma.hosts import Folder
+from semantic_retriever.storage.chroma.replay import collect
+from semantic_retriever.storage.ledger import Ledger, Reader
 
-#: Vectors are compared for this many records of a collection, evenly spread.
-_COMPARED = 3 * QUOTA
+_log = logging.getLogger(__name__)
+
+_PAGE = 2000
 
 
 @dataclass(frozen=True)
@@ -38,7 +46,7 @@ class Report:
 def check(engine: Engine) -> Report:
     with engine.ledger.read() as reader:
         documents, passages = reader.totals()
-        layers = list(reader.catalog.layers.values())
+        generation, layers = reader.catalog.generation, list(reader.catalog.layers.values())
         problems = [
             f"The ledger lacks the passages of {missing:,} documents in {brief(layer.path)}."
             for layer in layers
@@ -49,84 +57,107 @@ def check(engine: Engine) -> Report:
         with engine.mirror.caught_up() as collections:
             for layer in layers:
                 if collections and layer.id in collections:
-                    problems += _compare(engine, layer, collections[layer.id])
+                    problems += _compare(engine.ledger, layer, collections[layer.id])
                     compared = True
     except ChromaUnavailable as error:
         problems.append(f"{error} If it is running, run repair().")
+    if engine.ledger.catalog().generation != generation:  # Someone replaced what was compared.
+        return check(engine)
     return Report(documents, passages, compared, tuple(problems))
 
 
-def _compare(engine: Engine, layer: Layer, collection: Collection) -> list[str]:
-    with engine.ledger.read() as reader:
-        before = _applied(reader, layer, collection)
-    present = set(collection.ids())
-    with engine.ledger.read() as reader:
-        # Other processes may be writing, so only what held still throughout is judged.
-        expected = before & _applied(reader, layer, collection)
-        # A delete shifts the pages of a listing, so what seems absent is asked for by name.
-        unlisted, missing = iter(expected - present), 0
-        while names := list(islice(unlisted, QUOTA)):
-            missing += len(set(names) - collection.vectors(names).keys())
-        extra = _unexplained(reader, collection, present - before)
-        common = sorted(expected & present)
-        wrong = _count_wrong(reader, layer, collection, common[:: 1 + len(common) // _COMPARED])
-    counts = {"are missing": missing, "should not be there": extra, "have a wrong vector": wrong}
+def _compare(ledger: Ledger, layer: Layer, collection: Collection) -> list[str]:
+    """Others may be writing, so a difference counts only if a later snapshot confirms it."""
+    faults: Counter[str] = Counter()
+    present = 0
+    for expected in _applied(ledger, layer, collection):
+        found = {entry.id: entry for entry in collection.entries([one.id for one in expected])}
+        present += len(found)
+        faults["are wrong"] += sum(
+            _differ(one, found[one.id]) for one in expected if one.id in found
+        )
+        if absent := {one.id for one in expected} - found.keys():
+            with ledger.read() as reader:
+                faults["are missing"] += len(_living(reader, layer, absent))
+    if collection.count() != present:  # Listing is slow, so it is done only for a reason.
+        names = collection.ids()
+        while page := set(islice(names, _PAGE)):
+            with ledger.read() as reader:
+                page -= _living(reader, layer, page) | _due(reader, collection, page)
+            faults["should not be there"] += sum(1 for _ in collection.entries(list(page)))
     return [
         f"In Chroma, {count:,} records of {brief(layer.path)} {what}. Run repair()."
-        for what, count in counts.items()
+        for what, count in faults.items()
         if count
     ]
 
 
-def _applied(reader: Reader, layer: Layer, collection: Collection) -> set[str]:
-    cursors = {tenant.key: cursor for tenant, cursor in reader.lagging(collection.identity, None)}
-    return {
-        record_id(tenant.key, serial, ordinal)
-        for tenant in reader.tenants()
-        for (serial, _), size in zip(
-            reader.ids_after(tenant.key, 0),
-            reader.sizes_after(tenant.key, layer.id, 0),
-            strict=True,
+def _applied(ledger: Ledger, layer: Layer, collection: Collection) -> Iterator[list[Entry]]:
+    """Pages of the records that the ledger has, and believes Chroma to have."""
+    with ledger.read() as reader:
+        limits = {tenant.key: tenant.version for tenant in reader.tenants()}
+        limits |= {one.key: at.added for one, at in reader.lagging(collection.identity, None)}
+    todo = [(key, 0) for key in limits]
+    while todo:
+        entries: list[Entry] = []
+        with ledger.read() as reader:
+            while todo and len(entries) < _PAGE:
+                key, after = todo.pop()
+                if stopped_at := collect(reader, key, layer, after, entries):
+                    todo.append((key, stopped_at))
+        yield [one for one in entries if (at := parse_record_id(one.id))[1] <= limits[at[0]]]
+
+
+def _differ(true: Entry, found: Entry) -> bool:
+    """Chroma gives neither vectors nor numbers back bit for bit."""
+    metadata = found.metadata or {}
+    return not (
+        np.linalg.norm(true.vector - found.vector) <= np.linalg.norm(true.vector) / 1000
+        and metadata.keys() == true.metadata.keys()
+        and all(
+            math.isclose(value, metadata[key])
+            if type(value) is type(metadata[key]) is float
+            else value == metadata[key]
+            for key, value in true.metadata.items()
         )
-        if tenant.key not in cursors or serial <= cursors[tenant.key].added
-        for ordinal in range(size)
+    )
+
+
+def _living(reader: Reader, layer: Layer, names: set[str]) -> set[str]:
+    """Those of these records that the ledger has."""
+    return names & {
+        record_id(key, serial, ordinal)
+        for key, serials in _by_tenant(names)
+        for serial, passages in reader.passages(key, layer.id, serials)
+        for ordinal in range(passages.size)
     }
 
 
-def _unexplained(reader: Reader, collection: Collection, names: set[str]) -> int:
-    """How many of these records Chroma still has that are neither living nor due to be deleted."""
-    cursors = {tenant.key: cursor for tenant, cursor in reader.lagging(collection.identity, None)}
-    due = {
-        key: {one.serial for one in reader.tombstones(key, at.removed)}
-        for key, at in cursors.items()
+def _due(reader: Reader, collection: Collection, names: set[str]) -> set[str]:
+    """Those of these records whose deletion Chroma has yet to apply."""
+    keys = [key for key, _ in _by_tenant(names)]
+    buried = {
+        (tenant.key, one.serial)
+        for tenant, cursor in reader.lagging(collection.identity, keys)
+        for one in reader.tombstones(tenant.key, cursor.removed)
     }
-    count = 0
-    for name in names:
-        key, serial, _ = parse_record_id(name)
-        if serial not in due.get(key, ()) and not list(reader.documents_by_serial(key, [serial])):
-            count += len(collection.vectors([name]))
-    return count
+    return {name for name in names if parse_record_id(name)[:2] in buried}
 
 
-def _count_wrong(reader: Reader, layer: Layer, collection: Collection, names: list[str]) -> int:
-    wrong = 0
-    for start in range(0, len(names), QUOTA):
-        for name, vector in collection.vectors(names[start : start + QUOTA]).items():
-            key, serial, ordinal = parse_record_id(name)
-            ((_, passages),) = reader.passages(key, layer.id, [serial])
-            true = passages.matrix()[ordinal]
-            wrong += not np.linalg.norm(true - vector) <= np.linalg.norm(true) / 1000
-    return wrong
+def _by_tenant(names: Iterable[str]) -> Iterator[tuple[int, set[int]]]:
+    for key, records in groupby(sorted(map(parse_record_id, names)), lambda record: record[0]):
+        yield key, {serial for _, serial, _ in records}
 
 
-def repair(engine: Engine) -> None:
+def repair(engine: Engine, folder: Path) -> None:
     """Start a new generation of Chroma, erase the old one, and compact the ledger."""
-    with engine.ledger.write("exclusive") as writer:
-        writer.save_catalog(replace(writer.catalog, generation=new_token()))
+    engine.ledger.start_generation()
     engine.side_index.cache.clear()
+    # An index that has moved to a server may still have its embedded store.
+    Folder(folder).discard_old(engine.ledger, None)
     try:
-        with engine.mirror.caught_up():
-            pass
+        with engine.mirror.caught_up() as collections:
+            _log.info("Chroma was rebuilt." if collections else "Chroma's holder will rebuild it.")
     except ChromaUnavailable as error:
         raise StorageError(
             f"{error} The ledger is up to date, but Chroma may still hold deleted vectors. "

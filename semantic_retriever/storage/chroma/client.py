@@ -5,27 +5,31 @@ import threading
 from base64 import b64encode
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 import numpy as np
-from tenacity import Retrying, retry_if_not_exception_type, stop_after_attempt, wait_fixed
+from tenacity import retry, retry_if_not_exception_type, stop_after_attempt, wait_fixed
 
 from semantic_retriever.documents import Floats, Json
-from semantic_retriever.errors import StorageError
+from semantic_retriever.errors import StorageError, brief
 
 #: Chroma Cloud's quota for the records of one write, and for the results of one read.
 QUOTA = 300
 TIMEOUT_SECONDS = 10.0
+#: Each new try of a server that hangs holds up one caller for this long.
+CONNECT_SECONDS = 3.0
 
 _EMBEDDED_BATCH = 2000
-_RECORD_ID = re.compile(r"([0-9a-f]{1,16})-([0-9a-f]{1,15})-([0-9a-f]{1,8})")
+_RECORD_ID = re.compile(r"([0-7]?[0-9a-f]{1,15})-([0-9a-f]{1,15})-([0-9a-f]{1,8})")
 _SPACES = {"cosinesimil": "cosine", "l2": "l2", "innerproduct": "ip"}
 
 
 class ChromaUnavailable(StorageError):
-    """A call failed. Its message names the kind of failure alone: the rest may hold secrets."""
+    """A call failed. Of a server's failure only the kind is told: the rest may hold secrets."""
 
 
 class Entry(NamedTuple):
@@ -45,17 +49,22 @@ def parse_record_id(name: str) -> tuple[int, int, int]:
 
 
 class Client:
-    def __init__(self, connect: Callable[[], Any], *, embedded: bool) -> None:
+    def __init__(self, connect: Callable[[], Any], name: str, *, embedded: bool) -> None:
         self.embedded = embedded
         self.batch = _EMBEDDED_BATCH if embedded else QUOTA
-        self._client = self.call(connect)
+        self._name = name
+        self._client = self._call(connect, CONNECT_SECONDS)
 
     @classmethod
     def in_folder(cls, folder: Path) -> "Client":
         import chromadb
 
-        settings = chromadb.Settings(anonymized_telemetry=False)
-        return cls(lambda: chromadb.PersistentClient(folder, settings), embedded=True)
+        # Chroma takes whatever is not set here from the environment, and from a .env file.
+        settings = chromadb.Settings(
+            anonymized_telemetry=False, chroma_api_impl="chromadb.api.rust.RustBindingsAPI"
+        )
+        connect = partial(chromadb.PersistentClient, folder, settings)
+        return cls(connect, "Embedded Chroma", embedded=True)
 
     @classmethod
     def at_url(cls, url: str) -> "Client":
@@ -65,27 +74,36 @@ class Client:
         options = server_options(url)
 
         def connect() -> Any:
-            settings = chromadb.Settings(anonymized_telemetry=False)
+            settings = chromadb.Settings(
+                anonymized_telemetry=False, chroma_server_host=None, chroma_server_http_port=None
+            )
             client: Any = chromadb.HttpClient(**options, settings=settings)
             # No setting does this. It ends the threads of calls that were given up on.
-            client._server._session.timeout = httpx.Timeout(TIMEOUT_SECONDS)
+            client._server._session.timeout = httpx.Timeout(2 * TIMEOUT_SECONDS)
             return client
 
-        return cls(connect, embedded=False)
+        return cls(connect, f"Chroma at {options['host']}", embedded=False)
+
+    @classmethod
+    def around(cls, client: Any) -> "Client":
+        def connect() -> Any:
+            client.heartbeat()
+            return client
+
+        return cls(connect, "Chroma", embedded=False)
 
     def call(self, function: Callable[..., Any], **arguments: Any) -> Any:
+        return self._call(partial(function, **arguments), TIMEOUT_SECONDS)
+
+    def _call(self, function: Callable[[], Any], seconds: float) -> Any:
         try:
-            if self.embedded:
-                return function(**arguments)
-            retrying = Retrying(
-                stop=stop_after_attempt(2),
-                wait=wait_fixed(0.05),
-                retry=retry_if_not_exception_type(TimeoutError),
-                reraise=True,
-            )
-            return retrying(_with_timeout, function, arguments)
-        except Exception as error:
-            raise ChromaUnavailable(f"Chroma failed with {type(error).__name__}.") from None
+            return function() if self.embedded else _with_retry(function, seconds)
+        except BaseException as error:
+            # A panic in Chroma's Rust arrives as a BaseException that cannot be imported.
+            if not isinstance(error, Exception) and type(error).__name__ != "PanicException":
+                raise
+            cause = brief(str(error)) if self.embedded else _kind(error)
+        raise ChromaUnavailable(f"{self._name} failed with {cause}.")  # Here, nothing is chained.
 
     def names(self) -> list[str]:
         names: list[str] = []
@@ -104,11 +122,14 @@ class Client:
 
     def drop(self, name: str) -> None:
         # Dropping a collection leaves its list values behind, for other collections to inherit.
-        found = self.call(self._client.get_collection, name=name, embedding_function=None)
-        Collection(self, found).clear()
+        with suppress(ChromaUnavailable):  # A damaged one cannot be emptied, and still has to go.
+            found = self.call(self._client.get_collection, name=name, embedding_function=None)
+            Collection(self, found).clear()
         self.call(self._client.delete_collection, name=name)
 
     def close(self) -> None:
+        if not self.embedded:
+            self._client._server._session.close()  # Chroma's own close leaves the sockets open.
         self._client.close()
 
 
@@ -133,8 +154,8 @@ class Collection:
         for start in range(0, len(ids), self.client.batch):
             self.client.call(self._collection.delete, ids=ids[start : start + self.client.batch])
 
-    def clear(self, where: Json | None = None) -> None:
-        while ids := self._ids(where=where):
+    def clear(self) -> None:
+        while ids := self._ids():
             self.delete(ids)
 
     def nearest(self, vector: Floats, count: int, where: Json | None) -> list[str]:
@@ -144,15 +165,25 @@ class Collection:
         )
         return list(answer["ids"][0])
 
-    def ids(self) -> Iterator[str]:
+    def count(self) -> int:
+        return int(self.client.call(self._collection.count))
+
+    def ids(self, where: Json | None = None) -> Iterator[str]:
+        """Deletes by others shift the pages, so some ids may be passed over."""
         offset = 0
-        while ids := self._ids(offset=offset):
+        while ids := self._ids(where=where, offset=offset):
             offset += len(ids)
             yield from ids
 
-    def vectors(self, ids: list[str]) -> dict[str, Floats]:
-        found = self.client.call(self._collection.get, ids=ids, include=["embeddings"])
-        return dict(zip(found["ids"], found["embeddings"], strict=True))
+    def entries(self, ids: list[str]) -> Iterator[Entry]:
+        """Those of these records that exist."""
+        for start in range(0, len(ids), self.client.batch):
+            found = self.client.call(
+                self._collection.get,
+                ids=ids[start : start + self.client.batch],
+                include=["embeddings", "metadatas"],
+            )
+            yield from map(Entry, found["ids"], found["embeddings"], found["metadatas"])
 
     def _ids(self, **arguments: Any) -> list[str]:
         get = self._collection.get
@@ -161,34 +192,47 @@ class Collection:
 
 def server_options(url: str) -> Json:
     """`HttpClient` arguments for http[s]://[user:password@]host[:port][?tenant=&database=]."""
-    try:
+    with suppress(ValueError):  # Its message could quote a piece of the password.
         parts = urlsplit(url)
         options: Json = dict(parse_qsl(parts.query))
         port = parts.port or (443 if parts.scheme == "https" else 80)
-        valid = parts.scheme in ("http", "https") and options.keys() <= {"tenant", "database"}
-        if not valid or not parts.hostname or parts.path.strip("/"):
-            raise ValueError
-    except ValueError:
-        raise StorageError(
-            "'chroma' must be a Chroma client, or a URL such as http://host:8000, "
-            "which may end in ?tenant=...&database=..."
-        ) from None
-    if parts.username:
-        login = unquote(f"{parts.username}:{parts.password or ''}")
-        options["headers"] = {"Authorization": f"Basic {b64encode(login.encode()).decode()}"}
-    host = f"[{parts.hostname}]" if ":" in parts.hostname else parts.hostname
-    return {"host": host, "port": port, "ssl": parts.scheme == "https", **options}
+        if (
+            parts.scheme in ("http", "https")
+            and parts.hostname
+            and options.keys() <= {"tenant", "database"}
+            and not (parts.path.strip("/") or parts.fragment or "@" in parts.query)
+        ):
+            if parts.username or parts.password:
+                login = unquote(f"{parts.username}:{parts.password or ''}").encode()
+                options["headers"] = {"Authorization": f"Basic {b64encode(login).decode()}"}
+            host = f"[{parts.hostname}]" if ":" in parts.hostname else parts.hostname
+            return {"host": f"{parts.scheme}://{host}:{port}", **options}
+    raise StorageError(
+        "'chroma' must be a synchronous Chroma client, or a URL such as http://host:8000, "
+        "which may end in ?tenant=...&database=..."
+    )
 
 
-def _with_timeout(function: Callable[..., Any], arguments: Json) -> Any:
+@retry(
+    stop=stop_after_attempt(2),
+    wait=wait_fixed(0.05),
+    retry=retry_if_not_exception_type((TimeoutError, KeyboardInterrupt, SystemExit)),
+    reraise=True,
+)
+def _with_retry(function: Callable[[], Any], seconds: float) -> Any:
     """Chroma's clients wait for ever. A thread can be walked away from, whatever the client."""
     outcome: Future[Any] = Future()
 
     def run() -> None:
         try:
-            outcome.set_result(function(**arguments))
-        except Exception as error:
+            outcome.set_result(function())
+        except BaseException as error:
             outcome.set_exception(error)
 
     threading.Thread(target=run, name="semantic-retriever-chroma", daemon=True).start()
-    return outcome.result(TIMEOUT_SECONDS)
+    return outcome.result(seconds)
+
+
+def _kind(error: BaseException) -> str:
+    """Chroma's constructor turns each failure, a refused connection too, into a ValueError."""
+    return type((type(error) is ValueError and error.__context__) or error).__name__

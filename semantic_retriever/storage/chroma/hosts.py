@@ -1,7 +1,10 @@
 """Where Chroma runs: embedded in the index's folder, or on a server."""
 
+import logging
 import os
 import shutil
+import sys
+from inspect import iscoroutinefunction
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -12,6 +15,8 @@ from semantic_retriever.forks import ForkAware, abandon
 from semantic_retriever.storage.catalog import Catalog
 from semantic_retriever.storage.chroma.client import Client, server_options
 from semantic_retriever.storage.ledger import Ledger
+
+_log = logging.getLogger(__name__)
 
 _PREFIX = "semantic-retriever-"
 
@@ -36,11 +41,11 @@ class Host(Protocol):
 class _Process(ForkAware):
     """Once a process has run embedded Chroma, it hangs in any child that is forked from it."""
 
-    ran_chroma = False
     may_run_chroma = True
 
     def after_fork(self) -> None:
-        self.may_run_chroma = self.may_run_chroma and not self.ran_chroma
+        # Chroma imports this for the first embedded client, be it ours or the application's.
+        self.may_run_chroma = "chromadb.api.rust" not in sys.modules
 
 
 _PROCESS = _Process()
@@ -82,8 +87,8 @@ class Folder(ForkAware):
             sealed = self._seal.is_file() and self._seal.read_bytes() == self._listing()
             self._seal.unlink(missing_ok=True)
             if not sealed and self._root.exists():
+                _log.warning("%s was not closed cleanly or has changed: rebuilding it.", self._root)
                 shutil.rmtree(self._root)
-            _PROCESS.ran_chroma = True
             return Client.in_folder(self._root / collection_prefix(catalog).rstrip("-"))
         except BaseException:
             self._lock.release()
@@ -124,7 +129,8 @@ class Server(ForkAware):
 
     def __init__(self, chroma: Any) -> None:
         super().__init__()
-        if isinstance(chroma, str) or not hasattr(chroma, "get_or_create_collection"):
+        create = getattr(chroma, "get_or_create_collection", None)
+        if create is None or iscoroutinefunction(create):
             server_options(chroma if isinstance(chroma, str) else "")
         self._chroma = chroma
 
@@ -151,7 +157,7 @@ class Server(ForkAware):
     def connect(self, catalog: Catalog) -> Client | None:
         if isinstance(self._chroma, str):
             return Client.at_url(self._chroma)
-        return None if self._chroma is None else Client(lambda: self._chroma, embedded=False)
+        return None if self._chroma is None else Client.around(self._chroma)
 
     def disconnect(self, client: Client, *, sound: bool) -> None:
         if isinstance(self._chroma, str):

@@ -29,7 +29,9 @@ _log = logging.getLogger(__name__)
 #: How many records of a backlog one write or search applies, so that none stalls for long.
 _BACKLOG_SHARE = 2000
 _SWEEP_SECONDS = 2.0
-_LONGEST_PAUSE = 60.0
+_LONGEST_PAUSE = 30.0
+#: A write waits no longer for its turn, say behind a repair. The next one applies its changes.
+_TURN_SECONDS = 1.0
 
 
 class Neighbours(NamedTuple):
@@ -63,14 +65,13 @@ class Mirror(ForkAware):
         with self._tolerating_failure(ChromaUnavailable):
             self._host.check_pairing(self._ledger)
 
-    def follow(self, keys: list[int], written: int) -> None:
+    def follow(self, keys: list[int], written: int, wait: float = _TURN_SECONDS) -> None:
         """After a write: apply it and a share of any backlog. A failure here fails no write."""
-        with self._lock, self._tolerating_failure(StorageError, OSError):
-            if time.monotonic() >= self._paused_until:
+        with self._turn(wait) as ours, self._tolerating_failure(StorageError, OSError):
+            if ours and time.monotonic() >= self._paused_until:
                 self._replay(keys, written + _BACKLOG_SHARE)
-                if time.monotonic() >= self._next_sweep:
-                    if self._replay(None, _BACKLOG_SHARE):
-                        self._next_sweep = time.monotonic() + _SWEEP_SECONDS
+                if time.monotonic() >= self._next_sweep and self._replay(None, _BACKLOG_SHARE):
+                    self._next_sweep = time.monotonic() + _SWEEP_SECONDS
                 self._pause = 0.0
 
     @contextmanager
@@ -84,8 +85,11 @@ class Mirror(ForkAware):
                     self._disconnect(sound=False)
                     self._catch_up()
                 yield self._collections if self._client else None
-            except OSError as error:
-                raise ChromaUnavailable(f"Chroma's folder cannot be used: {error}.") from error
+            except (OSError, StorageError) as error:
+                self._disconnect(sound=False)
+                if isinstance(error, OSError):
+                    raise ChromaUnavailable(f"Chroma's folder cannot be used: {error}.") from error
+                raise
 
     def nearest(
         self, layer: Layer, tenant: Tenant, vector: Floats, count: int, where: Json | None
@@ -100,11 +104,8 @@ class Mirror(ForkAware):
                 collection = self._collections.get(layer.id)
                 current = collection is not None and self._generation == catalog.generation
                 lagging = collection and reader.lagging(collection.identity, [tenant.key])
-            if (lagging or not current) and self._lock.acquire(blocking=False):
-                try:
-                    self.follow([tenant.key], 0)
-                finally:
-                    self._lock.release()
+            if lagging or not current:
+                self.follow([tenant.key], 0, wait=0)
                 if collection := self._collections.get(layer.id):
                     with self._ledger.read() as reader:
                         lagging = reader.lagging(collection.identity, [tenant.key])
@@ -112,11 +113,14 @@ class Mirror(ForkAware):
                 return None
             names = collection.nearest(vector, count, where)
         except ChromaUnavailable as error:
-            if collection is self._collections.get(layer.id):
-                self._fail(error)
+            with self._turn(0) as ours:
+                if ours and collection is self._collections.get(layer.id):
+                    self._fail(error)
             return None
         # Chroma may already have dropped documents that the caller's snapshot still has.
         with self._ledger.read() as reader:
+            if reader.catalog.generation != catalog.generation:  # A repair may be emptying it.
+                return None
             deleted = [one.serial for one in reader.tombstones(tenant.key, tenant.version)]
         found = [one[1:] for one in map(parse_record_id, names) if one[0] == tenant.key]
         applied = lagging[0][1].added if lagging else tenant.version
@@ -148,10 +152,14 @@ class Mirror(ForkAware):
             if layer.dense and (collection := self._collection(catalog, layer)):
                 left = most
                 while left > 0:
-                    if (size := replay_round(self._ledger, collection, layer, keys)) is None:
+                    size = replay_round(self._ledger, catalog.generation, collection, layer, keys)
+                    if size is None:
                         break
                     left -= max(1, size)
                 finished = finished and left > 0
+        # After someone else's repair, whatever was just written to the old store has to go too.
+        if self._client and self._ledger.latest_catalog.generation != catalog.generation:
+            return self._replay(keys, most)
         return finished
 
     def _collection(self, catalog: Catalog, layer: Layer) -> Collection | None:
@@ -177,6 +185,16 @@ class Mirror(ForkAware):
         return self._collections[layer.id]
 
     @contextmanager
+    def _turn(self, wait: float) -> Iterator[bool]:
+        lock = self._lock
+        ours = lock.acquire(timeout=wait)
+        try:
+            yield ours
+        finally:
+            if ours:
+                lock.release()
+
+    @contextmanager
     def _tolerating_failure(self, *kinds: type[Exception]) -> Iterator[None]:
         try:
             yield
@@ -188,7 +206,8 @@ class Mirror(ForkAware):
             self._pause = min(_LONGEST_PAUSE, max(0.5, 2 * self._pause))
             self._paused_until = time.monotonic() + self._pause
             _log.warning("%s Searches stay exact; next try in %.1f s.", error, self._pause)
-            self._disconnect(sound=not isinstance(error, ChromaUnavailable))
+            # The ledger's failure counts too: on a full disk, Chroma may have failed silently.
+            self._disconnect(sound=False)
 
     def _disconnect(self, *, sound: bool) -> None:
         client, self._client, self._collections = self._client, None, {}

@@ -7,15 +7,15 @@ from pydantic_core import from_json
 
 from semantic_retriever.filters.where import chroma_metadata
 from semantic_retriever.storage.catalog import Layer
-from semantic_retriever.storage.chroma.client import Collection, Entry, record_id
+from semantic_retriever.storage.chroma.client import Collection, Entry, parse_record_id, record_id
 from semantic_retriever.storage.ledger import Ledger, Reader
-from semantic_retriever.storage.rows import Cursor, Tombstone
+from semantic_retriever.storage.rows import Cursor, Tenant, Tombstone
 
 _ROUND = 2000
 
 
 def replay_round(
-    ledger: Ledger, collection: Collection, layer: Layer, keys: list[int] | None
+    ledger: Ledger, generation: str, collection: Collection, layer: Layer, keys: list[int] | None
 ) -> int | None:
     """Apply one batch for these tenants, or all. Returns its size; None if nothing was behind.
 
@@ -25,25 +25,21 @@ def replay_round(
     entries: list[Entry] = []
     deleted: list[str] = []
     moves: list[tuple[int, int, Cursor, Cursor]] = []
-    stale: list[int] = []
     with ledger.read() as reader:
-        if layer.id not in reader.catalog.layer_ids.values():
+        catalog = reader.catalog
+        if catalog.generation != generation or layer.id not in catalog.layer_ids.values():
             return None
         for tenant, cursor in reader.lagging(collection.identity, keys):
-            after = cursor.added
             if 0 < cursor.removed < tenant.horizon:  # Tombstones that it needs are gone.
-                stale.append(tenant.key)
-                after = 0
+                deleted += _outlived(reader, tenant, collection)
             deleted += _ids(tenant.key, reader.tombstones(tenant.key, cursor.removed))
-            stopped_at = _collect(reader, tenant.key, layer, after, entries)
+            stopped_at = collect(reader, tenant.key, layer, cursor.added, entries)
             moved = Cursor(stopped_at or tenant.version, tenant.version)
             moves.append((tenant.key, tenant.version, cursor, moved))
             if stopped_at:
                 break
     if not moves:
         return None
-    for key in stale:
-        collection.clear({"tenant": str(key)})
     collection.delete(deleted)
     collection.add(entries)
     with ledger.write() as writer:
@@ -58,9 +54,7 @@ def replay_round(
     return len(entries)
 
 
-def _collect(
-    reader: Reader, key: int, layer: Layer, after: int, entries: list[Entry]
-) -> int | None:
+def collect(reader: Reader, key: int, layer: Layer, after: int, entries: list[Entry]) -> int | None:
     """Add a tenant's later records. Returns the serial it stopped at, if the round filled up."""
     assert layer.card
     rows = reader.vectors_after(key, layer.id, after, _ROUND)
@@ -72,6 +66,16 @@ def _collect(
         if max(seen, len(entries)) >= _ROUND:
             return int(serial)
     return None
+
+
+def _outlived(reader: Reader, tenant: Tenant, collection: Collection) -> list[str]:
+    """The tenant's records whose documents had been deleted by the time of this snapshot."""
+    living = {serial for serial, _ in reader.ids_after(tenant.key, 0)}
+    return [
+        name
+        for name in collection.ids({"tenant": str(tenant.key)})
+        if (serial := parse_record_id(name)[1]) <= tenant.version and serial not in living
+    ]
 
 
 def _ids(key: int, tombstones: Iterable[Tombstone]) -> list[str]:

@@ -1,14 +1,17 @@
 """What differs between SQLite and PostgreSQL: connecting, locking and compacting."""
 
 import sqlite3
-from contextlib import AbstractContextManager, nullcontext
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Protocol
 
 from filelock import FileLock
 from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url
 from sqlalchemy.dialects import postgresql, sqlite
-from sqlalchemy.exc import ArgumentError
+from sqlalchemy.exc import ArgumentError, OperationalError
 
 from semantic_retriever.errors import StorageError
 from semantic_retriever.storage.ledger.schema import tables
@@ -19,6 +22,7 @@ Mode = Literal["read", "write", "exclusive"]
 LEDGER_FILE = "ledger.sqlite"
 
 _WAIT_SECONDS = 120
+_LOCK_NOT_AVAILABLE = "55P03"
 _ENGINE = {"isolation_level": "AUTOCOMMIT", "hide_parameters": True, "max_overflow": -1}
 
 
@@ -64,8 +68,8 @@ class Sqlite:
 
     def compact(self, connection: Connection) -> None:
         connection.exec_driver_sql("VACUUM")
-        if connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one()[0]:
-            raise StorageError("A long read kept the ledger's log from being erased. Run repair().")
+        # This does not wait for another connection's checkpoint; it says that it was busy.
+        _persist(lambda: not connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one()[0])
 
 
 class Postgres:
@@ -99,7 +103,32 @@ class Postgres:
         driver.execute(statement, prepare=False)
 
     def compact(self, connection: Connection) -> None:
-        connection.exec_driver_sql(f"VACUUM FULL {', '.join(tables.tables)}")
+        # Everyone queues behind a waiting VACUUM FULL, also the second connection of a search
+        # that it is waiting for. PostgreSQL cannot see that deadlock, so the wait is kept short.
+        connection.exec_driver_sql("SET lock_timeout = '500ms'")
+        try:
+            for table in tables.tables:
+                _persist(partial(self._rewrite, connection, table))
+        finally:
+            connection.invalidate()  # The setting must not reach the pool.
+
+    @staticmethod
+    def _rewrite(connection: Connection, table: str) -> bool:
+        try:
+            connection.exec_driver_sql(f"VACUUM FULL {table}")
+        except OperationalError as error:
+            if getattr(error.orig, "sqlstate", None) != _LOCK_NOT_AVAILABLE:
+                raise
+            return False
+        return True
+
+
+def _persist(attempt: Callable[[], bool]) -> None:
+    deadline = time.monotonic() + _WAIT_SECONDS
+    while not attempt():
+        if time.monotonic() > deadline:
+            raise StorageError("A long transaction kept the ledger from compacting. Run repair().")
+        time.sleep(0.1)
 
 
 def database(folder: Path, url: str | None) -> Database:
@@ -110,8 +139,10 @@ def database(folder: Path, url: str | None) -> Database:
     except (ArgumentError, ValueError):
         parsed = URL.create("unknown")
     # An unescaped "@" in a password would put the rest of it into the host, and so into errors.
-    if parsed.get_backend_name() in ("postgresql", "postgres") and "@" not in (parsed.host or ""):
-        return Postgres(parsed)
+    leaky = "@" in f"{parsed.host}{parsed.database}" or any("@" in key for key in parsed.query)
+    if parsed.get_backend_name() in ("postgresql", "postgres") and not leaky:
+        with suppress(ArgumentError):
+            return Postgres(parsed)
     if parsed.get_backend_name() == "sqlite" and parsed.database not in (None, "", ":memory:"):
         return Sqlite(Path(str(parsed.database)).resolve())
     raise StorageError(

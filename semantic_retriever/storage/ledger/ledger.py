@@ -1,8 +1,10 @@
 """Opening the ledger, and its transactions."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, Literal
 
 from sqlalchemy import Connection, inspect, select
@@ -10,8 +12,8 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from semantic_retriever.errors import StorageError
 from semantic_retriever.forks import ForkAware, abandon
-from semantic_retriever.storage.catalog import Catalog
-from semantic_retriever.storage.ledger.databases import database
+from semantic_retriever.storage.catalog import Catalog, new_token
+from semantic_retriever.storage.ledger.databases import LEDGER_FILE, database
 from semantic_retriever.storage.ledger.reader import Reader
 from semantic_retriever.storage.ledger.schema import FORMAT, state, tables
 from semantic_retriever.storage.ledger.writer import Writer
@@ -32,8 +34,11 @@ class Ledger(ForkAware):
 
     def open(self, create: Callable[[], Catalog]) -> Catalog:
         """The stored catalog. A new ledger starts with the one that `create` makes."""
-        with self._database.setting_up(), self._connection() as connection:
-            exists = _exists(connection)
+        try:
+            with self._database.setting_up(), self._connection() as connection:
+                exists = _exists(connection)
+        except OSError as error:
+            raise StorageError(f"The index's folder cannot be used: {error}.") from error
         if not exists:
             catalog = create()
             with self._connection() as connection:
@@ -76,11 +81,23 @@ class Ledger(ForkAware):
         with self._connection() as connection:
             self._database.compact(connection)
 
-    def copy_to(self, file: Path) -> None:
+    def copy_to(self, folder: Path) -> None:
+        """The copy appears whole or not at all."""
         if self._database.file is None:
             raise StorageError("Back up a PostgreSQL ledger with pg_dump.")
-        with self._connection() as connection:
-            connection.exec_driver_sql("VACUUM INTO ?", (str(file),))
+        with TemporaryDirectory(prefix="unfinished-", dir=folder) as scratch:
+            file = Path(scratch, LEDGER_FILE)
+            with self._connection() as connection:
+                connection.exec_driver_sql("VACUUM INTO ?", (str(file),))
+            # Chroma moves on after this, so a restored copy must not take up its collections.
+            with closing(Ledger(file.parent, None)) as copy:
+                copy.start_generation()
+            file.rename(folder / LEDGER_FILE)
+
+    def start_generation(self) -> None:
+        """Have every handle give up its Chroma collections, and build new ones."""
+        with self.write("exclusive") as writer:
+            writer.save_catalog(replace(writer.catalog, generation=new_token()))
 
     def close(self) -> None:
         self._closed = True
