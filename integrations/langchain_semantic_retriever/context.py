@@ -1,0 +1,40 @@
+"""The trusted context of the current run, which the developer sets and the model cannot."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig, ensure_config
+from langchain_core.runnables.config import var_child_runnable_config
+
+from semantic_retriever import ScopeError
+
+
+def run_context() -> Any:
+    """A graph's `context=`, or else the "context" entry of the config's "configurable"."""
+    context = None
+    # LangGraph is optional, and each of these is how it says that no graph is running.
+    with suppress(ImportError, RuntimeError, KeyError):
+        from langgraph.runtime import get_runtime
+
+        context = getattr(get_runtime(), "context", None)
+    if context is None:
+        context = ensure_config()["configurable"].get("context")
+    if context is None:
+        raise ScopeError(
+            "This store takes its scope from the run's context, and there is none. Call "
+            "agent.invoke(..., context=...), or pass config={'configurable': {'context': ...}}."
+        )
+    return context
+
+
+@contextmanager
+def running_with(config: RunnableConfig | None) -> Iterator[None]:
+    """Make `config` current. Tools and chains do so themselves, and retrievers do not."""
+    inherited, own = ensure_config()["configurable"], ensure_config(config)
+    own["configurable"] = inherited | own["configurable"]
+    token = var_child_runnable_config.set(own)
+    try:
+        yield
+    finally:
+        var_child_runnable_config.reset(token)

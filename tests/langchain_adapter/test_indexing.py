@@ -1,0 +1,41 @@
+"""LangChain's indexing API, with one record manager per tenant."""
+
+from langchain_core.documents import Document
+from langchain_core.indexing import InMemoryRecordManager, aindex
+from langchain_core.indexing import index as sync
+
+from langchain_semantic_retriever import SemanticFieldStore
+
+OPTIONS = {"cleanup": "incremental", "source_id_key": "source", "key_encoder": "sha256"}
+
+
+def faq(text):
+    return [Document(text, metadata={"source": "faq.md"})]
+
+
+def texts(store):
+    return [record.source["text"] for record in store.scope.scan()]
+
+
+async def test_tenants_that_share_a_source_name_keep_their_own_documents(index):
+    acme, globex = (SemanticFieldStore(index.scope(tenant)) for tenant in ("acme", "globex"))
+    acme_records, globex_records = InMemoryRecordManager("acme"), InMemoryRecordManager("globex")
+    assert sync(faq("old"), acme_records, acme, **OPTIONS)["num_added"] == 1
+    assert (await aindex(faq("old"), globex_records, globex, **OPTIONS))["num_added"] == 1
+    assert sync(faq("old"), acme_records, acme, **OPTIONS)["num_skipped"] == 1
+    assert (await aindex(faq("new"), acme_records, acme, **OPTIONS))["num_deleted"] == 1
+    assert (texts(acme), texts(globex)) == (["new"], ["old"])
+
+
+def test_cleanup_goes_on_when_a_document_is_already_gone(index):
+    store, records = SemanticFieldStore(index.scope("acme")), InMemoryRecordManager("acme")
+    sync(faq("old"), records, store, **OPTIONS)
+    store.scope.clear()
+    assert sync(faq("new"), records, store, **OPTIONS | {"cleanup": "full"})["num_deleted"] == 1
+    assert texts(store) == ["new"]
+
+
+def test_a_key_encoder_keeps_the_callers_ids(index):
+    store, records = SemanticFieldStore(index.scope("acme")), InMemoryRecordManager("acme")
+    sync([Document("text", id="mine")], records, store, key_encoder=lambda document: document.id)
+    assert store.get_by_ids(["mine"]) == [Document("text", id="mine")]
