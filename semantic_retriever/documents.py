@@ -14,7 +14,7 @@ from semantic_retriever import limits
 from semantic_retriever.errors import brief
 
 Json = dict[str, Any]
-Floats = NDArray[np.float32]
+Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 Vector = Sequence[float] | NDArray[np.floating[Any]]

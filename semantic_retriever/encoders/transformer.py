@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import regex
-
+from semantic_retriever.encoders.fluency import Fluency
 from semantic_retriever.encoders.onnx import QueryGraph
 from semantic_retriever.encoders.prefixes import prefixes
 from semantic_retriever.forks import ForkAware, abandon
@@ -18,7 +17,6 @@ _SPACES = {"cosine": "cosinesimil", "dot": "innerproduct", "euclidean": "l2"}
 # bounds its memory: 125 MB a tensor on a CPU for BERT's vocabulary. Small is also fast there.
 _CPU_BATCH_TOKENS = 1024
 _GPU_BATCH_TOKENS = 8192
-_LETTER = regex.compile(r"\p{L}")
 
 
 class TransformerEncoder(ForkAware):
@@ -51,6 +49,7 @@ class TransformerEncoder(ForkAware):
         self._on_cpu = self._model.device.type == "cpu"
         self._lock = threading.Lock()  # The model's own tokenizer is not thread-safe.
         self._tokenizer = _private_copy(tokenizer)
+        self.fluency = Fluency(self._tokenizer) if self._tokenizer else None
         window = self._model.max_seq_length
         self._window: int | None = window if self._tokenizer and window and window < 1e6 else None
         self._queries = 0
@@ -87,12 +86,6 @@ class TransformerEncoder(ForkAware):
             return iter([(0, len(text))])
         room = self._window - len(self._tokenizer.encode(self.passage_prefix))
         return fit_window(text, max(1, room), self._token_starts)
-
-    def fluency(self, text: str) -> float:
-        """Near 1 where the vocabulary has the text's words, near 0 where it has to spell them."""
-        if self._tokenizer is None:
-            return 1.0
-        return 1.0
 
     def _token_starts(self, text: str) -> list[int]:
         encoded = self._tokenizer.encode(text, add_special_tokens=False)

@@ -59,7 +59,7 @@ class _Parser:
             given = {"$eq": given}
         if not given:
             raise subject.error("an empty condition tests nothing; give an operator such as $eq")
-        return all_of(self._condition(subject, *item, depth) for item in given.items())
+        return all_of(self._condition(subject, one, given[one], depth) for one in given)
 
     def _condition(self, subject: Subject, operator: Any, operand: Any, depth: int) -> Node:
         if operator == "$not":

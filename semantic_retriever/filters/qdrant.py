@@ -10,7 +10,7 @@ from semantic_retriever.documents import ID_KEY, Json
 from semantic_retriever.errors import FilterError, brief
 
 _CLAUSES = {"must": "$and", "should": "$or", "must_not": "$or"}
-_MATCHES = {"value": "$eq", "any": "$in", "except": "$nin", "text": "$match"}
+_MATCHES = {"value": "$eq", "any": "$in", "except": "$nin", "except_": "$nin", "text": "$match"}
 _CONDITION_KEYS = {"key", "has_id", "is_empty", "is_null", "nested", "min_should", *_CLAUSES}
 
 
@@ -46,8 +46,7 @@ def translate(given: Any) -> Json:
 
 def _entries(given: Any) -> Json:
     if isinstance(given, BaseModel):
-        fields = type(given).model_fields
-        given = {field.alias or name: getattr(given, name) for name, field in fields.items()}
+        given = dict(given)
     if not isinstance(given, Mapping):
         raise FilterError(f"Expected a part of a Qdrant filter, not {brief(given)}.")
     return {key: value for key, value in given.items() if value is not None}

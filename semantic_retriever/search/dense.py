@@ -11,6 +11,8 @@ from semantic_retriever.storage.chroma.mirror import Mirror
 from semantic_retriever.storage.rows import Passages
 from semantic_retriever.storage.side_index.view import Vectors
 
+#: Against 1 for the best keyword match. Ranking changes little between 1.5 and 2.
+_WEIGHT = 1.6
 _SAMPLE = 128
 _BLOCK = 4096
 #: Covers the rounding by which a scan can differ from the final scores.
@@ -66,11 +68,17 @@ class DenseLeg:
         return scores
 
     def scale(self, best: float) -> Scale:
+        """From 0 for the scope's average passage to `_WEIGHT` for one identical to the query.
+
+        A model that finds everything about equally similar therefore moves the ranking little.
+        """
         ground = self._ground
         sample = ground.view.remember((ground.scope_key, self.query.layer.id), self._sample)
-        scores, _ = self._similarity.measure(sample)
-        mean = float(scores.mean(dtype=np.float64))
-        return Scale(mean, 1 / (1 - mean + 1e-6))
+        scores, cosines = (one.astype(np.float64) for one in self._similarity.measure(sample))
+        slope = _WEIGHT / max(1e-3, 1 - cosines.sum() / len(cosines))
+        if self._similarity.space != "cosinesimil":
+            slope *= max(1e-3, cosines.std()) / (scores.std() or abs(best) or 1)
+        return Scale(scores.sum() / len(scores), slope)
 
     def passage_scores(self, passages: Passages, score: float) -> Floats:
         return self._similarity.measure(Vectors.of(passages.matrix()))[0]

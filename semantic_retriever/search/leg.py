@@ -51,7 +51,8 @@ class Leg(Protocol):
     def score(self, items: Ints) -> Floats:
         """The scores of ascending items, NaN where the leg has nothing to say."""
 
-    def scale(self, best: float) -> Scale: ...
+    def scale(self, best: float) -> Scale:
+        """Makes this leg comparable with others, given the best score among the candidates."""
 
     def passage_scores(self, passages: Passages, score: float) -> Floats:
         """The scores of the passages of one document, whose own score is `score`."""
@@ -61,7 +62,7 @@ def leaders(items: Ints, scores: Floats, depth: int, slack: float = 0) -> Ints:
     """The `depth` best items, and all that are within `slack` of the last."""
     if len(items) <= depth:
         return items
-    return items[scores >= np.partition(scores, -depth)[-depth] - np.float32(slack)]
+    return items.take(np.flatnonzero(scores >= np.partition(scores, -depth)[-depth] - slack))
 
 
 def look_up(known: Ints, scores: Floats, items: Ints) -> Floats:

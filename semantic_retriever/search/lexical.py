@@ -13,6 +13,9 @@ from semantic_retriever.text.bags import Bag, bag
 
 K1 = 1.2
 B = 0.75
+#: A match that reaches this share of the highest possible BM25 score is a good one.
+_FAIR_SHARE = 0.25
+_SPARSE_WEIGHT = 1.6
 
 
 class _Found(NamedTuple):
@@ -43,9 +46,6 @@ class _PostingsLeg:
 
     def score(self, items: Ints) -> Floats:
         return look_up(self._items, self._scores, items)
-
-    def scale(self, best: float) -> Scale:
-        return Scale(0, 1 / best)
 
     def _find(self, ground: Ground, blob: Blob) -> tuple[_Found, Ints]:
         """The postings to score, and in how many visible rows each term occurs."""
@@ -107,8 +107,13 @@ class KeywordLeg(_PostingsLeg):
         self._boosts = (self._bag["weight"] * idf).astype(np.float32)
         saturated = _saturation(found.weights, found.lengths, corpus.mean_length)
         self._keep_sums(found.rows, self._boosts.take(found.terms) * saturated)
+        self._ceiling = float(self._boosts.sum())
         if query.layer.field.options.value_type in ("match_only_text", "wildcard"):
-            self._scores = np.ones_like(self._scores)
+            self._scores, self._ceiling = np.ones_like(self._scores), 1
+
+    def scale(self, best: float) -> Scale:
+        """The best match counts 1, unless it has only the query's least telling words."""
+        return Scale(0, 1 / max(best, _FAIR_SHARE * self._ceiling))
 
     def passage_scores(self, passages: Passages, score: float) -> Floats:
         bags = passages.bags("terms")
@@ -141,6 +146,9 @@ class SparseLeg(_PostingsLeg):
             self._items, self._scores = ground.view.layout(query.layer).best(
                 self._items, self._scores
             )
+
+    def scale(self, best: float) -> Scale:
+        return Scale(0, _SPARSE_WEIGHT / best)
 
     def passage_scores(self, passages: Passages, score: float) -> Floats:
         weights = self._bag["weight"]

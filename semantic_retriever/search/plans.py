@@ -22,7 +22,7 @@ _MANY_ROWS = 10_000
 
 def prefers_chroma(view: View, layer: Layer, rows: Mask) -> bool:
     """What `auto` chooses."""
-    return not view.vectors_fit(layer) and np.count_nonzero(rows) > _FEW_ROWS
+    return not view.vectors_fit(layer) and int(np.count_nonzero(rows)) > _FEW_ROWS
 
 
 def scan(
@@ -32,11 +32,9 @@ def scan(
 
     With `keep`, cold segments are loaded whole for later searches, however few rows they give.
     """
-    found, dots, norms = (
-        [np.zeros(0, np.int64)],
-        [np.zeros(0, np.float32)],
-        [np.zeros(0, np.float32)],
-    )
+    found: list[Ints] = [np.zeros(0, np.int64)]
+    dots: list[Floats] = [np.zeros(0, np.float32)]
+    norms: list[Floats] = [np.zeros(0, np.float32)]
     for segment, part in zip(view.roster.segments, view.layout(layer).slices, strict=True):
         chosen = np.flatnonzero(rows[part])
         if not len(chosen):
@@ -56,7 +54,11 @@ def scan(
                 dots.append(block @ similarity.vector)
         else:
             dots.append((vectors.matrix @ similarity.vector).take(chosen))
-    all_rows, all_dots, all_norms = map(np.concatenate, (found, dots, norms))
+    all_rows, all_dots, all_norms = (
+        np.concatenate(found),
+        np.concatenate(dots),
+        np.concatenate(norms),
+    )
     scores = similarity.scores(all_dots, all_norms)
     if not least:
         return all_rows, scores

@@ -32,7 +32,7 @@ def diversify(loaded: list[Loaded], k: int, lambda_mult: float) -> list[Loaded]:
     gains = np.sort([hit.relevance or 0.0 for hit, _ in loaded])[::-1]
     width = max((len(vector) for _, vector in loaded if vector is not None), default=1)
     matrix = np.array([np.zeros(width) if vector is None else vector for _, vector in loaded])
-    matrix /= np.maximum(np.linalg.norm(matrix, axis=1, keepdims=True), 1e-30)
+    matrix = matrix / np.maximum(np.linalg.norm(matrix, axis=1, keepdims=True), 1e-30)
     chosen, likeness = [0], np.full(len(loaded), -1.0)
     while len(chosen) < min(k, len(loaded)):
         likeness = np.maximum(likeness, matrix @ matrix[chosen[-1]])

@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from numbers import Integral, Real
 from typing import Any, Literal, get_args
+
+import numpy as np
 
 from semantic_retriever import limits
 from semantic_retriever.documents import Floats, checked_vector, json_scalar
@@ -171,7 +172,7 @@ def _choice(name: str, value: Any, choices: Any) -> Any:
 def _count(name: str, value: Any) -> int:
     if (
         isinstance(value, bool)
-        or not isinstance(value, Integral)
+        or not isinstance(value, int | np.integer)
         or not 1 <= int(value) <= limits.K
     ):
         raise QueryError(f"{name!r} must be an integer from 1 to {limits.K:,}, not {brief(value)}.")
@@ -179,6 +180,8 @@ def _count(name: str, value: Any) -> int:
 
 
 def _number(name: str, value: Any, most: float) -> float:
-    if isinstance(value, bool) or not (isinstance(value, Real) and value >= 0 and value <= most):
+    if isinstance(value, bool) or not (
+        isinstance(value, int | float | np.floating) and 0 <= value <= most
+    ):
         raise QueryError(f"{brief(name)} must be a number from 0 to {most:g}, not {brief(value)}.")
     return float(value)

@@ -69,11 +69,9 @@ class Catalog:
     @cached_property
     def layers(self) -> dict[str, Layer]:
         """By path, semantic fields first."""
-        fields = (self.declaration.fields[path] for path in self.layer_ids)
-        layers = [
-            Layer(self.layer_ids[one.path], one, one.semantic and self.cards[one.semantic.model_id])
-            for one in fields
-        ]
+        cards = {path: self.cards[one.model_id] for path, one in self.declaration.semantic.items()}
+        fields = self.declaration.fields
+        layers = [Layer(at, fields[path], cards.get(path)) for path, at in self.layer_ids.items()]
         return {layer.path: layer for layer in sorted(layers, key=lambda one: one.card is None)}
 
     @cached_property

@@ -39,5 +39,5 @@ def fit_window(
 def _cut(text: str, earliest: int, latest: int) -> int:
     for pattern in _BREAKS:
         if found := pattern.search(text, earliest, latest):
-            return found.end()
+            return int(found.end())
     return latest

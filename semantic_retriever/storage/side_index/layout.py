@@ -30,7 +30,8 @@ class Layout:
 
     @cached_property
     def _starts(self) -> Ints:
-        return self._sizes.cumsum() - self._sizes
+        starts: Ints = self._sizes.cumsum() - self._sizes
+        return starts
 
     @cached_property
     def _owners(self) -> Ints:
@@ -54,7 +55,8 @@ class Layout:
             return positions
         sizes = self._sizes[positions]
         shifts = self._starts[positions] - (sizes.cumsum() - sizes)
-        return np.repeat(shifts, sizes) + np.arange(sizes.sum())
+        rows: Ints = np.repeat(shifts, sizes) + np.arange(sizes.sum())
+        return rows
 
     def best(self, rows: Ints, scores: Floats) -> tuple[Ints, Floats]:
         """The documents of these ascending rows, each with its best score."""
