@@ -17,6 +17,8 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+pytest_plugins = ["tests.servers"]
+
 
 @pytest.fixture(scope="session")
 def shared():

@@ -43,3 +43,15 @@ class CountEncoder(WordEncoder):
 
     def vector(self, text):
         return {word: float(count) for word, count in Counter(words(text)).items()}
+
+
+def ids(found):
+    return [one.id for one in found]
+
+
+def field(**options):
+    """A mapping of one semantic field, `text`."""
+    return {"properties": {"text": {"type": "semantic", "model_id": "words", **options}}}
+
+
+PARAGRAPHS = [{"algorithm": "delimiter"}]

@@ -1,0 +1,123 @@
+import copy
+import pickle
+
+import pytest
+
+from semantic_retriever import ALL_ROLES, DocumentError, FilterError, ScopeError
+from tests.fakes import ids
+
+
+@pytest.fixture
+def index(index):
+    acme = {"tenant_id": "acme", "text": "refund policy"}
+    index.upsert(
+        [
+            {"_id": "open", **acme, "lang": "en"},
+            {"_id": "agents", **acme, "allowed_roles": ["agent", "lead"], "lang": "ko"},
+            {"_id": "admins", **acme, "allowed_roles": "admin"},
+            {"_id": "nobody", **acme, "allowed_roles": []},
+            {"_id": "open", "tenant_id": "globex", "text": "refund secrets"},
+        ]
+    )
+    return index
+
+
+EVERY_ID = ["admins", "agents", "nobody", "open"]
+
+
+def test_every_read_shows_what_the_roles_may_see(index, plan):
+    for roles, visible in [
+        ((), ["open"]),
+        (["agent"], ["agents", "open"]),
+        ("admin", ["admins", "open"]),
+        (["a", "ALL_ROLES", "*"], ["open"]),
+        (ALL_ROLES, EVERY_ID),
+    ]:
+        scope = index.scope("acme", roles)
+        for mode in ("hybrid", "semantic", "keyword"):
+            assert ids(scope.search("refund secrets", mode=mode, plan=plan)) == visible
+        assert ids(scope.get(EVERY_ID)) == ids(scope.scan()) == visible
+        assert scope.count() == len(visible)
+
+
+def test_no_filter_widens_a_scope(index, plan):
+    scope = index.scope("acme", ["agent"], filter={"lang": "en"})
+    widening = {"$or": [{"tenant_id": "globex"}, {"allowed_roles": "admin"}, {"lang": "ko"}]}
+    assert scope.search("refund", filter=widening, plan=plan) == []
+    assert ids(scope.search("refund", filter={"$not": {"x": 1}}, plan=plan)) == ["open"]
+    assert scope.delete(filter=widening) == 0
+
+
+def test_a_scope_only_narrows_and_copies_stay_as_narrow(index):
+    roles, pinned = ["agent", "admin"], {"lang": {"$in": ["ko"]}}
+    scope = index.scope("acme", roles, pinned)
+    pinned["lang"]["$in"].append("en")
+    assert ids(copy.deepcopy(scope).scan()) == ["agents"]
+    assert scope.narrow(roles=["admin"]).count() == scope.narrow(filter={"lang": "en"}).count() == 0
+    for wider in (["lead"], ALL_ROLES):
+        with pytest.raises(ScopeError, match="only narrow"):
+            scope.narrow(roles=wider)
+    with pytest.raises(AttributeError):
+        scope.tenant = "globex"
+    with pytest.raises(TypeError):
+        pickle.dumps(scope)
+
+
+def test_a_missing_tenant_or_role_fails_closed(index):
+    for arguments in [(), (None,), ("",), (" ",), (7,), ("acme", None), ("acme", [None])]:
+        with pytest.raises(ScopeError):
+            index.scope(*arguments)
+    with pytest.raises(ScopeError, match="name the tenant"):
+        index.upsert([{"_id": "x", "text": "whose?"}])
+    for bad in [{"tenant_id": None}, {"allowed_roles": None}, {"allowed_roles": [["agent"]]}]:
+        with pytest.raises(DocumentError, match=next(iter(bad))):
+            index.upsert([{"_id": "x", "tenant_id": "acme", **bad}])
+    assert index.tenants() == ["acme", "globex"]
+
+
+def test_the_default_tenant_serves_until_there_is_another(open_index):
+    index = open_index()
+    index.upsert([{"_id": "a", "text": "one"}])
+    implicit = index.scope()
+    assert implicit.count() == 1
+    index.scope("acme").upsert([{"_id": "a", "text": "two"}])
+    with pytest.raises(ScopeError):
+        implicit.search("one")
+    assert index.scope("default").get(["a"])[0].source == {"text": "one"}
+
+
+def test_a_scope_writes_only_what_it_can_read(index):
+    scope = index.scope("acme", ["agent"], filter={"draft": {"$ne": True}})
+    for bad in [
+        {"tenant_id": "globex"},
+        {"allowed_roles": ["admin"]},
+        {"draft": True},
+        {"_id": "admins"},
+    ]:
+        with pytest.raises(ScopeError) as refusal:
+            scope.upsert([{"_id": "fine", "text": "x"}, {"_id": "bad", "text": "x", **bad}])
+        assert refusal.value.stored == ["fine"]
+    everything = index.scope("acme", ALL_ROLES)
+    assert everything.get(["admins"])[0].source["text"] == "refund policy"
+    assert everything.count() == 5
+
+
+def test_a_scope_deletes_only_what_it_can_see(index):
+    scope = index.scope("acme", ["agent"])
+    assert scope.delete([]) == scope.delete(["admins", "unknown"]) == 0
+    assert scope.delete(["open"], filter={"lang": "ko"}) == 0
+    for no_condition in (None, {}, {"$and": []}, {"must": []}, {"tags": {"$nin": []}}):
+        with pytest.raises(FilterError, match="clear"):
+            scope.delete(filter=no_condition)
+    with pytest.raises(DocumentError):
+        scope.delete("open")
+    assert scope.delete(["open", "open"]) == scope.clear() == 1
+    assert ids(index.scope("acme", ALL_ROLES).scan()) == ["admins", "nobody"]
+    assert index.scope("globex").count() == 1
+
+
+def test_revoked_access_ends_at_once(index, plan):
+    scope = index.scope("acme")
+    assert ids(scope.search("refund", plan=plan)) == ["open"]
+    index.upsert([{"_id": "open", "tenant_id": "acme", "text": "refund", "allowed_roles": ["x"]}])
+    assert scope.search("refund", plan=plan) == []

@@ -1,0 +1,98 @@
+import pytest
+
+from semantic_retriever import DocumentError, MappingError
+from tests.fakes import CountEncoder, WordEncoder, field, ids
+
+
+@pytest.fixture
+def index(index):
+    index.upsert(
+        {"_id": str(n), "tenant_id": "ab"[n % 2], "text": f"w{n}", "title": f"t{n}", "n": n}
+        for n in range(50)
+    )
+    return index
+
+
+class Hooked(WordEncoder):
+    """Runs `hook` when its fourth batch arrives."""
+
+    def __init__(self, hook, **options):
+        super().__init__(16, **options)
+        self.hook = hook
+
+    def embed_documents(self, texts):
+        if len(self.batches) == 3 and (hook := self.__dict__.pop("hook", None)):
+            hook()
+        return super().embed_documents(texts)
+
+
+def test_fixed_options_are_refused_by_name(index):
+    for option, value in [
+        ("chunking", True),
+        ("raw_field_type", "keyword"),
+        ("analyzer", "german"),
+    ]:
+        with pytest.raises(MappingError, match=f"'{option}'.*cannot be updated"):
+            index.update_mapping(field(**{option: value}))
+    with pytest.raises(MappingError, match="'type'"):
+        index.update_mapping({"properties": {"text": {"type": "text"}}})
+
+
+def test_new_fields_cover_stored_documents(index):
+    with pytest.raises(MappingError, match="does not fit"):
+        index.update_mapping({"properties": {"n": {"type": "keyword"}}})
+    title = {"type": "semantic", "model_id": "sparse"}
+    index.update_mapping(
+        {"properties": {"title": title, "n": {"type": "long"}}}, models={"sparse": CountEncoder()}
+    )
+    assert ids(index.scope("a").search("t4", fields=["title"], mode="semantic")) == ["4"]
+    assert index.scope("a").search("w6")[0].id == "6"
+
+
+def test_a_new_model_resumes_and_switches_at_once(index, open_index, plan):
+    new = Hooked(lambda: 1 / 0)
+    with pytest.raises(DocumentError, match="model failed"):
+        index.update_mapping(field(model_id="new"), models={"new": new})
+    assert index.scope("a").search("w4", plan=plan)[0].relevance == pytest.approx(1)
+    assert index.mapping["properties"]["text"]["model_id"] == "words"
+    index.close()
+
+    index = open_index(None, models={"new": (new := WordEncoder(16))})
+    index.update_mapping(field(model_id="new"), progress=True)
+    assert len([text for text in new.take_embedded() if text.startswith("w")]) == 30
+    explained = index.scope("b").explain("w7", mode="semantic", plan=plan)
+    assert (explained.hits[0].id, explained.plans, new.queries[-1]) == ("7", {"text": plan}, "w7")
+    assert index.check().ok
+
+
+def test_resuming_with_a_swapped_model_starts_over(index):
+    with pytest.raises(DocumentError):
+        index.update_mapping(field(model_id="new"), models={"new": Hooked(lambda: 1 / 0)})
+    index.update_mapping(field(model_id="new"), models={"new": WordEncoder(16, seed=1)})
+    for n in range(50):
+        assert index.scope("ab"[n % 2]).search(f"w{n}")[0].relevance == pytest.approx(1)
+
+
+def test_reads_and_writes_go_on_during_a_model_change(index):
+    scope = index.scope("a")
+
+    def meanwhile():
+        assert scope.search("w4")[0].relevance == pytest.approx(1)
+        scope.upsert([{"_id": "0", "text": "rewritten"}])
+        index.scope("c").upsert([{"_id": "0", "text": "a new tenant"}])
+        scope.delete(["2", "48"])
+
+    index.update_mapping(field(model_id="new"), models={"new": Hooked(meanwhile)})
+    assert scope.search("rewritten")[0].relevance == pytest.approx(1)
+    assert (len(scope.search("x", 50)), len(index.scope("c").search("x"))) == (23, 1)
+    assert index.check().ok
+
+
+def test_a_write_that_straddles_a_model_change_uses_the_new_model(index):
+    def documents():
+        yield from ({"_id": f"early{n}", "tenant_id": "a", "text": f"e{n}"} for n in range(12))
+        index.update_mapping(field(model_id="new"), models={"new": WordEncoder(16)})
+        yield {"_id": "late", "tenant_id": "a", "text": "late"}
+
+    assert len(index.upsert(documents())) == 13
+    assert index.scope("a").search("e3")[0].relevance == pytest.approx(1)
