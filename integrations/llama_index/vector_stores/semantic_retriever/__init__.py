@@ -1,0 +1,25 @@
+"""semantic-retriever for LlamaIndex."""
+
+from importlib.util import find_spec
+
+if find_spec("llama_index.core") is None:
+    raise ImportError(
+        "The LlamaIndex adapter needs llama-index-core. "
+        "Install the extra: pip install 'semantic-retriever[llamaindex]'"
+    )
+
+from .embeddings import DeferredEmbedding
+from .index import SemanticFieldIndex
+from .nodes import HideAccessKeys
+from .retriever import SemanticFieldRetriever
+from .store import SemanticFieldStore
+from .tool import create_search_tool
+
+__all__ = [
+    "DeferredEmbedding",
+    "HideAccessKeys",
+    "SemanticFieldIndex",
+    "SemanticFieldRetriever",
+    "SemanticFieldStore",
+    "create_search_tool",
+]

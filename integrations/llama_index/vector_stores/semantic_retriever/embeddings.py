@@ -1,0 +1,41 @@
+"""LlamaIndex's embed models as encoders, and the placeholder that leaves embedding to us."""
+
+from dataclasses import dataclass
+
+from llama_index.core.base.embeddings.base import BaseEmbedding
+
+
+class DeferredEmbedding(BaseEmbedding):
+    """An embed model that computes nothing, so that the store embeds each text, once.
+
+    A `VectorStoreIndex` insists on an embed model, and an `IngestionPipeline` silently drops the
+    nodes that have no embedding. Both are content with an empty one.
+    """
+
+    @classmethod
+    def class_name(cls) -> str:
+        return "DeferredEmbedding"
+
+    def _get_text_embedding(self, text: str) -> list[float]:
+        return []
+
+    def _get_query_embedding(self, query: str) -> list[float]:
+        return []
+
+    async def _aget_query_embedding(self, query: str) -> list[float]:
+        return []
+
+
+@dataclass(frozen=True)
+class _EmbedModelEncoder:
+    model: BaseEmbedding
+
+    def embed_documents(self, texts: list[str]) -> list[list[float]]:
+        return self.model.get_text_embedding_batch(texts)
+
+    def embed_query(self, text: str) -> list[float]:
+        return self.model.get_query_embedding(text)
+
+
+def as_encoder(embedding: object) -> object:
+    return _EmbedModelEncoder(embedding) if isinstance(embedding, BaseEmbedding) else embedding

@@ -1,0 +1,140 @@
+"""A `VectorStoreIndex` that leaves embedding, and knowing what is stored, to the store."""
+
+import asyncio
+from collections.abc import Sequence
+from inspect import signature
+from typing import Any
+
+from llama_index.core import StorageContext, VectorStoreIndex
+from llama_index.core.callbacks import CallbackManager
+from llama_index.core.chat_engine import (
+    CondensePlusContextChatEngine,
+    CondenseQuestionChatEngine,
+    ContextChatEngine,
+)
+from llama_index.core.data_structs.data_structs import IndexDict
+from llama_index.core.ingestion import run_transformations
+from llama_index.core.node_parser import SentenceSplitter
+from llama_index.core.query_engine import RetrieverQueryEngine
+from llama_index.core.schema import BaseNode, Document, TransformComponent
+from llama_index.core.storage.docstore.types import RefDocInfo
+
+from semantic_retriever import SemanticRetrieverError
+
+from .embeddings import DeferredEmbedding
+from .filters import of_documents
+from .nodes import HideAccessKeys
+from .retriever import SemanticFieldRetriever
+from .store import SemanticFieldStore
+from .versions import is_current
+
+# as_query_engine and as_chat_engine hand all their options to as_retriever too.
+_ENGINE_OPTIONS = {
+    name
+    for build in (
+        RetrieverQueryEngine.from_args,
+        ContextChatEngine.from_defaults,
+        CondenseQuestionChatEngine.from_defaults,
+        CondensePlusContextChatEngine.from_defaults,
+    )
+    for name in signature(build).parameters
+} - signature(SemanticFieldRetriever).parameters.keys()
+
+
+class SemanticFieldIndex(VectorStoreIndex):
+    """What `store.as_index()` returns. It reads nothing from the global `Settings`.
+
+    Args:
+        transformations: What turns a document into nodes. A `SentenceSplitter` by default.
+        embed_model: Only for an "external" field: the model that makes its vectors.
+    """
+
+    def __init__(
+        self,
+        store: SemanticFieldStore,
+        *,
+        transformations: Sequence[TransformComponent] | None = None,
+        embed_model: object = None,
+        callback_manager: CallbackManager | None = None,
+        show_progress: bool = False,
+    ) -> None:
+        self._store = store.with_embed_model(embed_model)
+        steps = [SentenceSplitter()] if transformations is None else transformations
+        super().__init__(
+            nodes=[],
+            embed_model=DeferredEmbedding(),
+            storage_context=StorageContext.from_defaults(vector_store=self._store),
+            transformations=[HideAccessKeys(), *steps],
+            callback_manager=callback_manager or CallbackManager(),
+            show_progress=show_progress,
+        )
+
+    def as_retriever(self, **kwargs: Any) -> SemanticFieldRetriever:
+        options = {name: value for name, value in kwargs.items() if name not in _ENGINE_OPTIONS}
+        own = {"callback_manager": self._callback_manager, "object_map": self._object_map}
+        return SemanticFieldRetriever(self._store, **(own | options))
+
+    @property
+    def ref_doc_info(self) -> dict[str, RefDocInfo]:
+        found: dict[str, RefDocInfo] = {}
+        for node in self._store.get_nodes():
+            if source := node.source_node:
+                info = found.setdefault(source.node_id, RefDocInfo(metadata=source.metadata))
+                info.node_ids.append(node.node_id)
+        return found
+
+    def insert(self, document: Document, **insert_kwargs: Any) -> None:
+        """Store a document in place of any earlier version, which stays if this fails."""
+        with self._callback_manager.as_trace("insert"):
+            nodes = run_transformations(
+                [document], self._transformations, show_progress=self._show_progress
+            )
+            scope = self._store.scope
+            earlier = {node.node_id for node in self._nodes_of(document)}
+            try:
+                self.insert_nodes(nodes, **insert_kwargs)
+            except SemanticRetrieverError as error:
+                scope.delete(set(error.stored) - earlier)
+                raise
+            scope.delete(earlier - {node.node_id for node in nodes})
+
+    def update_ref_doc(self, document: Document, **update_kwargs: Any) -> None:
+        self.insert(document, **update_kwargs.pop("insert_kwargs", {}), **update_kwargs)
+
+    def refresh_ref_docs(self, documents: Sequence[Document], **update_kwargs: Any) -> list[bool]:
+        """Store the documents that are new or have changed, and say which those were."""
+        changed = []
+        for document in documents:
+            changed.append(not is_current(self._nodes_of(document), document))
+            if changed[-1]:
+                self.update_ref_doc(document, **update_kwargs)
+        return changed
+
+    async def ainsert(self, document: Document, **insert_kwargs: Any) -> None:
+        await asyncio.to_thread(self.insert, document, **insert_kwargs)
+
+    async def ainsert_nodes(self, nodes: Sequence[BaseNode], **insert_kwargs: Any) -> None:
+        await asyncio.to_thread(self.insert_nodes, nodes, **insert_kwargs)
+
+    async def aupdate_ref_doc(self, document: Document, **update_kwargs: Any) -> None:
+        await asyncio.to_thread(self.update_ref_doc, document, **update_kwargs)
+
+    async def arefresh_ref_docs(
+        self, documents: Sequence[Document], **update_kwargs: Any
+    ) -> list[bool]:
+        return await asyncio.to_thread(self.refresh_ref_docs, documents, **update_kwargs)
+
+    def _add_nodes_to_index(
+        self,
+        index_struct: IndexDict,
+        nodes: Sequence[BaseNode],
+        show_progress: bool = False,
+        **insert_kwargs: Any,
+    ) -> None:
+        # One call, so that old nodes go only after all the new ones are stored; and nothing is
+        # copied to the docstore, where the scope could not guard it.
+        if nodes:
+            self._store.add(nodes, show_progress=show_progress, **insert_kwargs)
+
+    def _nodes_of(self, document: Document) -> list[BaseNode]:
+        return self._store.get_nodes(filters=of_documents([document.id_]))

@@ -1,0 +1,117 @@
+"""A `VectorStoreQuery` as the arguments of `Scope.search`."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from llama_index.core.vector_stores.types import VectorStoreQuery
+
+from semantic_retriever import Fusion, Mmr, QueryError, Scope, limits
+from semantic_retriever.documents import ID_KEY, Json
+from semantic_retriever.errors import brief
+
+from .filters import declared, of_documents, translate
+
+_MODES = {
+    "default": "semantic",
+    "hybrid": "hybrid",
+    "sparse": "keyword",
+    "text_search": "keyword",
+    "mmr": "semantic",
+}
+_MMR_OPTIONS = ("mmr_threshold", "mmr_prefetch_k", "mmr_prefetch_factor")
+_SEARCH_OPTIONS = ("fields", "plan", "min_relevance", "fusion", "rerank")
+_BELONGS_TO = {
+    "alpha": ("hybrid",),
+    "hybrid_top_k": ("hybrid",),
+    "sparse_top_k": ("hybrid", "sparse", "text_search"),
+    **dict.fromkeys(_MMR_OPTIONS, ("mmr",)),
+}
+
+
+def search_arguments(query: VectorStoreQuery, options: Mapping[str, Any], scope: Scope) -> Json:
+    """All but the query's text and vector."""
+    mode = checked_mode(query, options)
+    given = {name: value for name, value in {**vars(query), **options}.items() if value is not None}
+    top_k = "hybrid_top_k" if mode == "hybrid" else "sparse_top_k"
+    arguments = {name: given[name] for name in _SEARCH_OPTIONS if name in given}
+    arguments |= {"mode": _MODES[mode], "k": given.get(top_k, query.similarity_top_k)}
+
+    conditions = [translate(query.filters, scope), translate(options.get("filter"), scope)]
+    if query.node_ids:  # The stock retriever sends [] for "any node".
+        conditions.append({ID_KEY: {"$in": query.node_ids}})
+    if query.doc_ids is not None:
+        conditions.append(of_documents(query.doc_ids))
+    arguments["filter"] = {"$and": conditions}
+
+    if query.embedding_field is not None:
+        if "fields" in arguments:
+            raise QueryError("Give 'embedding_field' or 'fields', not both.")
+        arguments["fields"] = query.embedding_field
+    if mode == "hybrid":
+        arguments |= _hybrid(query, arguments.get("fusion"))
+    elif mode == "mmr":
+        arguments["mmr"] = _mmr(given, _positive("similarity_top_k", query.similarity_top_k))
+    elif mode == "sparse" and "fields" not in arguments and (fields := _sparse_fields(scope)):
+        arguments |= {"mode": "semantic", "fields": fields}
+    return arguments
+
+
+def checked_mode(query: VectorStoreQuery, options: Mapping[str, Any]) -> str:
+    """The mode's name, once every option is known to mean something in it."""
+    mode = str(getattr(query.mode, "value", query.mode))
+    if mode not in _MODES:
+        raise QueryError(f"Mode {brief(mode)} is not supported. Use {', '.join(_MODES)}.")
+    known = ("filter", *_SEARCH_OPTIONS, *_MMR_OPTIONS)
+    for name in options:
+        if name not in known:
+            raise QueryError(f"{brief(name)} is not a search option. Use {', '.join(known)}.")
+    for name, modes in _BELONGS_TO.items():
+        if mode not in modes and options.get(name, getattr(query, name, None)) is not None:
+            raise QueryError(f"{name!r} has no meaning in mode {mode!r}. Use {' or '.join(modes)}.")
+    return mode
+
+
+def _hybrid(query: VectorStoreQuery, chosen: Any) -> Json:
+    fusion = chosen if isinstance(chosen, Fusion) else Fusion(chosen or "auto")
+    # In hybrid mode these two count each leg's candidates.
+    for name in ("similarity_top_k", "sparse_top_k"):
+        if (count := getattr(query, name)) is not None:
+            fusion = replace(fusion, depth=max(fusion.depth, _positive(name, count)))
+    alpha = query.alpha
+    if alpha is None:
+        return {"fusion": fusion}
+    if not isinstance(alpha, int | float) or not 0 <= alpha <= 1:
+        raise QueryError(f"'alpha' must be from 0 (keyword) to 1 (vector), not {brief(alpha)}.")
+    if fusion.weights is not None:
+        raise QueryError("Give 'alpha' or a Fusion with weights, not both.")
+    if alpha in (0, 1):  # A leg of no weight would still pad the results.
+        return {"mode": "semantic" if alpha else "keyword"}
+    return {"fusion": replace(fusion, weights={"semantic": alpha, "keyword": 1 - alpha})}
+
+
+def _mmr(given: Json, k: int) -> Mmr:
+    if "mmr_prefetch_k" in given and "mmr_prefetch_factor" in given:
+        raise QueryError("Give 'mmr_prefetch_k' or 'mmr_prefetch_factor', not both.")
+    fetch_k = given.get("mmr_prefetch_k", min(max(4 * k, Mmr.fetch_k), limits.K))
+    if "mmr_prefetch_factor" in given:
+        fetch_k = int(k * _positive("mmr_prefetch_factor", given["mmr_prefetch_factor"]))
+    return Mmr(given.get("mmr_threshold", Mmr.lambda_mult), fetch_k)
+
+
+def _positive(name: str, value: Any) -> Any:
+    if not isinstance(value, int | float) or not 1 <= value <= limits.K:
+        raise QueryError(f"{name!r} must be a number from 1 to {limits.K:,}, not {brief(value)}.")
+    return value
+
+
+def _sparse_fields(scope: Scope) -> list[str]:
+    """The fields with a learned sparse model, known by the embedding in their generated sibling."""
+    fields, sparse = dict(declared(scope.mapping)), []
+    for path in scope.semantic_fields:
+        parent, dot, name = path.rpartition(".")
+        sibling = fields[path].get("semantic_info_field_name", f"{name}_semantic_info")
+        info = declared(fields[parent + dot + sibling])
+        if any(part.get("type") == "rank_features" for _, part in info):
+            sparse.append(path)
+    return sparse
