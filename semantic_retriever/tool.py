@@ -5,47 +5,36 @@ The model chooses a query and values for allow-listed fields. The scope comes fr
 
 import inspect
 import json
-import keyword
-import re
 from bisect import bisect_right
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from datetime import date, datetime
-from enum import Enum
-from typing import Annotated, Any, Literal, NamedTuple, get_args, get_origin
+from typing import Any
 
 from pydantic import (
-    AfterValidator,
     BaseModel,
     ConfigDict,
     Field,
-    StrictBool,
-    StrictFloat,
-    StrictInt,
-    TypeAdapter,
     ValidationError,
-    WithJsonSchema,
-    WrapValidator,
     create_model,
 )
 
-from semantic_retriever.dates import instant
 from semantic_retriever.documents import ROLES_KEY, TENANT_KEY, Hit, Json, entries_at
 from semantic_retriever.errors import FilterError, QueryError, brief
 from semantic_retriever.filters.parse import parse_filter
 from semantic_retriever.mapping.declaration import Declared, parse_mapping
-from semantic_retriever.mapping.fields import DATE_TYPES, FLOAT_TYPES, INTEGER_BITS, TEXT_TYPES
+from semantic_retriever.mapping.fields import TEXT_TYPES
+from semantic_retriever.mapping.values import texts
 from semantic_retriever.scope import Scope
-from semantic_retriever.search.request import parse_request
+from semantic_retriever.search.request import Request, parse_request
+from semantic_retriever.tool_filters import FieldFilter, argument_name, field_filter
 
 NOTHING_MATCHED = "No results: nothing matched. Try other words, or fewer filters."
 
 _OPTIONS = inspect.signature(parse_request).parameters.keys() - {"query", "k", "vector"}
-_BOUNDS = ("gte", "gt", "lte", "lt")
 _LEFT_OUT = "({} more left out for lack of room.)"
 _LEAST_CHARS = 100
-# JSON leaves these unescaped, and some readers take them for the end of a line.
-_LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
+# JSON leaves these unescaped, yet they can end a line or command a terminal.
+_CONTROLS = {code: f"\\u{code:04x}" for code in (*range(0x7F, 0xA0), 0x2028, 0x2029)}
 
 
 @dataclass(frozen=True)
@@ -82,16 +71,16 @@ class SearchTool:
         declared = parse_mapping(mapping)[0].fields if mapping else {}
         if type(max_chars) is not int or max_chars < _LEAST_CHARS:
             raise QueryError(f"'max_chars' must be {_LEAST_CHARS} or more, not {brief(max_chars)}.")
-        _check_options(k, search_options, declared)
+        self._searched = _checked_options(k, search_options, declared).fields
         self._pinned = search_options.pop("filter", None)
         self._options = {"k": k, "unit": "passage", **search_options}
         self._metadata = _paths("metadata", metadata)
         self._max_chars = max_chars
-        self._filters: dict[str, _Filter] = {}
+        self._filters: dict[str, FieldFilter] = {}
         for path in _paths("filterable", filterable):
             given = filterable[path] if isinstance(filterable, Mapping) else None
-            name = _argument_name(path, self._filters)
-            self._filters[name] = _filter(path, given, declared.get(path))
+            name = argument_name(path, self._filters)
+            self._filters[name] = field_filter(path, given, declared.get(path))
         fields: Json = {name: one.field() for name, one in self._filters.items()}
         self.arguments: type[BaseModel] = create_model(
             "SearchArguments",
@@ -121,9 +110,30 @@ class SearchTool:
             return self._refuse(str(error))
         return self.render(narrowed.search(query, filter=self._pinned, **self._options))
 
-    def refusal(self, error: ValidationError) -> ToolResult:
-        """The answer to arguments that `arguments` did not validate."""
-        known = ", ".join(self.arguments.model_fields)
+    def fetch(self, scope: Scope, document_id: str, offset: int = 0) -> ToolResult:
+        """A document's searched text from `offset` on, with `next_offset` if there is more."""
+        found = scope.narrow(filter=self._pinned).get([document_id])
+        if not found:  # A hidden document gets the same answer as a missing one.
+            return self._refuse(f"No document has the id {brief(document_id)}.")
+        source, searched = found[0].source, self._searched
+        fields = text_fields(scope.mapping).values()
+        paths = {one.source_path: one for one in fields if not searched or searched.get(one.path)}
+        whole = "\n\n".join(text for one in paths.values() for text in texts(one, source))
+        if not 0 <= offset <= len(whole):
+            return self._refuse(f"'offset' must be from 0 to {len(whole)}.")
+        cited = self._cited(document_id, source, self._max_chars // 20)
+
+        def page(size: int) -> str:
+            more = {"next_offset": offset + size} if offset + size < len(whole) else {}
+            return json_line({**cited, "text": whole[offset : offset + size], **more})
+
+        sizes = range(1, self._max_chars)
+        size = bisect_right(sizes, self._max_chars, key=lambda size: len(page(size)))
+        return ToolResult(page(size) if size else _LEFT_OUT.format(1), [])
+
+    def refusal(self, error: ValidationError, model: type[BaseModel] | None = None) -> ToolResult:
+        """The answer to arguments that `model`, by default `arguments`, did not validate."""
+        known = ", ".join((model or self.arguments).model_fields)
         problems = []
         for problem in error.errors():
             name = brief(problem["loc"][0]) if problem["loc"] else "The arguments"
@@ -155,18 +165,32 @@ class SearchTool:
         return ToolResult(text(count, longest), hits[:count])
 
     def _line(self, hit: Hit, longest: int) -> str:
-        shown = {key: _cut(got, longest) for key, got in self.shown_metadata(hit.source).items()}
-        metadata = {"metadata": shown} if shown else {}
-        return json_line({"id": hit.id, **metadata, "text": _cut(hit.text, longest)})
+        cited = self._cited(hit.id, hit.source, longest)
+        return json_line({**cited, "text": _cut(hit.text, longest)})
+
+    def _cited(self, document_id: str, source: Json, longest: int) -> Json:
+        shown = {key: _cut(got, longest) for key, got in self.shown_metadata(source).items()}
+        return {"id": document_id, "metadata": shown} if shown else {"id": document_id}
 
     def _refuse(self, cause: str) -> ToolResult:
         text = f"Invalid arguments. {cause} Correct this and call the tool again."
         return ToolResult(text[: self._max_chars], [], refused=True)
 
 
-def json_line(value: Json) -> str:
+def text_fields(mapping: Json) -> dict[str, Declared]:
+    """The fields that a search reads, semantic ones first."""
+    fields = parse_mapping(mapping)[0].fields
+    plain = {
+        path: field
+        for path, field in fields.items()
+        if field.options.value_type in TEXT_TYPES and field.options.index
+    }
+    return {path: field for path, field in fields.items() if field.semantic} | plain
+
+
+def json_line(value: Any) -> str:
     """One line that no string inside can end, with text in any script left readable."""
-    return json.dumps(value, ensure_ascii=False).translate(_LINE_BREAKS)
+    return json.dumps(value, ensure_ascii=False).translate(_CONTROLS)
 
 
 def _cut(value: Any, longest: int) -> Any:
@@ -174,7 +198,7 @@ def _cut(value: Any, longest: int) -> Any:
     return value if len(text) <= longest else text[:longest] + "…"
 
 
-def _check_options(k: int, options: Json, declared: Mapping[str, Declared]) -> None:
+def _checked_options(k: int, options: Json, declared: Mapping[str, Declared]) -> Request:
     if unknown := sorted(options.keys() - _OPTIONS):
         raise QueryError(
             f"{brief(unknown[0])} is not an option of the search tool. Beside k, filterable, "
@@ -185,6 +209,7 @@ def _check_options(k: int, options: Json, declared: Mapping[str, Declared]) -> N
     for name in request.fields or ():
         if declared and name not in declared:
             raise QueryError(f"'fields' names {brief(name)}, which the mapping does not declare.")
+    return request
 
 
 def _paths(option: str, given: Any) -> list[str]:
@@ -198,101 +223,3 @@ def _paths(option: str, given: Any) -> list[str]:
                 "and the model neither sees nor chooses them."
             )
     return list(dict.fromkeys(paths))
-
-
-def _argument_name(path: str, taken: Iterable[str]) -> str:
-    """Providers want ASCII identifiers, and pydantic and the frameworks keep some names."""
-    name = re.sub(r"\W+", "_", path, flags=re.ASCII).strip("_")[:50]
-    if not name[:1].isalpha():
-        name = f"field_{name}".rstrip("_")
-    kept = {"query", "self", "config", "runtime", "callbacks", "run_manager", "kwargs", *taken}
-    candidates = (name, f"{name}_filter", *(f"{name}_{n}" for n in range(2, len(kept) + 2)))
-    return next(
-        one
-        for one in candidates
-        if one not in kept and not keyword.iskeyword(one) and not hasattr(BaseModel, one)
-    )
-
-
-def _date(text: str) -> str:
-    if instant(text) is None:
-        raise ValueError("not a date")
-    return text
-
-
-def _no_flag(value: Any, check: Any) -> Any:
-    return check(None if isinstance(value, bool) else value)
-
-
-class _Filter(NamedTuple):
-    """One allow-listed field: `value` is the type of one value, and `takes` says so in words."""
-
-    path: str
-    value: Any
-    takes: str
-    kind: Literal["equal", "words", "number", "date"] = "equal"
-
-    def field(self) -> tuple[Any, Any]:
-        value, takes = self.value, self.takes
-        accepted, one = value, TypeAdapter(value).json_schema()
-        forms = list(one.get("anyOf", [one]))
-        if value is not bool and self.kind != "words":
-            accepted = accepted | list[value]
-            forms.append({"type": "array", "items": one})
-            takes += ", or a list of which any may match"
-        if self.kind in ("number", "date"):
-            accepted = accepted | dict[Literal[_BOUNDS], value | None]  # type: ignore[valid-type]
-            bounds = dict.fromkeys(_BOUNDS, one)
-            forms.append({"type": "object", "properties": bounds, "additionalProperties": False})
-            takes += ', or a range such as {"gte": low, "lte": high} (also gt, lt; each optional)'
-
-        def check(given: Any, validate: Any) -> Any:
-            try:
-                return validate(given)
-            except ValidationError:
-                raise ValueError(f"give {takes}") from None
-
-        # Written out, because several providers follow no $ref.
-        schema = WithJsonSchema({"anyOf": [*forms, {"type": "null"}]})
-        description = f"Optional filter on {self.path}: {takes}."
-        annotation = Annotated[accepted | None, WrapValidator(check), schema]  # type: ignore[valid-type]
-        return annotation, Field(None, description=description)
-
-    def condition(self, given: Any) -> Json:
-        if isinstance(given, dict):
-            ends = [(f"${end}", value) for end, value in given.items() if value is not None]
-            return {self.path: dict(ends)} if ends else {}
-        values = given if isinstance(given, list) else [given]
-        if self.kind == "date":  # As a range, a bare date covers its whole day.
-            return {"$or": [{self.path: {"$gte": day, "$lte": day}} for day in values]}
-        return {self.path: {"$match": given} if self.kind == "words" else {"$in": values}}
-
-
-def _filter(path: str, given: Any, declared: Declared | None) -> _Filter:
-    if declared and (not declared.options.index or declared.options.value_type == "binary"):
-        raise QueryError(f"The mapping does not let {brief(path)} be filtered on.")
-    kind = given or (declared.options.value_type if declared else None)
-    if get_origin(kind) is list:
-        (kind,) = get_args(kind)
-    if isinstance(kind, type) and issubclass(kind, Enum):
-        kind = Literal[tuple(member.value for member in kind)]
-    if get_origin(kind) is Literal:
-        return _Filter(path, kind, f"one of {json.dumps(get_args(kind), ensure_ascii=False)}")
-    if kind is None:
-        return _Filter(path, str | StrictBool | StrictInt | StrictFloat, "an exact value")
-    if kind in (str, "keyword", "wildcard"):
-        return _Filter(path, str, "an exact string")
-    if kind in TEXT_TYPES:
-        return _Filter(path, str, "words that it must all hold", "words")
-    if kind in (bool, "boolean"):
-        return _Filter(path, bool, "true or false")
-    if kind in (int, "token_count", *INTEGER_BITS):
-        return _Filter(path, Annotated[int, WrapValidator(_no_flag)], "a whole number", "number")
-    if kind in (float, *FLOAT_TYPES):
-        return _Filter(path, Annotated[float, WrapValidator(_no_flag)], "a number", "number")
-    if kind in (date, datetime, *DATE_TYPES):
-        return _Filter(path, Annotated[str, AfterValidator(_date)], "a YYYY-MM-DD date", "date")
-    raise QueryError(
-        f"'filterable' gives {brief(path)} the type {brief(given)}. Use str, int, float, bool, "
-        "date, a Literal, an Enum or a mapping type such as 'keyword'."
-    )

@@ -1,0 +1,84 @@
+"""The search tool in MCP's terms. The scope is fixed here, and no argument names it."""
+
+import sys
+from contextlib import redirect_stdout
+from importlib.metadata import version
+from typing import Any
+
+import anyio
+import anyio.to_thread
+from mcp import MCPError, types
+from mcp.server.lowlevel import Server
+from mcp.server.stdio import stdio_server
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from semantic_retriever import Scope, SemanticRetrieverError
+from semantic_retriever.tool import SearchTool, ToolResult
+
+_SEARCH = (
+    "Search the documents. Answers with the best passages, one JSON object a line. "
+    "Cite a passage by its id, and give that id to fetch to read the whole document."
+)
+_FETCH = "Read a document that search found. A long one comes in parts: pass next_offset as offset."
+
+
+class FetchArguments(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    id: str = Field(description="The id of a search result.")
+    offset: int = Field(0, description="Where to go on reading: the last answer's next_offset.")
+
+
+def create_server(scope: Scope, *, description: str | None = None, **options: Any) -> Server[Any]:
+    """A server for `scope`. `description` says what it holds; `options` are `SearchTool`'s."""
+    tool = SearchTool(scope.mapping, **options)
+    offered = [
+        _declared("search", f"{description or ''} {_SEARCH}".lstrip(), tool.arguments),
+        _declared("fetch", _FETCH, FetchArguments),
+    ]
+
+    def answer(name: str, arguments: dict[str, Any]) -> ToolResult:
+        try:
+            if name == "search":
+                return tool.run(scope, arguments)
+            wanted = FetchArguments.model_validate(arguments)
+            return tool.fetch(scope, wanted.id, wanted.offset)
+        except ValidationError as error:
+            return tool.refusal(error, FetchArguments)
+        except SemanticRetrieverError as error:
+            return ToolResult(str(error), [], refused=True)
+
+    async def list_tools(context: object, params: object) -> types.ListToolsResult:
+        return types.ListToolsResult(tools=offered)
+
+    async def call_tool(context: object, call: types.CallToolRequestParams) -> types.CallToolResult:
+        if call.name not in ("search", "fetch"):
+            raise MCPError(types.INVALID_PARAMS, "Unknown tool. The tools are search and fetch.")
+        result = await anyio.to_thread.run_sync(answer, call.name, call.arguments or {})
+        text = types.TextContent(type="text", text=result.text)
+        return types.CallToolResult(content=[text], is_error=result.refused)
+
+    name = "semantic-retriever"
+    return Server(name, version=version(name), on_list_tools=list_tools, on_call_tool=call_tool)
+
+
+def serve(scope: Scope, **options: Any) -> None:
+    """Serve over stdio until the client hangs up. Whatever is printed meanwhile goes to stderr."""
+    server = create_server(scope, **options)
+
+    async def run() -> None:
+        async with stdio_server() as (reader, writer):
+            # The SDK diverts the descriptor, but Python would flush its buffer after that ends.
+            with redirect_stdout(sys.stderr):
+                await server.run(reader, writer, server.create_initialization_options())
+
+    anyio.run(run)
+
+
+def _declared(name: str, description: str, arguments: type[BaseModel]) -> types.Tool:
+    return types.Tool(
+        name=name,
+        description=description,
+        input_schema=arguments.model_json_schema(),
+        annotations=types.ToolAnnotations(read_only_hint=True, open_world_hint=False),
+    )

@@ -1,0 +1,33 @@
+"""The `semantic-retriever` command."""
+
+import io
+import os
+import sys
+from collections.abc import Sequence
+
+from semantic_retriever.cli.options import CommandError
+from semantic_retriever.cli.parser import parser
+from semantic_retriever.cli.terminal import note
+from semantic_retriever.errors import SemanticRetrieverError
+
+__all__ = ["main"]
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Returns the exit status: 0 when done, 1 after an error. Bad usage exits with 2."""
+    args = parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
+    try:
+        args.run(args)
+        sys.stdout.flush()
+    except BrokenPipeError:  # As after `| head`. Python would fail again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (CommandError, SemanticRetrieverError, OSError) as error:
+        note(f"error: {error}")
+        return 1
+    except KeyboardInterrupt:
+        note("Interrupted. Run the command again to finish.")
+        return 130
+    return 0

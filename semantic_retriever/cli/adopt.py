@@ -1,0 +1,107 @@
+"""The `import-chroma` command."""
+
+from argparse import Namespace
+from collections import OrderedDict
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from semantic_retriever.cli.chroma_rows import embedded_text, record_of
+from semantic_retriever.cli.lines import Entry
+from semantic_retriever.cli.options import CommandError, model_id, open_or_create
+from semantic_retriever.cli.storing import BATCH, Storing
+from semantic_retriever.cli.terminal import note
+from semantic_retriever.documents import Floats
+from semantic_retriever.encoders.model import Model
+from semantic_retriever.encoders.registry import Models
+from semantic_retriever.errors import brief
+from semantic_retriever.mapping.fields import EXTERNAL
+from semantic_retriever.storage.chroma.foreign import ForeignCollection, Row, foreign_collection
+
+_SAMPLES = 8
+#: Well above the noise between devices, and below the effect of a missing prefix.
+_TOLERANCE = 0.05
+
+
+class _StoredVectors:
+    """The model as the index sees it during the import: it answers with the source's vectors."""
+
+    def __init__(self, model: Model) -> None:
+        self._encoder = model.encoder
+        self._vectors: OrderedDict[str, Floats] = OrderedDict()
+        self.space_type = model.card.space
+
+    def offer(self, row: Row) -> None:
+        self._vectors[row.text] = row.vector
+        self._vectors.move_to_end(row.text)
+        if len(self._vectors) > BATCH:  # No more are read before they are stored.
+            self._vectors.popitem(last=False)
+
+    def embed_documents(self, texts: list[str]) -> Any:
+        if all(text in self._vectors for text in texts):
+            return [self._vectors[text] for text in texts]
+        return self._encoder.embed_documents(texts)  # The index's own test of the model.
+
+    def embed_query(self, text: str) -> Any:
+        return self._encoder.embed_query(text)
+
+
+def import_chroma(args: Namespace) -> None:
+    name = EXTERNAL if args.model is None else model_id(args.model)
+    with foreign_collection(args.source, args.collection) as collection:
+        if not collection.size:
+            raise CommandError("The collection is empty.")
+        field: dict[str, Any] = {"type": "semantic", "model_id": name}
+        served = None
+        if name != EXTERNAL:
+            model = Models(None).examined(name)
+            _require_maker(model, name, collection)
+            served, field["chunking"] = _StoredVectors(model), False
+        # Made with the real model, so that the index later loads it by name.
+        open_or_create(args, {"properties": {args.field: field}}).close()
+        with open_or_create(args, None, {name: served} if served else None) as index:
+            entries = _entries(collection, args.field, served)
+            Storing(index, args.tenant).run(entries, quiet=args.quiet, total=collection.size)
+    if served is None:
+        note("The vectors are external: searching by meaning takes your own query vectors.")
+
+
+def _entries(
+    collection: ForeignCollection, field: str, served: _StoredVectors | None
+) -> Iterator[Entry]:
+    for row in collection.rows():
+        record = record_of(row, field)
+        if served:
+            served.offer(row)
+        else:
+            record = replace(record, vector=row.vector)
+        yield Entry(f"record {brief(row.id)}", record)
+
+
+def _require_maker(model: Model, name: str, collection: ForeignCollection) -> None:
+    """Refuse a model whose queries would be compared with another's vectors."""
+    offsets = sorted({collection.size * at // _SAMPLES for at in range(_SAMPLES)})
+    rows = [row for offset in offsets for row in collection.page(offset, 1) if row.text.strip()]
+    advice = "Name the model that made them, or leave --model out to import them as external."
+    if not rows:
+        raise CommandError(f"There is no text to check the vectors with. {advice}")
+    for row in rows:
+        if len(row.vector) != model.card.dimension:
+            raise CommandError(
+                f"The vectors have {len(row.vector)} dimensions, "
+                f"and {brief(name)} is {model.card.shape}. {advice}"
+            )
+        made = model.passages(list({row.text, embedded_text(row)}))
+        if not any(_alike(one, row.vector, model) for one in made):
+            raise CommandError(
+                f"{brief(name)} does not give the vector of record {brief(row.id)}: it is another "
+                f"model, or it was run with another prefix. {advice}"
+            )
+
+
+def _alike(made: Any, stored: Floats, model: Model) -> bool:
+    if model.card.space == "cosinesimil":
+        made = made * (np.linalg.norm(stored) / np.linalg.norm(made))
+    return bool(np.linalg.norm(made - stored) < _TOLERANCE * np.linalg.norm(stored))

@@ -1,0 +1,57 @@
+"""A document as one JSON object: what `export` writes and `ingest` reads."""
+
+from typing import Any, NamedTuple
+
+from semantic_retriever import Record
+from semantic_retriever.documents import ID_KEY, PARENT_KEY, VECTOR_KEY, Json
+from semantic_retriever.errors import brief
+
+#: A line with this key alone holds a create-index body.
+MAPPING_KEY = "_mapping"
+
+_TENANT, _SOURCE, _ATTACHMENT = "_tenant", "_source", "_attachment"
+_ENVELOPE = {ID_KEY, PARENT_KEY, VECTOR_KEY, _TENANT, _SOURCE, _ATTACHMENT}
+_OPENSEARCH_HIT = {"_index", "_type", "_score", "_routing", "sort"}
+
+
+class Entry(NamedTuple):
+    """A document to store. `place` says where it was read; `tenant` is one named beside it."""
+
+    place: str
+    record: Record
+    tenant: str | None = None
+
+
+def line_of(record: Record, tenant: str) -> Json:
+    # The tenant stands beside the source, so that no key is added to what was stored.
+    source = record.source if _ENVELOPE.isdisjoint(record.source) else {_SOURCE: record.source}
+    extras = {PARENT_KEY: record.parent, _ATTACHMENT: record.attachment, VECTOR_KEY: record.vector}
+    present = {key: value for key, value in extras.items() if value is not None}
+    return {ID_KEY: record.id, _TENANT: tenant, **source, **present}
+
+
+def entry_of(line: Any, place: str, id_field: str | None) -> Entry:
+    """Raises a ValueError. What the index checks for itself is left to it."""
+    if not isinstance(line, dict):
+        raise ValueError(f"each line must be one JSON object, not {brief(line)}")
+    source = {key: value for key, value in line.items() if key not in _ENVELOPE}
+    if _SOURCE in line:
+        if not isinstance(line[_SOURCE], dict) or source.keys() - _OPENSEARCH_HIT:
+            raise ValueError(f"{_SOURCE!r} must be an object that holds all of the fields")
+        source = line[_SOURCE]
+    document_id = source.get(id_field) if id_field else line.get(ID_KEY)
+    if document_id is None:
+        raise ValueError(
+            f"the document has no {id_field or ID_KEY!r}; add it, or name the key that holds "
+            f"the id with --id-field (its keys are {brief(list(source))})"
+        )
+    if _TENANT in line and not isinstance(line[_TENANT], str):
+        raise ValueError(f"{_TENANT!r} must be a string, not {brief(line[_TENANT])}")
+    record = Record(
+        str(document_id) if type(document_id) is int else document_id,
+        source,
+        line.get(PARENT_KEY),
+        line.get(_ATTACHMENT),
+        vector=line.get(VECTOR_KEY),
+    )
+    return Entry(place, record, line.get(_TENANT))

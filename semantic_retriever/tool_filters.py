@@ -1,0 +1,126 @@
+"""An allow-listed field as a tool's argument: its name, its schema and the filter it becomes."""
+
+import json
+import keyword
+import re
+from collections.abc import Iterable
+from datetime import date, datetime
+from enum import Enum
+from typing import Annotated, Any, Literal, NamedTuple, get_args, get_origin
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    Field,
+    StrictBool,
+    StrictFloat,
+    StrictInt,
+    TypeAdapter,
+    ValidationError,
+    WithJsonSchema,
+    WrapValidator,
+)
+
+from semantic_retriever.dates import instant
+from semantic_retriever.documents import Json
+from semantic_retriever.errors import QueryError, brief
+from semantic_retriever.mapping.declaration import Declared
+from semantic_retriever.mapping.fields import DATE_TYPES, FLOAT_TYPES, INTEGER_BITS, TEXT_TYPES
+
+_BOUNDS = ("gte", "gt", "lte", "lt")
+# Models often quote numbers, which pydantic reads. It would read true as 1 as well.
+_NO_FLAG = WrapValidator(lambda value, check: check(None if isinstance(value, bool) else value))
+
+
+def argument_name(path: str, taken: Iterable[str]) -> str:
+    """Providers want ASCII identifiers, and pydantic and the frameworks keep some names."""
+    name = re.sub(r"\W+", "_", path, flags=re.ASCII).strip("_")[:50]
+    if not name[:1].isalpha():
+        name = f"field_{name}".rstrip("_")
+    kept = {"query", "self", "config", "runtime", "callbacks", "run_manager", "ctx", *taken}
+    candidates = (name, f"{name}_filter", *(f"{name}_{n}" for n in range(2, len(kept) + 2)))
+    return next(
+        one
+        for one in candidates
+        if one not in kept and not keyword.iskeyword(one) and not hasattr(BaseModel, one)
+    )
+
+
+def _date(text: str) -> str:
+    if instant(text) is None:
+        raise ValueError("not a date")
+    return text
+
+
+class FieldFilter(NamedTuple):
+    """One allow-listed field: `value` is the type of one value, and `takes` says so in words."""
+
+    path: str
+    value: Any
+    takes: str
+    kind: Literal["equal", "words", "number", "date"] = "equal"
+
+    def field(self) -> tuple[Any, Any]:
+        value, takes = self.value, self.takes
+        accepted, one = value, TypeAdapter(value).json_schema()
+        forms = list(one.get("anyOf", [one]))
+        if value is not bool and self.kind != "words":
+            accepted = accepted | list[value]
+            forms.append({"type": "array", "items": one})
+            takes += ", or a list of which any may match"
+        if self.kind in ("number", "date"):
+            accepted = accepted | dict[Literal[_BOUNDS], value | None]  # type: ignore[valid-type]
+            bounds = dict.fromkeys(_BOUNDS, one)
+            forms.append({"type": "object", "properties": bounds, "additionalProperties": False})
+            takes += ', or a range such as {"gte": low, "lte": high} (also gt, lt; each optional)'
+
+        def check(given: Any, validate: Any) -> Any:
+            try:
+                return validate(given)
+            except ValidationError:
+                raise ValueError(f"give {takes}") from None
+
+        # Written out, because several providers follow no $ref.
+        schema = WithJsonSchema({"anyOf": [*forms, {"type": "null"}]})
+        description = f"Optional filter on {self.path}: {takes}."
+        annotation = Annotated[accepted | None, WrapValidator(check), schema]  # type: ignore[valid-type]
+        return annotation, Field(None, description=description)
+
+    def condition(self, given: Any) -> Json:
+        if isinstance(given, dict):
+            ends = [(f"${end}", value) for end, value in given.items() if value is not None]
+            return {self.path: dict(ends)} if ends else {}
+        values = given if isinstance(given, list) else [given]
+        if self.kind == "date":  # As a range, a bare date covers its whole day.
+            return {"$or": [{self.path: {"$gte": day, "$lte": day}} for day in values]}
+        return {self.path: {"$match": given} if self.kind == "words" else {"$in": values}}
+
+
+def field_filter(path: str, given: Any, declared: Declared | None) -> FieldFilter:
+    if declared and (not declared.options.index or declared.options.value_type == "binary"):
+        raise QueryError(f"The mapping does not let {brief(path)} be filtered on.")
+    kind = given or (declared.options.value_type if declared else None)
+    if get_origin(kind) is list:
+        (kind,) = get_args(kind)
+    if isinstance(kind, type) and issubclass(kind, Enum):
+        kind = Literal[tuple(member.value for member in kind)]
+    if get_origin(kind) is Literal:
+        return FieldFilter(path, kind, f"one of {json.dumps(get_args(kind), ensure_ascii=False)}")
+    if kind is None:
+        return FieldFilter(path, str | StrictBool | StrictInt | StrictFloat, "an exact value")
+    if kind in (str, "keyword", "wildcard"):
+        return FieldFilter(path, str, "an exact string")
+    if kind in TEXT_TYPES:
+        return FieldFilter(path, str, "words that it must all hold", "words")
+    if kind in (bool, "boolean"):
+        return FieldFilter(path, bool, "true or false")
+    if kind in (int, "token_count", *INTEGER_BITS):
+        return FieldFilter(path, Annotated[int, _NO_FLAG], "a whole number", "number")
+    if kind in (float, *FLOAT_TYPES):
+        return FieldFilter(path, Annotated[float, _NO_FLAG], "a number", "number")
+    if kind in (date, datetime, *DATE_TYPES):
+        return FieldFilter(path, Annotated[str, AfterValidator(_date)], "a YYYY-MM-DD date", "date")
+    raise QueryError(
+        f"'filterable' gives {brief(path)} the type {brief(given)}. Use str, int, float, bool, "
+        "date, a Literal, an Enum or a mapping type such as 'keyword'."
+    )

@@ -1,0 +1,111 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from semantic_retriever import Report, SemanticIndex
+
+DOCUMENTS = [
+    {"_id": "en", "tenant_id": "acme", "text": "Refunds take\n30 days", "lang": "en"},
+    {"_id": "ko", "tenant_id": "acme", "text": "환불은 30일 걸립니다", "lang": "ko"},
+    {"_id": "boss", "tenant_id": "acme", "text": "refund secret", "allowed_roles": ["boss"]},
+    {"_id": "\x1b]0;x\x07", "tenant_id": "globex", "text": "refund \x1b[2J \x9b2J \u202e"},
+    {"_id": "long", "tenant_id": "globex", "text": "filler " * 500 + "needle" + " filler" * 500},
+]
+
+
+@pytest.fixture
+def filled(run, write):
+    write("in.jsonl", *DOCUMENTS)
+    run("ingest index in.jsonl")
+
+
+def test_search_keeps_to_the_scope(filled, run):
+    def found(*options):
+        out = run("search index refund --json --tenant acme", *options).out
+        return {hit["id"] for hit in json.loads(out)}
+
+    assert found() == {"en", "ko"}
+    assert found("--role", "boss") == found("--all-roles") == {"en", "ko", "boss"}
+    assert found("--filter", '{"lang": "ko"}') == {"ko"}
+    assert found("--filter", '{"lang": "ko"}', "--filter", '{"lang": "en"}') == set()
+    assert "--tenant. The index has ['acme', 'globex']" in run("search index x", status=1).err
+    assert "'amce' has no documents" in run("search index x --tenant amce").err
+    assert "--filter is not valid" in run("search index x --tenant acme --filter a=b", status=1).err
+
+
+def test_matches_are_highlighted(filled, run):
+    colored = run("search index --tenant acme --color always", "refund 환불").out
+    assert "\x1b[1;33mRefunds\x1b[0m take 30 days" in colored
+    assert "\x1b[1;33m환불\x1b[0m은" in colored
+    plain = run("search index refund --tenant acme -k 1").out
+    assert plain.splitlines()[1:3] == ["   Refunds take 30 days", "   matched: Refunds"]
+    long = run("search index needle --tenant globex --mode keyword").out
+    assert "filler needle filler" in long and len(long) < 600
+
+
+def test_documents_cannot_command_the_terminal(filled, run):
+    for option in ("--explain", "--json"):
+        out = run(f"search index refund --tenant globex {option}").out
+        assert "2J" in out and not {"\x1b", "\x07", "\x9b"} & set(out)
+
+
+def test_explain(filled, run):
+    command = (
+        "search index refund --tenant acme --explain --plan chroma --filter",
+        '{"lang":"en"}',
+    )
+    out = run(*command).out
+    assert "plan: chroma on text\nwhere: {" in out and "legs: semantic " in out
+    explained = json.loads(run(*command, "--json").out)
+    assert (explained["plans"], explained["matching"]) == ({"text": "chroma"}, 1)
+    assert explained["hits"][0]["scores"].keys() == {"semantic", "keyword"}
+
+
+def test_info_check_and_repair(filled, run, monkeypatch):
+    assert "acme: 3 documents" in run("info index").out
+    assert json.loads(run("info index --json").out)["tenants"] == {"acme": 3, "globex": 2}
+    run("repair index")
+    assert run("check index").out == "5 documents, 5 passages.\nChroma agrees with the ledger.\n"
+    monkeypatch.setattr(SemanticIndex, "check", lambda _: Report(5, 5, True, ("Run repair().",)))
+    assert "semantic-retriever repair" in run("check index", status=1).out
+
+
+@pytest.mark.parametrize("command", ["search {} x", "info {}", "export {}", "mcp {}", "repair {}"])
+def test_a_mistyped_path_makes_no_index(run, tmp_path, command):
+    for place in ("typo", ".", "typo --database-url sqlite:///typo.db"):
+        assert "There is no index" in run(command.format(place), status=1).err
+    assert not list(tmp_path.iterdir())
+
+
+def test_servers_come_from_the_environment(run, write, monkeypatch):
+    write("in.jsonl", *DOCUMENTS)
+    monkeypatch.setenv("SEMANTIC_RETRIEVER_DATABASE_URL", "sqlite:///elsewhere.db")
+    run("ingest index in.jsonl")
+    assert Path("elsewhere.db").exists()
+    assert "5 documents" in run("info another-folder").out
+    monkeypatch.setenv("SEMANTIC_RETRIEVER_CHROMA", "ftp://user:hunter2@127.0.0.1")
+    message = run("info index", status=1).err
+    assert "'chroma' must be" in message and "hunter2" not in message
+
+
+def test_reading_loads_no_model(filled):
+    code = """
+import sys
+from semantic_retriever.cli import main
+for command in "info index", "export index", "check index", "search index x --tenant acme --mode keyword":
+    assert main(command.split()) == 0
+assert not {"torch", "sentence_transformers"} & sys.modules.keys()
+"""  # noqa: E501
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+def test_a_closed_pipe_is_no_error_message(filled):
+    command = [Path(sys.executable).with_name("semantic-retriever"), "info", "index"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.close()
+        assert process.stderr.read() == b""
+    assert process.returncode == 141
