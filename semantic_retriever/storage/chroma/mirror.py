@@ -20,14 +20,14 @@ from semantic_retriever.storage.chroma.client import (
     parse_record_id,
 )
 from semantic_retriever.storage.chroma.hosts import Host, collection_prefix
-from semantic_retriever.storage.chroma.replay import replay_round
+from semantic_retriever.storage.chroma.replay import ROUND, replay_round
 from semantic_retriever.storage.ledger import Ledger
 from semantic_retriever.storage.rows import Tenant
 
 _log = logging.getLogger(__name__)
 
 #: How many records of a backlog one write or search applies, so that none stalls for long.
-_BACKLOG_SHARE = 2000
+_BACKLOG_SHARE = ROUND
 _SWEEP_SECONDS = 2.0
 _LONGEST_PAUSE = 30.0
 #: A write waits no longer for its turn, say behind a repair. The next one applies its changes.
@@ -145,20 +145,17 @@ class Mirror(ForkAware):
         self._paused_until = self._pause = 0.0
 
     def _replay(self, keys: list[int] | None, most: float) -> bool:
-        """Returns whether everything was applied."""
+        """Returns whether it got to the end. What others write meanwhile is not chased."""
         catalog = self._ledger.catalog()
-        finished = True
+        ledger, generation, finished = self._ledger, catalog.generation, True
         for layer in catalog.layers.values():
             if layer.dense and (collection := self._collection(catalog, layer)):
                 left = most
-                while left > 0:
-                    size = replay_round(self._ledger, catalog.generation, collection, layer, keys)
-                    if size is None:
-                        break
-                    left -= max(1, size)
+                while left > 0 and replay_round(ledger, generation, collection, layer, keys):
+                    left -= ROUND
                 finished = finished and left > 0
         # After someone else's repair, whatever was just written to the old store has to go too.
-        if self._client and self._ledger.latest_catalog.generation != catalog.generation:
+        if self._client and ledger.latest_catalog.generation != generation:
             return self._replay(keys, most)
         return finished
 

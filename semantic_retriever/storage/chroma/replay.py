@@ -11,13 +11,13 @@ from semantic_retriever.storage.chroma.client import Collection, Entry, parse_re
 from semantic_retriever.storage.ledger import Ledger, Reader
 from semantic_retriever.storage.rows import Cursor, Tenant, Tombstone
 
-_ROUND = 2000
+ROUND = 2000
 
 
 def replay_round(
     ledger: Ledger, generation: str, collection: Collection, layer: Layer, keys: list[int] | None
-) -> int | None:
-    """Apply one batch for these tenants, or all. Returns its size; None if nothing was behind.
+) -> bool:
+    """Apply one batch for these tenants, or all. Returns whether it was too small for the backlog.
 
     Records never change and their ids are never reused, so a batch can safely be applied
     twice, by a retry or by two processes at once.
@@ -28,7 +28,7 @@ def replay_round(
     with ledger.read() as reader:
         catalog = reader.catalog
         if catalog.generation != generation or layer.id not in catalog.layer_ids.values():
-            return None
+            return False
         for tenant, cursor in reader.lagging(collection.identity, keys):
             if 0 < cursor.removed < tenant.horizon:  # Tombstones that it needs are gone.
                 deleted += _outlived(reader, tenant, collection)
@@ -39,7 +39,7 @@ def replay_round(
             if stopped_at:
                 break
     if not moves:
-        return None
+        return False
     collection.delete(deleted)
     collection.add(entries)
     with ledger.write() as writer:
@@ -51,19 +51,19 @@ def replay_round(
             for name in _ids(key, writer.tombstones(key, version))
         ]
     collection.delete(resurrected)
-    return len(entries)
+    return stopped_at is not None
 
 
 def collect(reader: Reader, key: int, layer: Layer, after: int, entries: list[Entry]) -> int | None:
     """Add a tenant's later records. Returns the serial it stopped at, if the round filled up."""
     assert layer.card
-    rows = reader.vectors_after(key, layer.id, after, _ROUND)
+    rows = reader.vectors_after(key, layer.id, after, ROUND)
     for seen, (serial, source, vectors) in enumerate(rows, 1):
         if vectors:
             metadata = chroma_metadata(key, from_json(source))
             matrix = np.frombuffer(vectors, "<f4").reshape(-1, layer.card.dimension or 1)
             entries += [Entry(record_id(key, serial, n), v, metadata) for n, v in enumerate(matrix)]
-        if max(seen, len(entries)) >= _ROUND:
+        if max(seen, len(entries)) >= ROUND:
             return int(serial)
     return None
 
