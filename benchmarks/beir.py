@@ -8,8 +8,7 @@ from pathlib import Path
 
 def _lines(folder, name):
     plain = Path(folder, f"{name}.jsonl")
-    opened = plain.open("rb") if plain.exists() else gzip.open(f"{plain}.gz")
-    with opened as file:
+    with plain.open("rb") if plain.exists() else gzip.open(f"{plain}.gz") as file:
         return [json.loads(line) for line in file if line.strip()]
 
 

@@ -1,0 +1,112 @@
+import ast
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+
+from tests.test_docs import ROOT, code_blocks
+
+LAYERS = [
+    "errors limits dates documents options plugins forks",
+    "text",
+    "encoders",
+    "mapping",
+    "filters access",
+    "storage",
+    "engine",
+    "ingest search maintenance",
+    "scope index",
+    "__init__",
+    "tool content cli __main__",
+]
+SOLE_IMPORTERS = {
+    "sqlalchemy": "storage/ledger/",
+    "chromadb": "storage/chroma/",
+    "torch": "encoders/",
+    "sentence_transformers": "encoders/",
+}
+EXTRAS = {
+    "langchain": ("langchain_semantic_retriever", "langchain_core"),
+    "llamaindex": ("llama_index.vector_stores.semantic_retriever", "llama_index.core"),
+    "mcp": ("semantic_retriever_mcp", "mcp"),
+}
+
+
+def run(*arguments, **options):
+    command = [sys.executable, *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def without(*modules):
+    """Code after which these modules cannot be imported."""
+    return f"import sys; sys.modules.update(dict.fromkeys({modules}))\n"
+
+
+def test_imports_follow_the_layers():
+    rank = {name: number for number, names in enumerate(LAYERS) for name in names.split()}
+    for file in (ROOT / "semantic_retriever").rglob("*.py"):
+        place = file.relative_to(ROOT / "semantic_retriever").as_posix()
+        for node in ast.walk(ast.parse(file.read_text())):
+            if not isinstance(node, ast.Import | ast.ImportFrom):
+                continue
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            for package, *rest in (f"{prefix}{one.name}".split(".") for one in node.names):
+                assert place.startswith(SOLE_IMPORTERS.get(package, "")), (place, package)
+                if package == "semantic_retriever":
+                    imported = rank.get(rest[0], rank["__init__"])
+                    assert imported <= rank[re.split("[/.]", place)[0]], (place, rest)
+
+
+def test_importing_loads_nothing_heavy():
+    loaded = set(run("-c", "import sys, semantic_retriever; print(*sys.modules)").split())
+    assert not loaded & {"torch", "chromadb", "langchain_core", "llama_index", "mcp", "psycopg"}
+
+
+@pytest.fixture(scope="module", params=["wheel", "git"])
+def installed(request, tmp_path_factory):
+    """Options for a process outside the checkout, in which the installed copy comes first."""
+    folder = tmp_path_factory.mktemp(request.param)
+    source = f"git+{ROOT.as_uri()}"
+    if request.param == "wheel":
+        run("-m", "build", "--wheel", "--no-isolation", "--outdir", folder, ROOT)
+        (source,) = folder.glob("*.whl")
+    elif not (ROOT / ".git").exists():
+        pytest.skip("not a git checkout")
+    run("-m", "pip", "install", "--no-deps", "--no-build-isolation", "-t", folder / "site", source)
+    return {"cwd": folder, "env": os.environ | {"PYTHONPATH": str(folder / "site")}}
+
+
+def test_an_installed_copy_runs_the_readme(installed):
+    where = "import semantic_retriever as s, langchain_semantic_retriever as l\n"
+    where += "print(s.__path__[0], l.__path__[0], sep='\\n')\n"
+    others = without("llama_index", "mcp", "langchain", "langgraph", "langchain_classic")
+    code = others + where + code_blocks(ROOT / "README.md")[0]
+    *paths, first, second = run("-c", code, **installed).splitlines()
+    assert (first, second) == ("faq-1 We refund within 30 days.", "faq-2")
+    for path in paths:
+        assert path.startswith(installed["env"]["PYTHONPATH"])
+        assert os.path.exists(f"{path}/py.typed")
+
+
+@pytest.mark.parametrize("installed", ["wheel"], indirect=True)
+@pytest.mark.parametrize("extra", EXTRAS)
+def test_an_integration_needs_no_other_extra(installed, extra):
+    module = EXTRAS[extra][0]
+    others = [needed for name, (_, needed) in EXTRAS.items() if name != extra]
+    code = f"{without(*others, 'psycopg', 'kiwipiepy')}import {module}; print({module}.__file__)"
+    assert run("-c", code, **installed).startswith(installed["env"]["PYTHONPATH"])
+
+
+def test_a_missing_extra_is_named():
+    opening = "SemanticIndex(None, {'properties': {'t': {'type': 'text', 'analyzer': '%s'}}}, %s)"
+    uses = {extra: f"import {module}" for extra, (module, _) in EXTRAS.items()}
+    uses["korean"] = opening % ("korean", "")
+    uses["postgres"] = opening % ("default", "database_url='postgresql://127.0.0.1/none'")
+    code = without("langchain_core", "llama_index.core", "mcp", "psycopg", "kiwipiepy")
+    code += "from semantic_retriever import *\n"
+    code += "".join(f"try: {use}\nexcept Exception as e: print(e)\n" for use in uses.values())
+    assert re.findall(r"semantic-retriever\[(\w+)\]", run("-c", code)) == list(uses)
