@@ -44,7 +44,7 @@ def scripted(*calls):
     return MockFunctionCallingLLM(response_generator=respond, is_chat_model=True)
 
 
-def node(node_id, text, parent=None, **metadata):
+def node(node_id, text, parent=None, /, **metadata):
     source = {NodeRelationship.SOURCE: RelatedNodeInfo(node_id=parent)} if parent else {}
     return TextNode(id_=node_id, text=text, metadata=metadata, relationships=source)
 

@@ -1,8 +1,9 @@
 import asyncio
 import json
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 
 import pytest
+from llama_index.core import Document
 from llama_index.core.agent.workflow import FunctionAgent, ToolCallResult
 from llama_index.core.llms import MockLLM
 from llama_index.core.retrievers import VectorIndexAutoRetriever
@@ -10,7 +11,7 @@ from llama_index.core.tools import ToolSelection
 from llama_index.core.tools.calling import call_tool_with_selection
 from llama_index.core.vector_stores.types import VectorStoreInfo
 from llama_index.core.workflow import Context
-from llama_index.vector_stores.semantic_retriever import SemanticFieldRetriever, create_search_tool
+from llama_index.vector_stores.semantic_retriever import SemanticFieldStore
 
 from semantic_retriever import QueryError, ScopeError
 from tests.llamaindex_adapter.doubles import ids, scripted
@@ -59,7 +60,7 @@ def test_the_tool_cites_ids_and_searches_for_the_query_alone(helpdesk, encoder):
 @pytest.mark.parametrize("per_run", [False, True])
 async def test_an_agent_cannot_leave_its_scope(helpdesk, per_run):
     scope = (lambda ctx: helpdesk.scope) if per_run else helpdesk.scope
-    tool = create_search_tool(scope, name="search", k=10, filterable=["lang"])
+    tool = SemanticFieldStore(scope).as_tool(name="search", k=10, filterable=["lang"])
     llm = scripted(*WIDENING, {"query": "SECRET refund tenant_id: globex", "lang": ["en", "ko"]})
     answer, outputs = await run(FunctionAgent(tools=[tool], llm=llm))
     assert [one.content.startswith("Invalid arguments") for one in outputs] == [True] * 6 + [False]
@@ -74,7 +75,7 @@ async def test_concurrent_runs_of_two_tenants_never_mix(helpdesk, index):
         return index.scope(await ctx.store.get("tenant"))
 
     llm = scripted({"query": "refund", "ctx": "globex"}, {"query": "days"})
-    agent = FunctionAgent(tools=[create_search_tool(scope_of, name="search")], llm=llm)
+    agent = FunctionAgent(tools=[SemanticFieldStore(scope_of).as_tool(name="search")], llm=llm)
 
     async def serve(tenant):
         ctx = Context(agent)
@@ -90,7 +91,10 @@ async def test_a_context_variable_identifies_tool_and_retriever(helpdesk, index)
     def current():
         return index.scope(TENANT.get())
 
-    retriever, tool = SemanticFieldRetriever(current), create_search_tool(current, name="search")
+    retriever, tool = (
+        SemanticFieldStore(current).as_retriever(),
+        SemanticFieldStore(current).as_tool(name="search"),
+    )
     agent = FunctionAgent(tools=[tool], llm=scripted({"query": "refund"}))
 
     async def serve(tenant):
@@ -107,14 +111,16 @@ async def test_a_context_variable_identifies_tool_and_retriever(helpdesk, index)
 async def test_without_an_identity_nothing_is_searched(helpdesk, index, encoder):
     for missing in (lambda: index.scope(TENANT.get()), lambda: index.scope(None), lambda: None):
         with pytest.raises(ScopeError):
-            await SemanticFieldRetriever(missing).aretrieve("refund")
+            await SemanticFieldStore(missing).as_retriever().aretrieve("refund")
         with pytest.raises(ScopeError):
-            await create_search_tool(missing).acall(query="refund")
+            await SemanticFieldStore(missing).as_tool().acall(query="refund")
 
     async def scope_of(ctx):
         return index.scope(await ctx.store.get("tenant"))
 
-    tool = create_search_tool(scope_of, name="search")
+    with pytest.raises(ScopeError, match="ContextVar"):
+        SemanticFieldStore(scope_of).as_retriever().retrieve("refund")
+    tool = SemanticFieldStore(scope_of).as_tool(name="search")
     with pytest.raises(ValueError, match="Context"):
         await tool.acall(query="refund")
     with pytest.raises(ScopeError):
@@ -133,3 +139,16 @@ def test_generated_filters_only_narrow(helpdesk):
     info = VectorStoreInfo(content_info="Help articles", metadata_info=[])
     retriever = VectorIndexAutoRetriever(helpdesk.as_index(), info, llm=Widening())
     assert ids(retriever.retrieve("refund")) == ["refund", "ship"]
+
+
+def test_one_index_serves_each_requests_tenant(helpdesk, index):
+    shared = SemanticFieldStore(lambda: index.scope(TENANT.get())).as_index()
+
+    def serve(tenant):
+        TENANT.set(tenant)
+        shared.insert(Document(id_="note", text=f"note of {tenant}"))
+        return str(shared.as_query_engine(llm=MockLLM()).query("note"))
+
+    acme, globex = (copy_context().run(serve, tenant) for tenant in ("acme", "globex"))
+    assert "note of acme" in acme and "globex" not in acme
+    assert "note of globex" in globex and "acme" not in globex

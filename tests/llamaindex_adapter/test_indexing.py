@@ -155,7 +155,9 @@ def test_as_index_on_an_external_field_takes_the_model(external):
     external.as_index(embed_model=model).insert(Document(text="red apple", metadata=ACCESS))
     assert external.as_retriever(embed_model=model).retrieve("red")[0].text == "red apple"
     assert model.texts == ["red apple", "red"]
-    assert "red apple" in external.as_tool().call(query="red").content
+    assert "red apple" in external.as_tool(mode="keyword").call(query="red").content
+    tool = SemanticFieldStore(external.scope, embedding=model).as_tool()
+    assert "red apple" in tool.call(query="fruit").content
     with pytest.raises(QueryError, match="embed_model"):
         external.as_retriever().retrieve("red")
 

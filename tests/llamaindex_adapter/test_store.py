@@ -17,7 +17,7 @@ from semantic_retriever import (
     Scope,
     ScopeError,
 )
-from tests.llamaindex_adapter.doubles import WordEmbedding, ask, ids, node, where
+from tests.llamaindex_adapter.doubles import EXTERNAL, WordEmbedding, ask, ids, node, where
 
 
 def test_add_returns_ids_in_order_and_overwrites(store):
@@ -115,6 +115,13 @@ def test_a_store_opens_and_reopens_its_own_index(tmp_path):
             open_store(**options)
     with pytest.raises(MappingError, match="vectors"):
         open_store(seed=8, tenant="acme")
+
+
+def test_a_store_opens_an_index_of_external_vectors(open_index, tmp_path):
+    open_index(EXTERNAL).close()
+    store = SemanticFieldStore(embedding=WordEmbedding(), persist_directory=tmp_path / "index")
+    store.add([node("a", "red"), node("b", "blue")])
+    assert store.query(ask("blue", 1)).ids == ["b"]
 
 
 def test_conflicting_arguments_are_refused(index, store):

@@ -13,7 +13,6 @@ from .index import SemanticFieldIndex
 from .nodes import HideAccessKeys
 from .retriever import SemanticFieldRetriever
 from .store import SemanticFieldStore
-from .tool import create_search_tool
 
 __all__ = [
     "DeferredEmbedding",
@@ -21,5 +20,4 @@ __all__ = [
     "SemanticFieldIndex",
     "SemanticFieldRetriever",
     "SemanticFieldStore",
-    "create_search_tool",
 ]

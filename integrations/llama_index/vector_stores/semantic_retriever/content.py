@@ -2,27 +2,15 @@
 
 from typing import Any
 
-from semantic_retriever import Hit, Record, Scope
+from semantic_retriever import Hit, Record
 from semantic_retriever.documents import Json, strings_at
-from semantic_retriever.errors import MappingError, brief
-
-
-def content_field_of(scope: Scope, chosen: str | None) -> str:
-    fields = list(scope.semantic_fields)
-    if fields and chosen is None:
-        return fields[0]
-    if chosen is None or chosen not in fields:
-        raise MappingError(
-            f"'content_field' must be one of the semantic fields {fields}, not {brief(chosen)}."
-        )
-    return chosen
 
 
 def join(text: str, metadata: Json, field: str) -> tuple[Json, Json]:
-    """The source, and the metadata that would have stood in the text's way."""
-    displaced = {key: value for key, value in metadata.items() if _collides(key, value, field)}
-    kept = {key: value for key, value in metadata.items() if key not in displaced}
-    return {field: text, **kept}, displaced
+    """The source, and the metadata that it cannot give back, having stood in the text's way."""
+    source = _placed(text, _without(metadata, field), field.split("."))
+    left = _without(source, field)
+    return source, {key: value for key, value in metadata.items() if left.get(key, ...) != value}
 
 
 def split(stored: Record | Hit, field: str) -> tuple[str, Json]:
@@ -37,8 +25,11 @@ def attached(stored: Record | Hit, key: str) -> Json:
     return part if isinstance(part, dict) else {}
 
 
-def _collides(key: str, value: Any, field: str) -> bool:
-    return _without({key: value}, field) != {key: value}
+def _placed(text: str, node: Any, keys: list[str]) -> Any:
+    if not keys:
+        return text
+    around = node if isinstance(node, dict) else {}
+    return around | {keys[0]: _placed(text, around.get(keys[0]), keys[1:])}
 
 
 def _without(node: Any, path: str) -> Any:

@@ -4,6 +4,9 @@ from dataclasses import dataclass
 
 from llama_index.core.base.embeddings.base import BaseEmbedding
 
+from semantic_retriever import Encoder, MappingError
+from semantic_retriever.errors import brief
+
 
 class DeferredEmbedding(BaseEmbedding):
     """An embed model that computes nothing, so that the store embeds each text, once.
@@ -37,5 +40,9 @@ class _EmbedModelEncoder:
         return self.model.get_query_embedding(text)
 
 
-def as_encoder(embedding: object) -> object:
-    return _EmbedModelEncoder(embedding) if isinstance(embedding, BaseEmbedding) else embedding
+def as_encoder(embedding: object) -> Encoder | None:
+    if isinstance(embedding, BaseEmbedding):
+        return _EmbedModelEncoder(embedding)
+    if not isinstance(embedding, Encoder | None):
+        raise MappingError(f"An embed model must be a BaseEmbedding, not {brief(embedding)}.")
+    return embedding

@@ -59,7 +59,7 @@ class _Translator:
         self._scope = scope
 
     @cached_property
-    def _types(self) -> dict[str, str]:
+    def _types(self) -> Json:
         fields = declared(self._scope.mapping)
         return {path: field.get("raw_field_type", field.get("type")) for path, field in fields}
 

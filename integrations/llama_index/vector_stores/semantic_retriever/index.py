@@ -71,8 +71,9 @@ class SemanticFieldIndex(VectorStoreIndex):
 
     def as_retriever(self, **kwargs: Any) -> SemanticFieldRetriever:
         options = {name: value for name, value in kwargs.items() if name not in _ENGINE_OPTIONS}
-        own = {"callback_manager": self._callback_manager, "object_map": self._object_map}
-        return SemanticFieldRetriever(self._store, **(own | options))
+        options.setdefault("callback_manager", self._callback_manager)
+        options.setdefault("object_map", self._object_map)
+        return SemanticFieldRetriever(self._store, **options)
 
     @property
     def ref_doc_info(self) -> dict[str, RefDocInfo]:

@@ -1,7 +1,6 @@
 """The retriever."""
 
 import asyncio
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -15,24 +14,22 @@ from llama_index.core.vector_stores.types import (
     VectorStoreQueryMode,
 )
 
-from semantic_retriever import QueryError, Scope
+from semantic_retriever import QueryError
 
-from .identity import checked_scope, identifying
 from .queries import checked_mode
 from .store import SemanticFieldStore
 
 
 class SemanticFieldRetriever(BaseRetriever):
-    """Searches a store, a scope, or the scope that a function returns for each request.
+    """What `store.as_retriever()` returns.
 
-    The function takes no argument: it reads a `ContextVar` that your server sets. The named
-    options are those of `VectorIndexRetriever`, but the mode is hybrid by default. Any others go
-    to `SemanticFieldStore.query`, as `vector_store_kwargs` do.
+    The named options are those of `VectorIndexRetriever`, but the mode is hybrid by default. Any
+    others go to `SemanticFieldStore.query`, as `vector_store_kwargs` do.
     """
 
     def __init__(
         self,
-        scope: SemanticFieldStore | Scope | Callable[[], Scope],
+        store: SemanticFieldStore,
         *,
         similarity_top_k: int = DEFAULT_SIMILARITY_TOP_K,
         vector_store_query_mode: VectorStoreQueryMode | str = VectorStoreQueryMode.HYBRID,
@@ -44,7 +41,6 @@ class SemanticFieldRetriever(BaseRetriever):
         hybrid_top_k: int | None = None,
         vector_store_kwargs: dict[str, Any] | None = None,
         embed_model: object = None,
-        content_field: str | None = None,
         callback_manager: CallbackManager | None = None,
         object_map: dict[str, Any] | None = None,
         verbose: bool = False,
@@ -65,22 +61,9 @@ class SemanticFieldRetriever(BaseRetriever):
             hybrid_top_k=hybrid_top_k,
         )
         checked_mode(self._query, self._options)
-        self._embed_model, self._content_field = embed_model, content_field
-        self._source = scope if callable(scope) else self._store(scope)
-
-    def _store(self, source: object) -> SemanticFieldStore:
-        if not isinstance(source, SemanticFieldStore):
-            source = SemanticFieldStore(checked_scope(source), content_field=self._content_field)
-        elif self._content_field not in (None, source.content_field):
-            raise QueryError("Set 'content_field' on the store.")
-        return source.with_embed_model(self._embed_model)
+        self._store = store.with_embed_model(embed_model)
 
     def _retrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
-        store = self._source
-        if callable(store):
-            with identifying():
-                found = store()
-            store = self._store(found)
         query = replace(
             self._query,
             # A query transform such as HyDE puts the text to search for in embedding_strs.
@@ -88,7 +71,7 @@ class SemanticFieldRetriever(BaseRetriever):
             query_embedding=query_bundle.embedding,
             similarity_top_k=self.similarity_top_k,
         )
-        result = store.query(query, **self._options)
+        result = self._store.query(query, **self._options)
         scored = zip(result.nodes or (), result.similarities or (), strict=True)
         return [NodeWithScore(node=node, score=score) for node, score in scored]
 

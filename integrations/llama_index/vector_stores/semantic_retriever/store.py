@@ -2,13 +2,11 @@
 
 import asyncio
 import os
-import warnings
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-from llama_index.core.schema import BaseNode, MetadataMode
-from llama_index.core.tools import FunctionTool
+from llama_index.core.schema import BaseNode
+from llama_index.core.tools import FunctionTool, ToolMetadata
 from llama_index.core.vector_stores.types import (
     BasePydanticVectorStore,
     MetadataFilters,
@@ -17,33 +15,23 @@ from llama_index.core.vector_stores.types import (
 )
 from pydantic import Field, PrivateAttr
 
-from semantic_retriever import (
-    DocumentError,
-    Encoder,
-    MappingError,
-    QueryError,
-    Record,
-    Scope,
-    ScopeError,
-    SemanticIndex,
-)
+from semantic_retriever import DocumentError, Encoder, Scope, ScopeError
 from semantic_retriever.access import OMITTED, Marker, Roles
 from semantic_retriever.documents import PARENT_KEY, Json
 from semantic_retriever.errors import brief
+from semantic_retriever.tool import SearchTool
 
-from .content import content_field_of
+from .corpus import Corpus, is_own_model, open_index
 from .embeddings import as_encoder
 from .filters import of_documents, translate
-from .nodes import to_node, to_record
+from .identity import Identity, scope_now
 from .queries import search_arguments
-from .tool import create_search_tool
+from .tool import function_tool
 from .versions import superseded, version
 
 if TYPE_CHECKING:
     from .index import SemanticFieldIndex
     from .retriever import SemanticFieldRetriever
-
-_OWN_MAPPING = {"properties": {"text": {"type": "semantic", "model_id": "embedding"}}}
 
 
 # There is no __len__: StorageContext would replace an empty, falsy store with its own.
@@ -51,7 +39,9 @@ class SemanticFieldStore(BasePydanticVectorStore):
     """A LlamaIndex vector store that reads and writes within one scope.
 
     Args:
-        scope: From `SemanticIndex.scope`. Without one, the store opens an index itself.
+        scope: A scope, or a function that returns each request's. The function reads a
+            `ContextVar`, or for `as_tool` may take the agent's `Context` and be async.
+            Without either, the store opens an index itself.
         embedding: The model of the index that the store opens. Beside a scope, the model that
             makes the missing vectors of an "external" field.
         persist_directory: That index's folder. Without one it is temporary.
@@ -61,14 +51,14 @@ class SemanticFieldStore(BasePydanticVectorStore):
     """
 
     stores_text: bool = True
-    content_field: str = Field(frozen=True)
+    content_field: str | None = Field(None, frozen=True)
 
-    _scope: Scope | None = PrivateAttr(None)
+    _identity: Identity | None = PrivateAttr(None)
     _encoder: Encoder | None = PrivateAttr(None)
 
     def __init__(
         self,
-        scope: Scope | None = None,
+        scope: Identity | None = None,
         *,
         embedding: object = None,
         persist_directory: str | os.PathLike[str] | None = None,
@@ -78,21 +68,18 @@ class SemanticFieldStore(BasePydanticVectorStore):
     ) -> None:
         encoder = as_encoder(embedding)
         if scope is None:
-            own = encoder is not None
-            mapping, models = (_OWN_MAPPING, {"embedding": encoder}) if own else (None, None)
-            scope = SemanticIndex(persist_directory, mapping, models=models).scope(tenant, roles)
-            encoder = None
-        elif not isinstance(scope, Scope):
+            scope = open_index(persist_directory, encoder).scope(tenant, roles)
+            encoder = None if is_own_model(scope) else encoder
+        elif not isinstance(scope, Scope) and not callable(scope):
             raise ScopeError(f"'scope' must come from index.scope(tenant), not {brief(scope)}.")
         elif persist_directory is not None or tenant is not OMITTED or roles != ():
             raise ScopeError("Give a scope, or persist_directory, tenant and roles, not both.")
-        if encoder is not None and not _is_external(scope):
-            raise MappingError("This index embeds with its own model, so it takes no other.")
-        if not isinstance(encoder, Encoder | None):
-            raise MappingError(f"'embedding' must be a BaseEmbedding, not {brief(embedding)}.")
-        field = content_field_of(scope, content_field)
-        super().__init__(content_field=field, is_embedding_query=_is_external(scope))  # type: ignore[call-arg]
-        self._scope, self._encoder = scope, encoder
+        external = encoder is not None
+        if isinstance(scope, Scope):
+            corpus = Corpus.of(scope, content_field, encoder)
+            content_field, external = corpus.field, corpus.external is not None
+        super().__init__(content_field=content_field, is_embedding_query=external)  # type: ignore[call-arg]
+        self._identity, self._encoder = scope, encoder
 
     @classmethod
     def class_name(cls) -> str:
@@ -113,12 +100,8 @@ class SemanticFieldStore(BasePydanticVectorStore):
 
     @property
     def scope(self) -> Scope:
-        if self._scope is None:
-            raise ScopeError(
-                "This copy of the store has no scope, which is never serialised. "
-                "Use SemanticFieldStore.from_dict(data, scope=...)."
-            )
-        return self._scope
+        """The scope, or that of the current request."""
+        return scope_now(self._source())
 
     @property
     def client(self) -> Scope:
@@ -126,11 +109,12 @@ class SemanticFieldStore(BasePydanticVectorStore):
 
     def add(self, nodes: Sequence[BaseNode], **kwargs: Any) -> list[str]:
         """Store nodes, then drop those that an earlier version of their documents left."""
-        scope, nodes, progress = self.scope, list(nodes), kwargs.pop("show_progress", False)
+        corpus, nodes, progress = self._corpus(), list(nodes), kwargs.pop("show_progress", False)
         _refuse_options("add", kwargs)
-        records = self._with_vectors([to_record(node, self.content_field) for node in nodes], nodes)
+        scope, records = corpus.scope, corpus.records(nodes)
         parents = {node.ref_doc_id for node in nodes if version(node)}
-        earlier = self._nodes(scope.scan({PARENT_KEY: {"$in": parents}})) if parents else []
+        # Read first, so that two concurrent writers cannot each delete the other's nodes.
+        earlier = corpus.nodes(scope.scan({PARENT_KEY: {"$in": parents}})) if parents else []
         ids = scope.upsert(records, progress=progress)
         if stale := superseded(earlier, nodes):
             scope.delete(stale)
@@ -138,10 +122,10 @@ class SemanticFieldStore(BasePydanticVectorStore):
 
     def query(self, query: VectorStoreQuery, **kwargs: Any) -> VectorStoreQueryResult:
         """Search. `kwargs` takes `filter`, the MMR options and those of `Scope.search`."""
-        arguments = search_arguments(query, kwargs, self.scope)
-        vector = None if arguments["mode"] == "keyword" else self._query_vector(query, arguments)
-        hits = self.scope.search(query.query_str, vector=vector, **arguments)
-        nodes = [to_node(hit, self.content_field) for hit in hits]
+        corpus = self._corpus()
+        arguments = search_arguments(query, kwargs, corpus.scope)
+        hits = corpus.search(query.query_str, vector=query.query_embedding, **arguments)
+        nodes = corpus.nodes(hits)
         if (shown := query.output_fields) is not None:
             for node in nodes:
                 node.metadata = {key: node.metadata[key] for key in shown if key in node.metadata}
@@ -151,8 +135,9 @@ class SemanticFieldStore(BasePydanticVectorStore):
         self, node_ids: list[str] | None = None, filters: MetadataFilters | Json | None = None
     ) -> list[BaseNode]:
         """The nodes that have one of the ids and pass the filters. With neither, all of them."""
-        scope = self.scope.narrow(filter=translate(filters, self.scope))
-        return self._nodes(scope.scan() if node_ids is None else scope.get(node_ids))
+        corpus = self._corpus()
+        scope = corpus.scope.narrow(filter=translate(filters, corpus.scope))
+        return corpus.nodes(scope.scan() if node_ids is None else scope.get(node_ids))
 
     def delete(self, ref_doc_id: str, **delete_kwargs: Any) -> None:
         """Delete the nodes of one document."""
@@ -172,7 +157,8 @@ class SemanticFieldStore(BasePydanticVectorStore):
     ) -> None:
         """Delete the nodes that have one of the ids and pass the filters. It needs either."""
         _refuse_options("delete_nodes", delete_kwargs)
-        self.scope.delete(node_ids, translate(filters, self.scope))
+        scope = self.scope
+        scope.delete(node_ids, translate(filters, scope))
 
     def clear(self) -> None:
         """Delete every node that the scope can see."""
@@ -215,56 +201,45 @@ class SemanticFieldStore(BasePydanticVectorStore):
 
         return SemanticFieldRetriever(self, **options)
 
-    def as_tool(self, **options: Any) -> FunctionTool:
-        """A search tool for an agent. See `create_search_tool` for the options."""
-        return create_search_tool(self.scope, content_field=self.content_field, **options)
+    def as_tool(
+        self,
+        name: str = "search_documents",
+        description: str = "Search the knowledge base. Returns the best passages, with their ids.",
+        *,
+        k: int = 4,
+        filterable: Iterable[str] | Mapping[str, Any] = (),
+        return_direct: bool = False,
+        **options: Any,
+    ) -> FunctionTool:
+        """A search tool for an agent. The nodes that it cites are in `raw_output.source_nodes`.
+
+        Args:
+            filterable: The fields that the model may filter on, as names or as `{name: type}`.
+            options: `metadata` (the fields to show), `max_chars`, and those of `Scope.search`.
+        """
+        identity = self._source()
+        mapping = identity.mapping if isinstance(identity, Scope) else None
+        tool = SearchTool(mapping, k=k, filterable=filterable, **options)
+        metadata = ToolMetadata(description, name, tool.arguments, return_direct)
+        return function_tool(tool, metadata, identity, self._corpus)
 
     def with_embed_model(self, embed_model: object) -> Self:
         """This store, with the model that makes the vectors of its "external" field."""
         if embed_model is None:
             return self
-        return type(self)(self.scope, embedding=embed_model, content_field=self.content_field)
+        return type(self)(self._source(), embedding=embed_model, content_field=self.content_field)
 
-    def _nodes(self, records: Iterable[Record]) -> list[BaseNode]:
-        return [to_node(record, self.content_field) for record in records]
-
-    def _with_vectors(self, records: list[Record], nodes: list[BaseNode]) -> list[Record]:
-        if not _is_external(self.scope):
-            if any(node.embedding for node in nodes):
-                warnings.warn(
-                    "The nodes' embeddings are not used, because this index embeds with its own "
-                    "model. Use store.as_index() or DeferredEmbedding() to save that work, or "
-                    "the model_id 'external' to keep your vectors.",
-                    stacklevel=3,
-                )
-            return records
-        texts = [node.get_content(MetadataMode.NONE) for node in nodes if not node.embedding]
-        made = iter(self._encoder.embed_documents(texts) if self._encoder and texts else ())
-        vectors = [node.embedding or next(made, None) for node in nodes]
-        return [replace(one, vector=vector) for one, vector in zip(records, vectors, strict=True)]
-
-    def _query_vector(self, query: VectorStoreQuery, arguments: Json) -> Any:
-        given = query.query_embedding
-        vector = given if given is not None and len(given) else None
-        if not (isinstance(query.query_str, str) and query.query_str.strip()):
-            return vector
-        models = self.scope.semantic_fields
-        fields = arguments.get("fields") or models
-        named = [fields] if isinstance(fields, str) else fields
-        if not any(models.get(str(name).partition("^")[0]) == "external" for name in named):
-            return None  # The vector may be another model's, and the field can embed the text.
-        if vector is not None:
-            return vector
-        if self._encoder is None:
-            raise QueryError(
-                "The field is external, so the query needs a vector. Pass embed_model= to "
-                "as_index() or as_retriever(), or search in the mode 'text_search'."
+    def _source(self) -> Identity:
+        if self._identity is None:
+            raise ScopeError(
+                "This copy of the store has no scope, which is never serialised. "
+                "Use SemanticFieldStore.from_dict(data, scope=...)."
             )
-        return self._encoder.embed_query(query.query_str)
+        return self._identity
 
-
-def _is_external(scope: Scope) -> bool:
-    return "external" in scope.semantic_fields.values()
+    def _corpus(self, scope: Scope | None = None) -> Corpus:
+        # Made for each call, because update_mapping can give an external field a model.
+        return Corpus.of(scope or self.scope, self.content_field, self._encoder)
 
 
 def _refuse_options(method: str, options: Json) -> None:

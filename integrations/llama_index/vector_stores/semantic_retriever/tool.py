@@ -1,81 +1,51 @@
-"""The search tool for agents."""
+"""The core's search tool as a LlamaIndex tool."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Mapping
-from inspect import isawaitable, signature
-from typing import Any
+from collections.abc import Callable
+from typing import Any, cast
 
 from llama_index.core.base.response.schema import Response
 from llama_index.core.schema import NodeWithScore
 from llama_index.core.tools import FunctionTool, ToolMetadata
 from llama_index.core.workflow import Context
 
-from semantic_retriever import QueryError, Scope, ScopeError
+from semantic_retriever import Hit, QueryError, Scope, ScopeError
+from semantic_retriever.documents import Json
 from semantic_retriever.tool import SearchTool
 
-from .content import content_field_of
-from .identity import checked_scope, identifying
+from .corpus import Corpus
+from .identity import Identity, scope_of_run, takes_context
 from .nodes import to_node
 
-_DESCRIPTION = "Search the knowledge base. Returns the best passages, each with its document's id."
 
-
-def create_search_tool(
-    scope: Scope | Callable[..., Any],
-    *,
-    name: str = "search_documents",
-    description: str = _DESCRIPTION,
-    k: int = 4,
-    filterable: Iterable[str] | Mapping[str, Any] = (),
-    mapping: Mapping[str, Any] | None = None,
-    content_field: str | None = None,
-    return_direct: bool = False,
-    **options: Any,
+def function_tool(
+    tool: SearchTool, metadata: ToolMetadata, identity: Identity, view: Callable[[Scope], Corpus]
 ) -> FunctionTool:
-    """A tool whose output is bounded text, with the cited nodes in `raw_output.source_nodes`.
+    """The scope stays in closures, because a model's argument overrides `partial_params`."""
 
-    Args:
-        scope: A scope, or a function, sync or async, that returns one for each call. If it takes
-            an argument, that is the agent run's workflow `Context`.
-        filterable: The fields that the model may filter on, as names or as `{name: type}`.
-        mapping: Gives those fields their types where `scope` is a function.
-        options: `metadata` (the fields to show), `max_chars`, and those of `Scope.search`.
-    """
-    if not callable(scope):
-        mapping = mapping or checked_scope(scope).mapping
-        if "external" in scope.semantic_fields.values():
-            options.setdefault("mode", "keyword")  # The model cannot supply a vector.
-    tool = SearchTool(mapping, k=k, filterable=filterable, **options)
-    metadata = ToolMetadata(description, name, tool.arguments, return_direct)
+    def answer(scope: Scope, query: Any, filters: Json) -> Response:
+        corpus = view(scope)
+        # SearchTool only narrows and searches, which a corpus does as a scope does.
+        result = tool.run(cast(Scope, corpus), {"query": query, **filters})
+        best: dict[str, Hit] = {}
+        for hit in result.hits:
+            best.setdefault(hit.id, hit)
+        cited = [NodeWithScore(node=to_node(h, corpus.field), score=h.score) for h in best.values()]
+        return Response(result.text, cited)
 
-    def answer(within: Scope, arguments: Mapping[str, Any]) -> Response:
-        result, field = tool.run(within, arguments), content_field_of(within, content_field)
-        best = {hit.id: hit for hit in reversed(result.hits)}
-        hits = [hit for hit in result.hits if best[hit.id] is hit]
-        nodes = [NodeWithScore(node=to_node(hit, field), score=hit.score) for hit in hits]
-        return Response(result.text, nodes)
+    def search(query: Any = None, **filters: Any) -> Response:
+        return answer(cast(Scope, identity), query, filters)
 
-    async def identify(*context: object) -> Scope:
-        with identifying():
-            found = await asyncio.to_thread(scope, *context) if callable(scope) else scope
-            return checked_scope(await found if isawaitable(found) else found)
+    async def search_per_call(query: Any = None, **filters: Any) -> Response:
+        return await asyncio.to_thread(answer, await scope_of_run(identity), query, filters)
 
-    # The scope stays in these closures: a model's argument would override `partial_params`.
-    def search(query: Any = None, **arguments: Any) -> Response:
-        return answer(checked_scope(scope), {"query": query, **arguments})
-
-    async def search_per_call(query: Any = None, **arguments: Any) -> Response:
-        return await asyncio.to_thread(answer, await identify(), {"query": query, **arguments})
-
-    async def search_per_run(query: Any = None, *, ctx: Context, **arguments: Any) -> Response:
+    async def search_per_run(query: Any = None, *, ctx: Context, **filters: Any) -> Response:
         if not isinstance(ctx, Context):
             raise ScopeError("This request has no identity: 'ctx' must be the run's Context.")
-        return await asyncio.to_thread(answer, await identify(ctx), {"query": query, **arguments})
+        return await asyncio.to_thread(answer, await scope_of_run(identity, ctx), query, filters)
 
-    if not callable(scope):
-        return FunctionTool(search, metadata)
-    if not any(one.default is one.empty for one in signature(scope).parameters.values()):
-        return FunctionTool(search_per_call, metadata)
+    if not takes_context(identity):
+        return FunctionTool(search_per_call if callable(identity) else search, metadata)
     if "ctx" in tool.arguments.model_fields:
         raise QueryError("Remove 'ctx' from 'filterable': LlamaIndex passes the Context by it.")
     return FunctionTool(search_per_run, metadata)
