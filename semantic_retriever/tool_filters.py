@@ -65,7 +65,7 @@ class FieldFilter(NamedTuple):
         accepted, one = value, TypeAdapter(value).json_schema()
         forms = list(one.get("anyOf", [one]))
         if value is not bool and self.kind != "words":
-            accepted = accepted | list[value]
+            accepted = accepted | list[value]  # type: ignore[valid-type]
             forms.append({"type": "array", "items": one})
             takes += ", or a list of which any may match"
         if self.kind in ("number", "date"):

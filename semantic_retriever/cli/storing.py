@@ -133,8 +133,8 @@ class Storing:
             self._warnings["repeated an id and replaced the earlier one"].append(entry.place)
         self._seen.add(key)
         paths = (field.source_path for field in self._fields.values())
-        if not any(strings_at(entry.record.source, path) for path in paths):
-            warning = f"had no text in {brief(list(self._fields))}, so no search will find it"
+        if not any(text.strip() for at in paths for text in strings_at(entry.record.source, at)):
+            warning = f"had no text in {brief(list(self._fields))} for a search to find"
             self._warnings[warning].append(entry.place)
 
 

@@ -56,7 +56,9 @@ def test_folders(run, write):
 
 def test_other_shapes_of_line(run, write, monkeypatch):
     hit = {"_index": "old", "_id": "hit", "_score": 1, "_source": {"text": "dumped"}}
-    write("in.jsonl", "\ufeff", {"_id": 7, "text": "seven"}, " \r\n", hit, {"_id": "x", "body": ""})
+    write(
+        "in.jsonl", "\ufeff", {"_id": 7, "text": "seven"}, " \r\n", hit, {"_id": "x", "text": " "}
+    )
     assert "1 document had no text in ['text']" in run("ingest index in.jsonl").err
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(b'{"sku": "s", "text": "t"}')))
     run("ingest index - --id-field sku")
