@@ -26,7 +26,7 @@ from semantic_retriever.mapping.fields import TEXT_TYPES
 from semantic_retriever.mapping.values import texts
 from semantic_retriever.scope import Scope
 from semantic_retriever.search.request import Request, parse_request
-from semantic_retriever.tool_filters import FieldFilter, argument_name, field_filter
+from semantic_retriever.tool.filters import FieldFilter, argument_name, field_filter
 
 NOTHING_MATCHED = "No results: nothing matched. Try other words, or fewer filters."
 
