@@ -19,7 +19,7 @@ LAYERS = [
     "ingest search maintenance",
     "scope index",
     "__init__",
-    "tool content cli __main__",
+    "tool stores cli __main__",
 ]
 SOLE_IMPORTERS = {
     "sqlalchemy": "storage/ledger/",

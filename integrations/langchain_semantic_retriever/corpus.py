@@ -1,6 +1,5 @@
 """A scope as LangChain sees it: one field is the content, and the store may embed for it."""
 
-import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -15,29 +14,13 @@ from semantic_retriever import (
     Record,
     Scope,
     ScopeError,
-    SemanticIndex,
     limits,
 )
 from semantic_retriever.documents import strings_at
 from semantic_retriever.errors import brief
+from semantic_retriever.stores.opening import is_own_model
 
-_MODEL_ID = "embedding"
-_MAPPING = {"properties": {"text": {"type": "semantic", "model_id": _MODEL_ID}}}
 _OPENING_CHARS = 2000
-
-
-def open_index(path: str | os.PathLike[str] | None, embedding: Embeddings | None) -> SemanticIndex:
-    """The index in `path`. A new one has a field `text` on `embedding`, or on the default model."""
-    if embedding is None:
-        return SemanticIndex(path)
-    models = {_MODEL_ID: embedding}
-    try:
-        return SemanticIndex(path, _MAPPING, models=models)
-    except MappingError as error:
-        # An index that was made another way, such as by import-chroma, keeps its own mapping.
-        if "stored mapping" not in str(error):
-            raise
-    return SemanticIndex(path, models=models)
 
 
 @dataclass(frozen=True)
@@ -66,7 +49,7 @@ class Corpus:
             )
         if models[field] == "external":
             return cls(scope, field, embedding)
-        if embedding is not None and not (opened and _MODEL_ID in models.values()):
+        if embedding is not None and not (opened and is_own_model(scope)):
             raise MappingError(
                 f"Field {brief(field)} embeds for itself, with {brief(models[field])}, so "
                 "'embedding' would go unused. Pass None, or declare the model_id 'external'."

@@ -14,7 +14,7 @@ from langchain_core.tools import BaseTool
 from langchain_core.vectorstores import VectorStore
 
 from langchain_semantic_retriever.context import run_context
-from langchain_semantic_retriever.corpus import Corpus, open_index
+from langchain_semantic_retriever.corpus import Corpus
 from langchain_semantic_retriever.documents import from_hit, from_record, to_record
 from langchain_semantic_retriever.options import (
     all_of,
@@ -29,6 +29,7 @@ from langchain_semantic_retriever.tool import SemanticFieldTool
 from semantic_retriever import DocumentError, FilterError, Hit, Mmr, Scope, ScopeError
 from semantic_retriever.access import Roles
 from semantic_retriever.errors import brief
+from semantic_retriever.stores.opening import open_index
 from semantic_retriever.tool import SearchTool
 
 Scored = list[tuple[Document, float]]

@@ -1,7 +1,7 @@
 """The core's search tool as a LangChain tool."""
 
 from collections.abc import Callable
-from typing import Any, Literal, cast
+from typing import Any, Literal
 
 from langchain_core.documents import Document
 from langchain_core.messages import ToolMessage
@@ -10,7 +10,6 @@ from pydantic import Field
 
 from langchain_semantic_retriever.corpus import Corpus
 from langchain_semantic_retriever.documents import from_hit
-from semantic_retriever import Scope
 from semantic_retriever.tool import SearchTool
 
 
@@ -31,8 +30,7 @@ class SemanticFieldTool(BaseTool):
     def _run(
         self, arguments: dict[str, Any], call_id: str | None
     ) -> tuple[str | ToolMessage, list[Document]]:
-        # SearchTool only narrows and searches, which a corpus does as a scope does.
-        result = self.search.run(cast(Scope, self.corpus()), arguments)
+        result = self.search.run(self.corpus(), arguments)
         if result.refused and call_id is not None:
             return ToolMessage(
                 result.text, artifact=[], tool_call_id=call_id, name=self.name, status="error"

@@ -7,17 +7,21 @@ from semantic_retriever.mapping.declaration import Declaration, checked_declarat
 from semantic_retriever.mapping.fields import UPDATABLE, AnyField
 
 
+class MappingConflict(MappingError):
+    """The index was opened with another mapping than the stored one."""
+
+
 def require_same(stored: Declaration, given: Declaration) -> None:
     """Refuse a mapping that says anything the stored one does not."""
     advice = "Open the index without a mapping, and use update_mapping() to change it."
     for path, field in given.fields.items():
         if path not in stored.fields:
-            raise MappingError(f"Field {brief(path)} is not in the stored mapping. {advice}")
+            raise MappingConflict(f"Field {brief(path)} is not in the stored mapping. {advice}")
         for _, difference in _differences(stored.fields[path].options, field.options):
-            raise MappingError(f"Field {brief(path)}: {difference}. {advice}")
+            raise MappingConflict(f"Field {brief(path)}: {difference}. {advice}")
     for path, options in given.written.items():
         if "dynamic" in options and (path in given.strict) != (path in stored.strict):
-            raise MappingError(f"'dynamic' differs from the stored mapping. {advice}")
+            raise MappingConflict(f"'dynamic' differs from the stored mapping. {advice}")
 
 
 def updated(stored: Declaration, given: Declaration) -> Declaration:

@@ -8,7 +8,7 @@ import json
 from bisect import bisect_right
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 from pydantic import (
     BaseModel,
@@ -35,6 +35,14 @@ _LEFT_OUT = "({} more left out for lack of room.)"
 _LEAST_CHARS = 100
 # JSON leaves these unescaped, yet they can end a line or command a terminal.
 _CONTROLS = {code: f"\\u{code:04x}" for code in (*range(0x7F, 0xA0), 0x2028, 0x2029)}
+
+
+class Searchable(Protocol):
+    """A scope, or a store's wrapper around one that supplies query vectors."""
+
+    def narrow(self, *, filter: Any) -> "Searchable": ...
+
+    def search(self, query: str, *, k: int, filter: Any) -> list[Hit]: ...
 
 
 @dataclass(frozen=True)
@@ -89,7 +97,7 @@ class SearchTool:
             **fields,
         )
 
-    def run(self, scope: Scope, arguments: Mapping[str, Any]) -> ToolResult:
+    def run(self, scope: Searchable, arguments: Mapping[str, Any]) -> ToolResult:
         """Search `scope`. A bad argument is answered; scope and storage errors are raised."""
         try:
             given = dict(self.arguments.model_validate(arguments))

@@ -1,6 +1,5 @@
 """A scope as LlamaIndex sees it: one field holds a node's text, and vectors may come with it."""
 
-import os
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -8,30 +7,10 @@ from typing import Any, Self
 
 from llama_index.core.schema import BaseNode, MetadataMode
 
-from semantic_retriever import Encoder, Hit, MappingError, QueryError, Record, Scope, SemanticIndex
+from semantic_retriever import Encoder, Hit, MappingError, QueryError, Record, Scope
 from semantic_retriever.errors import brief
 
 from .nodes import to_node, to_record
-
-_MODEL_ID = "embedding"
-_MAPPING = {"properties": {"text": {"type": "semantic", "model_id": _MODEL_ID}}}
-
-
-def open_index(path: str | os.PathLike[str] | None, encoder: Encoder | None) -> SemanticIndex:
-    """The index in `path`. A new one has a field `text` on `encoder`, or on the default model."""
-    if encoder is None:
-        return SemanticIndex(path)
-    try:
-        return SemanticIndex(path, _MAPPING, models={_MODEL_ID: encoder})
-    except MappingError as error:
-        if "stored mapping" not in str(error):  # As after import-chroma or update_mapping.
-            raise
-    return SemanticIndex(path, models={_MODEL_ID: encoder})
-
-
-def is_own_model(scope: Scope) -> bool:
-    """Whether the encoder given to `open_index` became a field's model."""
-    return _MODEL_ID in scope.semantic_fields.values()
 
 
 @dataclass(frozen=True)

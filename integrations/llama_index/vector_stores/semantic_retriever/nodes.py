@@ -21,8 +21,7 @@ from llama_index.core.schema import (
 from semantic_retriever import DocumentError, Hit, Record
 from semantic_retriever.documents import ROLES_KEY, TENANT_KEY, Json
 from semantic_retriever.errors import brief
-
-from .content import attached, join, split
+from semantic_retriever.stores.content import attached, join, split
 
 _CLASSES: dict[str, type[BaseNode]] = {
     kind.__name__: kind for kind in (ImageDocument, Document, Node, IndexNode, ImageNode, TextNode)

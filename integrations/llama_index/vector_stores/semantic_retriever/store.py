@@ -19,9 +19,10 @@ from semantic_retriever import DocumentError, Encoder, Scope, ScopeError
 from semantic_retriever.access import OMITTED, Marker, Roles
 from semantic_retriever.documents import PARENT_KEY, Json
 from semantic_retriever.errors import brief
+from semantic_retriever.stores.opening import is_own_model, open_index
 from semantic_retriever.tool import SearchTool
 
-from .corpus import Corpus, is_own_model, open_index
+from .corpus import Corpus
 from .embeddings import as_encoder
 from .filters import of_documents, translate
 from .identity import Identity, scope_now

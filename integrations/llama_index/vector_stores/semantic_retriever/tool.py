@@ -25,8 +25,7 @@ def function_tool(
 
     def answer(scope: Scope, query: Any, filters: Json) -> Response:
         corpus = view(scope)
-        # SearchTool only narrows and searches, which a corpus does as a scope does.
-        result = tool.run(cast(Scope, corpus), {"query": query, **filters})
+        result = tool.run(corpus, {"query": query, **filters})
         best: dict[str, Hit] = {}
         for hit in result.hits:
             best.setdefault(hit.id, hit)

@@ -1,9 +1,8 @@
-"""Where a document's text and metadata lie in a record. The LangChain adapter agrees."""
+"""Where a document's text and metadata lie in a record."""
 
 from typing import Any
 
-from semantic_retriever import Hit, Record
-from semantic_retriever.documents import Json, strings_at
+from semantic_retriever.documents import Hit, Json, Record, strings_at
 
 
 def join(text: str, metadata: Json, field: str) -> tuple[Json, Json]:
@@ -15,8 +14,11 @@ def join(text: str, metadata: Json, field: str) -> tuple[Json, Json]:
 
 def split(stored: Record | Hit, field: str) -> tuple[str, Json]:
     """The text and the metadata."""
-    text = "\n\n".join(strings_at(stored.source, field))
-    return text, _without(stored.source, field) | attached(stored, "metadata")
+    return "\n\n".join(strings_at(stored.source, field)), metadata_of(stored, field)
+
+
+def metadata_of(stored: Record | Hit, field: str) -> Json:
+    return {**_without(stored.source, field), **attached(stored, "metadata")}
 
 
 def attached(stored: Record | Hit, key: str) -> Json:
@@ -34,7 +36,7 @@ def _placed(text: str, node: Any, keys: list[str]) -> Any:
 
 def _without(node: Any, path: str) -> Any:
     if isinstance(node, list):
-        return [_without(item, path) for item in node]
+        return [left for item in node if (left := _without(item, path)) != {} or not item]
     if not isinstance(node, dict):
         return node
     kept = {}

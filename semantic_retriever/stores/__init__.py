@@ -1,0 +1,1 @@
+"""What the LangChain and LlamaIndex stores share, so that each reads what the other wrote."""

@@ -1,0 +1,26 @@
+"""The index that a store opens for itself when it is given no scope."""
+
+import os
+
+from semantic_retriever.encoders.model import Encoder
+from semantic_retriever.index import SemanticIndex
+from semantic_retriever.mapping.changes import MappingConflict
+from semantic_retriever.scope import Scope
+
+MODEL_ID = "embedding"
+_MAPPING = {"properties": {"text": {"type": "semantic", "model_id": MODEL_ID}}}
+
+
+def open_index(path: str | os.PathLike[str] | None, encoder: Encoder | None) -> SemanticIndex:
+    """The index in `path`. A new one has a field `text` on `encoder`, or on the default model."""
+    if encoder is None:
+        return SemanticIndex(path)
+    try:
+        return SemanticIndex(path, _MAPPING, models={MODEL_ID: encoder})
+    except MappingConflict:  # An index that was made or changed another way keeps its mapping.
+        return SemanticIndex(path, models={MODEL_ID: encoder})
+
+
+def is_own_model(scope: Scope) -> bool:
+    """Whether the encoder given to `open_index` became a field's model."""
+    return MODEL_ID in scope.semantic_fields.values()
