@@ -1,11 +1,11 @@
 """Hooks for objects whose locks, threads or connections do not survive `fork`."""
 
+import ctypes
 import os
 from functools import partial
 from weakref import WeakSet
 
 _watched: WeakSet["ForkAware"] = WeakSet()
-_abandoned: list[object] = []
 
 
 class ForkAware:
@@ -21,7 +21,7 @@ class ForkAware:
 
 def abandon(resource: object) -> None:
     """Keep the parent's resource from being finalised here, which could hang or close it."""
-    _abandoned.append(resource)
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(resource))  # A global would be let go at exit.
 
 
 def _notify(hook: str) -> None:

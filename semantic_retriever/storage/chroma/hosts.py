@@ -3,7 +3,9 @@
 import logging
 import os
 import shutil
+import struct
 import sys
+from contextlib import suppress
 from inspect import iscoroutinefunction
 from pathlib import Path
 from typing import Any, Protocol
@@ -19,6 +21,8 @@ from semantic_retriever.storage.ledger import Ledger
 _log = logging.getLogger(__name__)
 
 _PREFIX = "semantic-retriever-"
+#: The start of an HNSW header.bin: its version, how many slots are in use, and a slot's size.
+_HEADER = struct.Struct("<i16xQQ")
 
 
 def collection_prefix(catalog: Catalog) -> str:
@@ -36,6 +40,9 @@ class Host(Protocol):
 
     def discard_old(self, ledger: Ledger, client: Client | None) -> None:
         """Erase what earlier generations left."""
+
+    def wipe_slack(self) -> None:
+        """Erase what Chroma wrote to its files by accident."""
 
 
 class _Process(ForkAware):
@@ -113,6 +120,15 @@ class Folder(ForkAware):
             if store.name != current:
                 shutil.rmtree(store, ignore_errors=True)
 
+    def wipe_slack(self) -> None:
+        # A graph's files start out as uninitialised memory, which has held erased documents.
+        for header in self._root.glob("*/*/header.bin"):
+            with suppress(FileNotFoundError, struct.error):  # Someone's repair is deleting it.
+                version, used, slot = _HEADER.unpack_from(header.read_bytes())
+                if version == 1:
+                    _zero_from(header.with_name("data_level0.bin"), used * slot)
+                    _zero_from(header.with_name("length.bin"), used * 4)
+
     def _stores(self) -> list[Path]:
         return list(self._root.glob(f"{_PREFIX}*"))
 
@@ -122,6 +138,14 @@ class Folder(ForkAware):
     def _listing(self) -> bytes:
         found = ((file.relative_to(self._root).as_posix(), file.stat()) for file in self._files())
         return ascii([(name, stat.st_size, stat.st_mtime_ns) for name, stat in found]).encode()
+
+
+def _zero_from(file: Path, offset: int) -> None:
+    with file.open("r+b") as opened:
+        opened.seek(offset)
+        if (slack := opened.read()) != (zeros := bytes(len(slack))):
+            opened.seek(offset)
+            opened.write(zeros)
 
 
 class Server(ForkAware):
@@ -173,3 +197,6 @@ class Server(ForkAware):
         for name in names:
             if name.startswith(own) and not name.startswith(current):
                 client.drop(name)
+
+    def wipe_slack(self) -> None:
+        """A server's files are out of reach."""

@@ -27,7 +27,7 @@ from semantic_retriever.storage.rows import Tenant
 _log = logging.getLogger(__name__)
 
 #: How many records of a backlog one write or search applies, so that none stalls for long.
-_BACKLOG_SHARE = ROUND
+_BACKLOG_SHARE = 2000
 _SWEEP_SECONDS = 2.0
 _LONGEST_PAUSE = 30.0
 #: A write waits no longer for its turn, say behind a repair. The next one applies its changes.
@@ -151,9 +151,11 @@ class Mirror(ForkAware):
         for layer in catalog.layers.values():
             if layer.dense and (collection := self._collection(catalog, layer)):
                 left = most
-                while left > 0 and replay_round(ledger, generation, collection, layer, keys):
+                while left > 0 and replay_round(ledger, generation, collection, layer, keys, left):
                     left -= ROUND
                 finished = finished and left > 0
+        if self._client:
+            self._host.wipe_slack()
         # After someone else's repair, whatever was just written to the old store has to go too.
         if self._client and ledger.latest_catalog.generation != generation:
             return self._replay(keys, most)
@@ -178,7 +180,10 @@ class Mirror(ForkAware):
                 "ef_search": given.ef_search or catalog.settings.ef_search,
             }
             name = f"{collection_prefix(catalog)}{layer.id:x}"
-            self._collections[layer.id] = self._client.collection(name, layer.card.space, hnsw)
+            collection = self._client.collection(name, layer.card.space, hnsw)
+            if self._client.embedded:
+                collection.count()  # Loading writes files, and that must precede their wiping.
+            self._collections[layer.id] = collection
         return self._collections[layer.id]
 
     @contextmanager
