@@ -17,7 +17,16 @@ from semantic_retriever.documents import (
     filterable,
 )
 from semantic_retriever.errors import ScopeError, brief
-from semantic_retriever.filters.tree import Facet, Node, Not, OneOf, all_of, any_of, matches
+from semantic_retriever.filters.tree import (
+    EVERYTHING,
+    Facet,
+    Node,
+    Not,
+    OneOf,
+    all_of,
+    any_of,
+    matches,
+)
 
 
 class Marker(Enum):
@@ -60,8 +69,9 @@ class Access:
         """Short, and equal only for scopes that see the same documents of a tenant."""
         return blake2b(ascii(self.filter).encode(), digest_size=16).digest()
 
-    def sees(self, record: Record) -> bool:
-        return matches(self.filter, filterable(record, self.tenant))
+    def sees(self, record: Record, within: Node = EVERYTHING) -> bool:
+        document = filterable(record.source, record.id, record.parent, self.tenant)
+        return matches(self.filter, document) and matches(within, document)
 
 
 def checked_tenant(tenant: object) -> str:

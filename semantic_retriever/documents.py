@@ -66,10 +66,10 @@ class Hit:
     attachment: Any = None
 
 
-def filterable(record: Record, tenant: str) -> Json:
+def filterable(source: Json, document_id: str, parent: str | None, tenant: str) -> Json:
     """A document as filters see it: its source, with its id, parent and tenant."""
-    seen = {**record.source, ID_KEY: record.id, TENANT_KEY: tenant, PARENT_KEY: record.parent}
-    if record.parent is None:
+    seen = {**source, ID_KEY: document_id, TENANT_KEY: tenant, PARENT_KEY: parent}
+    if parent is None:
         del seen[PARENT_KEY]
     return seen
 

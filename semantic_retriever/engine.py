@@ -1,17 +1,20 @@
 """The parts of an open index, which its scopes share."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from semantic_retriever.access import TENANT_NEEDED, Access
 from semantic_retriever.encoders.model import Model
 from semantic_retriever.encoders.registry import Models
-from semantic_retriever.errors import ScopeError
+from semantic_retriever.errors import ScopeError, StorageError
 from semantic_retriever.storage.catalog import Layer
 from semantic_retriever.storage.chroma.mirror import Mirror
 from semantic_retriever.storage.ledger import Ledger, Reader
 from semantic_retriever.storage.side_index.view import SideIndex, View
+
+#: A larger write is likely to be followed by more writes, not by a search.
+_SMALL_WRITE = 100
 
 
 @dataclass(frozen=True, repr=False)
@@ -27,6 +30,14 @@ class Engine:
         if semantic is None or layer.card is None or semantic.external:
             return None
         return self.models.get(semantic.model_id, layer.card)
+
+    def after_write(self, tenants: dict[int, str], passages: int) -> None:
+        """Bring what is derived from the ledger up to date. Readers would manage without."""
+        self.mirror.follow(list(tenants), passages)
+        if passages <= _SMALL_WRITE:
+            with suppress(StorageError):
+                for name in tenants.values():
+                    self.side_index.refresh(name)
 
     @contextmanager
     def view(self, access: Access) -> Iterator[View]:

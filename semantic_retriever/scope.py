@@ -7,11 +7,11 @@ from typing import Any, NoReturn, Self
 import numpy as np
 
 from semantic_retriever.access import ALL_ROLES, Access, HeldRoles, Roles, checked_roles
-from semantic_retriever.documents import Hit, Json, Record, Vector, filterable
+from semantic_retriever.documents import Hit, Json, Record, Vector
 from semantic_retriever.engine import Engine, require_tenant
 from semantic_retriever.errors import DocumentError, FilterError, ScopeError, brief
 from semantic_retriever.filters.parse import parse_filter
-from semantic_retriever.filters.tree import EVERYTHING, Node, all_of, matches
+from semantic_retriever.filters.tree import EVERYTHING, Node, all_of
 from semantic_retriever.ingest.upsert import upsert
 from semantic_retriever.mapping.describe import describe
 from semantic_retriever.search.request import (
@@ -60,7 +60,7 @@ class Scope:
     @property
     def semantic_fields(self) -> dict[str, str]:
         """The `model_id` of each semantic field, by path, in the mapping's order."""
-        declared = self._engine.ledger.catalog().declaration.semantic
+        declared = self._engine.ledger.latest_catalog.declaration.semantic
         return {path: field.model_id for path, field in declared.items()}
 
     def narrow(self, *, roles: Roles | None = None, filter: Any = None) -> "Scope":
@@ -179,12 +179,9 @@ class Scope:
         self, reader: Reader, tenant: Tenant, ids: list[bytes], node: Node
     ) -> dict[int, Record]:
         """By serial, in the order of `ids`."""
-        node = all_of([self._access.filter, node])
         stored = {one.id: one for one in reader.documents_by_id(tenant.key, ids)}
         records = {stored[key].serial: stored[key].record() for key in ids if key in stored}
-        return {
-            at: one for at, one in records.items() if matches(node, filterable(one, self.tenant))
-        }
+        return {at: one for at, one in records.items() if self._access.sees(one, node)}
 
     def _records(
         self, reader: Reader, tenant: Tenant, ids: list[bytes], node: Node
@@ -211,7 +208,7 @@ class Scope:
             if serials:
                 writer.change(tenant, serials, [])
         if serials:
-            self._engine.mirror.follow([tenant.key], 0)
+            self._engine.after_write({tenant.key: tenant.name}, 0)
         return len(serials)
 
     def __repr__(self) -> str:

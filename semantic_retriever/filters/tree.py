@@ -126,11 +126,8 @@ def tests(node: Node) -> Iterator[Test]:
 
 def matches(node: Node, document: Json) -> bool:
     """The reference evaluator: a test holds if any of the document's keys passes it."""
-    match node:
-        case And(parts):
-            return all(matches(part, document) for part in parts)
-        case Or(parts):
-            return any(matches(part, document) for part in parts)
-        case Not(part):
-            return not matches(part, document)
-    return any(map(node.admits, node.facet.keys(document)))
+    if isinstance(node, Not):
+        return not matches(node.part, document)
+    if not isinstance(node, And | Or):
+        return any(map(node.admits, node.facet.keys(document)))
+    return (all if isinstance(node, And) else any)(matches(one, document) for one in node.parts)

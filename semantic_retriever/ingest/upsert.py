@@ -18,8 +18,9 @@ from semantic_retriever.ingest.passages import Built, build
 from semantic_retriever.ingest.progress import progress_bar
 from semantic_retriever.mapping.fields import EXTERNAL
 from semantic_retriever.storage.catalog import Catalog
+from semantic_retriever.storage.chroma.replay import ROUND
 from semantic_retriever.storage.ledger import Writer
-from semantic_retriever.storage.rows import NewDocument, StoredDocument
+from semantic_retriever.storage.rows import NewDocument, StoredDocument, Tenant
 
 # A transaction is committed at whichever comes first.
 _COMMIT_DOCUMENTS = 1000
@@ -57,16 +58,30 @@ class _Stream:
         self._access = access
         self._catalog = engine.ledger.catalog()
         self.stored: list[str] = []
+        self._unannounced: dict[int, str] = {}
+        self._unannounced_passages = 0
+        self._announced_at = time.monotonic()
 
     def consume(self, documents: Iterator[object]) -> None:
-        while True:
-            catalog, ready = self._catalog, list[_Ready]()
-            try:
-                more = self._prepare(documents, ready)
-            finally:
-                self._commit(catalog, ready)
-            if not more:
-                return
+        more = True
+        try:
+            while more:
+                catalog, ready = self._catalog, list[_Ready]()
+                try:
+                    more = self._prepare(documents, ready)
+                finally:
+                    self._commit(catalog, ready)
+                overdue = time.monotonic() > self._announced_at + _COMMIT_SECONDS
+                if overdue or self._unannounced_passages >= ROUND:
+                    self._announce()
+        finally:
+            self._announce()
+
+    def _announce(self) -> None:
+        if self._unannounced:
+            self._engine.after_write(self._unannounced, self._unannounced_passages)
+        self._unannounced, self._unannounced_passages = {}, 0
+        self._announced_at = time.monotonic()
 
     def _prepare(self, documents: Iterator[object], ready: list[_Ready]) -> bool:
         """Fill `ready` with one transaction's worth. Returns whether there may be more."""
@@ -102,7 +117,7 @@ class _Stream:
                 made_for.layer_ids,
             )
             if not outdated:
-                count, refusal, keys = self._write(writer, ready)
+                count, refusal, tenants = self._write(writer, ready)
                 self._catalog = writer.catalog
         if outdated:
             keep = catalog.external is not None
@@ -110,15 +125,16 @@ class _Stream:
             self.consume(one if keep else replace(one, vector=None) for one in records)
             return
         self.stored += [one.record.id for one, _ in ready[:count]]
-        passages = sum(one.size for _, built in ready[:count] for one in built.passages.values())
-        self._engine.mirror.follow(keys, passages)
+        self._unannounced |= {tenant.key: tenant.name for tenant in tenants}
+        for _, built in ready[:count]:
+            self._unannounced_passages += max(1, *(one.size for one in built.passages.values()))
         if refusal:
             raise refusal
 
     def _write(
         self, writer: Writer, ready: Sequence[_Ready]
-    ) -> tuple[int, Exception | None, list[int]]:
-        """Write up to the first refusal. Returns the count, the refusal and the tenants' keys."""
+    ) -> tuple[int, Exception | None, list[Tenant]]:
+        """Write up to the first refusal. Returns the count, the refusal and the tenants."""
         ids: defaultdict[str, set[bytes]] = defaultdict(set)
         for intake, _ in ready:
             ids[intake.tenant].add(intake.record.id.encode())
@@ -143,7 +159,7 @@ class _Stream:
         for name, new in added.items():
             replaced = [old[name, key].serial for key in new if (name, key) in old]
             writer.change(tenants[name], replaced, list(new.values()))
-        return count, refusal, [tenants[name].key for name in added]
+        return count, refusal, [tenants[name] for name in added]
 
     def _refusal(
         self, writer: Writer, record: Record, needs_tenant: bool, old: StoredDocument | None

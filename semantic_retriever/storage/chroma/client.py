@@ -23,7 +23,7 @@ TIMEOUT_SECONDS = 10.0
 #: Each new try of a server that hangs holds up one caller for this long.
 CONNECT_SECONDS = 3.0
 
-_EMBEDDED_BATCH = 2000
+_EMBEDDED_BATCH = 5400
 _RECORD_ID = re.compile(r"([0-7]?[0-9a-f]{1,15})-([0-9a-f]{1,15})-([0-9a-f]{1,8})")
 _SPACES = {"cosinesimil": "cosine", "l2": "l2", "innerproduct": "ip"}
 
@@ -114,8 +114,7 @@ class Client:
                 return names
 
     def collection(self, name: str, space: str, hnsw: Json) -> "Collection":
-        # Each sync rewrites the whole id map, so at the default of 1,000 a large ingest crawls.
-        configuration = {"hnsw": {"space": _SPACES[space], "sync_threshold": 10_000, **hnsw}}
+        configuration = {"hnsw": {"space": _SPACES[space], **hnsw}}
         create = self._client.get_or_create_collection
         found = self.call(create, name=name, configuration=configuration, embedding_function=None)
         return Collection(self, found)

@@ -11,11 +11,17 @@ from semantic_retriever.storage.chroma.client import Collection, Entry, parse_re
 from semantic_retriever.storage.ledger import Ledger, Reader
 from semantic_retriever.storage.rows import Cursor, Tenant, Tombstone
 
-ROUND = 2000
+#: Chroma rewrites its whole id map after any call of 1,000 records or more, so few and large is best.
+ROUND = 5000
 
 
 def replay_round(
-    ledger: Ledger, generation: str, collection: Collection, layer: Layer, keys: list[int] | None
+    ledger: Ledger,
+    generation: str,
+    collection: Collection,
+    layer: Layer,
+    keys: list[int] | None,
+    most: float,
 ) -> bool:
     """Apply one batch for these tenants, or all. Returns whether it was too small for the backlog.
 
@@ -33,7 +39,9 @@ def replay_round(
             if 0 < cursor.removed < tenant.horizon:  # Tombstones that it needs are gone.
                 deleted += _outlived(reader, tenant, collection)
             deleted += _ids(tenant.key, reader.tombstones(tenant.key, cursor.removed))
-            stopped_at = collect(reader, tenant.key, layer, cursor.added, entries)
+            stopped_at = collect(
+                reader, tenant.key, layer, cursor.added, entries, int(min(most, ROUND))
+            )
             moved = Cursor(stopped_at or tenant.version, tenant.version)
             moves.append((tenant.key, tenant.version, cursor, moved))
             if stopped_at:
@@ -54,16 +62,18 @@ def replay_round(
     return stopped_at is not None
 
 
-def collect(reader: Reader, key: int, layer: Layer, after: int, entries: list[Entry]) -> int | None:
+def collect(
+    reader: Reader, key: int, layer: Layer, after: int, entries: list[Entry], most: int = ROUND
+) -> int | None:
     """Add a tenant's later records. Returns the serial it stopped at, if the round filled up."""
     assert layer.card
-    rows = reader.vectors_after(key, layer.id, after, ROUND)
+    rows = reader.vectors_after(key, layer.id, after, most)
     for seen, (serial, source, vectors) in enumerate(rows, 1):
         if vectors:
             metadata = chroma_metadata(key, from_json(source))
             matrix = np.frombuffer(vectors, "<f4").reshape(-1, layer.card.dimension or 1)
             entries += [Entry(record_id(key, serial, n), v, metadata) for n, v in enumerate(matrix)]
-        if max(seen, len(entries)) >= ROUND:
+        if max(seen, len(entries)) >= most:
             return int(serial)
     return None
 

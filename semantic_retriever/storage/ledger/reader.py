@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cache, cached_property
+from itertools import chain
 from typing import Any
 
 from sqlalchemy import Connection, Executable, Table, bindparam, exists, func, or_, select
@@ -186,14 +187,14 @@ class Reader:
         ):
             yield list(zip(*page, strict=True))
 
-    def ids_after(self, key: int, after: int) -> Sequence[Any]:
+    def ids_after(self, key: int, after: int) -> Iterator[Any]:
         """(serial, id) of each later document, in order."""
-        return self._all(_IDS_AFTER, key=key, after=after)
+        return chain.from_iterable(self._pages(_IDS_AFTER, key=key, after=after))
 
     def sizes_after(self, key: int, layer: int, after: int) -> Sequence[int]:
         """How many passages each later document has, in order."""
-        parameters = {"key": key, "layer": layer, "after": after}
-        return self._connection.execute(_SIZES_AFTER, parameters).scalars().all()
+        pages = self._pages(_SIZES_AFTER, key=key, layer=layer, after=after)
+        return [row[0] for page in pages for row in page]
 
     def vectors_after(self, key: int, layer: int, after: int, most: int) -> Iterator[Any]:
         """(serial, source, vectors) of later documents, in order."""

@@ -125,15 +125,18 @@ def advance(known: Roster | None, tenant: Tenant, reader: Reader, largest: int) 
 
 
 def _load(key: int, reader: Reader, after: int, largest: int) -> list[Segment]:
-    if not (rows := reader.ids_after(key, after)):
+    serials, ids = [], []
+    for serial, document_id in reader.ids_after(key, after):
+        serials.append(serial)
+        ids.append(document_id)
+    if not ids:
         return []
-    serials, ids = zip(*rows, strict=True)
     sizes = {
         layer: np.array(reader.sizes_after(key, layer, after), np.int64)
         for layer in reader.catalog.layer_ids.values()
     }
     hashes = np.fromiter(map(xxh3_64_intdigest, ids), np.uint64, len(ids))
-    whole = Segment(key, np.array(serials, np.int64), list(ids), hashes, sizes)
+    whole = Segment(key, np.array(serials, np.int64), ids, hashes, sizes)
     if whole.weight <= largest:
         return [whole]
     load = np.maximum.reduce([np.ones(len(whole), np.int64), *sizes.values()]).cumsum()

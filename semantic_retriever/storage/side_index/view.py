@@ -3,11 +3,11 @@
 from collections.abc import Callable, Collection, Hashable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, Literal, NamedTuple, Protocol, TypeVar
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar, get_args
 
 import numpy as np
 
-from semantic_retriever.documents import Floats, Ints, Mask, filterable
+from semantic_retriever.documents import Floats, Ints, Mask
 from semantic_retriever.filters.mask import Column, ColumnBuilder, mask
 from semantic_retriever.filters.tree import EVERYTHING, Facet, Node, tests
 from semantic_retriever.storage.catalog import Layer
@@ -27,6 +27,7 @@ class _Sized(Protocol):
 
 T = TypeVar("T", bound=_Sized)
 Blob = Literal["terms", "whole_terms", "vectors"]
+_MOST_REFRESHED = 32
 
 
 class Vectors(NamedTuple):
@@ -54,6 +55,14 @@ class SideIndex:
         known = self.cache.get(name, "roster")  # Taken first, so never newer than the snapshot.
         with self._ledger.read() as reader:
             yield self._view(reader, reader.tenant(name) or Tenant(0, name, 0, 0), known)
+
+    def refresh(self, name: str) -> None:
+        """After a write, load for a tenant in use what its next search would have to."""
+        known: Roster | None = self.cache.get(name, "roster")
+        if known and known.segments and (parts := self.cache.names(known.segments[-1].key)):
+            with self.snapshot(name) as view:
+                new = [one for one in view.roster.segments if one not in known.segments]
+                view.load(new, parts[:_MOST_REFRESHED])
 
     def view(self, reader: Reader, locked: Tenant) -> "View":
         return self._view(reader, locked, self.cache.get(locked.name, "roster"))
@@ -107,6 +116,17 @@ class View:
         name = (layer.id, blob)
         found: Postings = self._parts(segment, [name], self._load_postings)[name]
         return found
+
+    def load(self, segments: list[Segment], parts: list[Any]) -> None:
+        """Load parts by their names in the cache."""
+        for segment in segments:
+            self._parts(segment, [one for one in parts if type(one) is Facet], self._load_columns)
+            for layer in self.reader.catalog.layers.values():
+                if layer.id in parts and self.vectors_fit(layer):
+                    self.vectors(segment, layer)
+                for blob in get_args(Blob):
+                    if (layer.id, blob) in parts:
+                        self.postings(segment, layer, blob)
 
     def vectors_fit(self, layer: Layer) -> bool:
         """Half of the budget is the most that one tenant's vectors may take."""
@@ -171,10 +191,10 @@ class View:
         key, first, last, _ = segment.key
         for page in self.reader.documents_between(key, first, last):
             rows = segment.serials.searchsorted([stored.serial for stored in page]).tolist()
-            documents = [filterable(stored.record(), self.tenant.name) for stored in page]
+            documents = [stored.filterable(self.tenant.name) for stored in page]
             for builder in builders.values():
                 builder.add(zip(rows, documents, strict=True))
-        return {facet: builder.build() for facet, builder in builders.items()}
+        return {facet: builder.build(len(segment)) for facet, builder in builders.items()}
 
     def _load_postings(
         self, segment: Segment, names: list[tuple[int, Blob]]
