@@ -11,7 +11,7 @@ from semantic_retriever.storage.chroma.client import Collection, Entry, parse_re
 from semantic_retriever.storage.ledger import Ledger, Reader
 from semantic_retriever.storage.rows import Cursor, Tenant, Tombstone
 
-#: Chroma rewrites its whole id map after any call of 1,000 records or more, so few and large is best.
+#: Large, because Chroma rewrites its whole id map after each call of 1,000 records or more.
 ROUND = 5000
 
 
