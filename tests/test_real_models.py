@@ -1,8 +1,11 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from sentence_transformers import SentenceTransformer
 
 from semantic_retriever import MappingError, SemanticIndex, TransformerEncoder
+from semantic_retriever.encoders.transformer import fluency_of
 from tests.fakes import field, ids
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
@@ -78,6 +81,11 @@ def test_fluency_tells_languages_apart(minilm):
     fluency = TransformerEncoder(minilm).fluency
     assert fluency("What is the refund window for order E1234?") == 1
     assert max(map(fluency, ["환불 기간은 언제", "Когда вернут деньги", "การคืนเงิน"])) < 0.1
+
+
+def test_a_frameworks_wrapper_is_as_fluent_as_its_model(minilm):
+    assert fluency_of(SimpleNamespace(_client=minilm))("환불 기간은 언제") < 0.1
+    assert fluency_of(SimpleNamespace(client=object())) is None
 
 
 def test_the_sparse_model_and_its_idf_table_agree(open_index):

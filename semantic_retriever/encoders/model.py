@@ -2,11 +2,13 @@
 
 import math
 import secrets
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal, Protocol, runtime_checkable
 
 from semantic_retriever.documents import Floats, checked_vector
+from semantic_retriever.encoders.transformer import fluency_of
 from semantic_retriever.errors import MappingError, brief
 
 Space = Literal["cosinesimil", "l2", "innerproduct"]
@@ -70,9 +72,9 @@ class Model:
         split = getattr(self.encoder, "split", None)
         return split(text) if split else [(0, len(text))]
 
-    def fluency(self, text: str) -> float:
-        fluency = getattr(self.encoder, "fluency", None)
-        return float(fluency(text)) if fluency else 1.0
+    @cached_property
+    def fluency(self) -> Callable[[str], float]:
+        return fluency_of(self.encoder) or (lambda _: 1.0)
 
     def _checked(self, embedding: Any) -> Embedding:
         if not self.card.sparse:

@@ -1,7 +1,6 @@
 """From a `model_id` to a model that is known to be the right one."""
 
 import os
-import sys
 import threading
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import Any
 from semantic_retriever import plugins
 from semantic_retriever.encoders.model import Card, Encoder, Model, examine
 from semantic_retriever.encoders.reranker import CrossEncoderReranker, Reranker
-from semantic_retriever.encoders.transformer import TransformerEncoder
+from semantic_retriever.encoders.transformer import TransformerEncoder, is_transformer
 from semantic_retriever.errors import MappingError, brief
 from semantic_retriever.forks import ForkAware
 
@@ -65,8 +64,7 @@ class Models:
         if model_id not in self._examined:
             supplied = model_id in self.supplied
             encoder = self.supplied[model_id] if supplied else _LOADED.get(model_id, _load_encoder)
-            library = sys.modules.get("sentence_transformers")
-            if library and isinstance(encoder, library.SentenceTransformer | library.SparseEncoder):
+            if is_transformer(encoder):
                 encoder = TransformerEncoder(encoder)
             if not isinstance(encoder, Encoder):
                 raise MappingError(

@@ -1,8 +1,9 @@
 """Dense and sparse sentence-transformers models as encoders."""
 
 import json
+import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -113,6 +114,22 @@ class TransformerEncoder(ForkAware):
         with self._lock:
             encoded = encode(texts, prompt=prefix, batch_size=len(texts), show_progress_bar=False)
             return list(map(dict, self._model.decode(encoded))) if self._sparse else encoded
+
+
+def fluency_of(encoder: object) -> Callable[[str], float] | None:
+    """An encoder's own `fluency`, or that of the model inside a framework's wrapper."""
+    if own := getattr(encoder, "fluency", None):
+        return own if callable(own) else None
+    # LangChain's and LlamaIndex's Hugging Face embeddings keep their model under these names.
+    for name in ("_client", "client", "_model"):
+        if is_transformer(inner := getattr(encoder, name, None)):
+            return TransformerEncoder(inner).fluency
+    return None
+
+
+def is_transformer(model: object) -> bool:
+    library = sys.modules.get("sentence_transformers")
+    return bool(library and isinstance(model, library.SentenceTransformer | library.SparseEncoder))
 
 
 def _load(name: str, device: str | None) -> Any:
