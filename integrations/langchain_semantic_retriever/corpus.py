@@ -18,7 +18,7 @@ from semantic_retriever import (
 )
 from semantic_retriever.documents import strings_at
 from semantic_retriever.errors import brief
-from semantic_retriever.stores.opening import is_own_model
+from semantic_retriever.stores.opening import own_encoders
 
 _OPENING_CHARS = 2000
 
@@ -32,10 +32,7 @@ class Corpus:
     embedding: Embeddings | None
 
     @classmethod
-    def of(
-        cls, scope: object, field: str | None, embedding: Embeddings | None, *, opened: bool = False
-    ) -> Self:
-        """`opened` says that the scope's index came from `open_index`, with this embedding."""
+    def of(cls, scope: object, field: str | None, embedding: Embeddings | None) -> Self:
         if not isinstance(scope, Scope):
             raise ScopeError(
                 f"The store needs a Scope, such as index.scope(tenant), not {brief(scope)}."
@@ -49,7 +46,7 @@ class Corpus:
             )
         if models[field] == "external":
             return cls(scope, field, embedding)
-        if embedding is not None and not (opened and is_own_model(scope)):
+        if embedding is not None and embedding not in own_encoders(scope).values():
             raise MappingError(
                 f"Field {brief(field)} embeds for itself, with {brief(models[field])}, so "
                 "'embedding' would go unused. Pass None, or declare the model_id 'external'."

@@ -29,7 +29,7 @@ from langchain_semantic_retriever.tool import SemanticFieldTool
 from semantic_retriever import DocumentError, FilterError, Hit, Mmr, Scope, ScopeError
 from semantic_retriever.access import Roles
 from semantic_retriever.errors import brief
-from semantic_retriever.stores.opening import open_index
+from semantic_retriever.stores.opening import open_index, own_encoders
 from semantic_retriever.tool import SearchTool
 
 Scored = list[tuple[Document, float]]
@@ -58,7 +58,6 @@ class SemanticFieldStore(VectorStore):
         roles: Roles = (),
         content_field: str | None = None,
     ) -> None:
-        opened = scope is None
         if scope is None:
             index = open_index(persist_directory, embedding)
             scope = index.scope(roles=roles) if tenant is ... else index.scope(tenant, roles)
@@ -73,8 +72,10 @@ class SemanticFieldStore(VectorStore):
         if callable(scope):
             self._corpus = lambda: Corpus.of(scope(run_context()), content_field, embedding)
         else:
-            corpus = Corpus.of(scope, content_field, embedding, opened=opened)
+            corpus = Corpus.of(scope, content_field, embedding)
             self._corpus = lambda: corpus
+            if isinstance(own := own_encoders(scope).get(corpus.field), Embeddings):
+                self._embedding = own
 
     @classmethod
     def from_texts(
@@ -82,7 +83,6 @@ class SemanticFieldStore(VectorStore):
         texts: Iterable[str],
         embedding: Embeddings | None = None,
         metadatas: list[dict[str, Any]] | None = None,
-        *,
         ids: list[str] | None = None,
         **kwargs: Any,
     ) -> Self:
@@ -90,6 +90,28 @@ class SemanticFieldStore(VectorStore):
         store = cls(embedding=embedding, **kwargs)
         store.add_texts(texts, metadatas, ids=ids)
         return store
+
+    @classmethod
+    def from_documents(
+        cls,
+        documents: Iterable[Document],
+        embedding: Embeddings | None = None,
+        ids: list[str] | None = None,
+        **kwargs: Any,
+    ) -> Self:
+        """A store with these documents in it. `kwargs` go to the constructor."""
+        store = cls(embedding=embedding, **kwargs)
+        store.add_documents(documents, ids)
+        return store
+
+    # The inherited twins insist on an embedding.
+    @classmethod
+    async def afrom_texts(cls, *args: Any, **kwargs: Any) -> Self:
+        return await run_in_executor(None, cls.from_texts, *args, **kwargs)
+
+    @classmethod
+    async def afrom_documents(cls, *args: Any, **kwargs: Any) -> Self:
+        return await run_in_executor(None, cls.from_documents, *args, **kwargs)
 
     @property
     def scope(self) -> Scope:
@@ -104,7 +126,6 @@ class SemanticFieldStore(VectorStore):
         self,
         texts: Iterable[str],
         metadatas: list[dict[str, Any]] | None = None,
-        *,
         ids: list[str] | None = None,
         **kwargs: Any,
     ) -> list[str]:
@@ -115,16 +136,17 @@ class SemanticFieldStore(VectorStore):
         documents = [Document(text, metadata=metadata or {}) for text, metadata in pairs]
         return self.add_documents(documents, ids=ids, **kwargs)
 
-    def add_documents(self, documents: Iterable[Document], **kwargs: Any) -> list[str]:
-        """Store documents, each replacing any with its id. Takes `ids`, and `progress=True`.
+    def add_documents(
+        self, documents: Iterable[Document], ids: list[str] | None = None, **kwargs: Any
+    ) -> list[str]:
+        """Store documents, each replacing any with its id. `progress=True` shows a bar.
 
         `batch_size` is how many texts go to `embedding` at once for an "external" field.
         """
         refuse_unknown(kwargs, ("ids", "batch_size", "progress"), DocumentError)
         batch_size = positive("batch_size", kwargs.get("batch_size", 64), DocumentError)
         corpus, documents, records = self._corpus(), list(documents), []
-        ids = one_each("ids", kwargs.get("ids"), len(documents))
-        for given, document in zip(ids, documents, strict=True):
+        for given, document in zip(one_each("ids", ids, len(documents)), documents, strict=True):
             if not isinstance(document, Document):
                 raise DocumentError(f"{brief(document)} is not a Document. Try add_texts().")
             key = (document.id or str(uuid4())) if given is None else given
@@ -180,9 +202,15 @@ class SemanticFieldStore(VectorStore):
         return [document for document, _ in found]
 
     def max_marginal_relevance_search(
-        self, query: str, k: int = 4, fetch_k: int = 20, lambda_mult: float = 0.5, **kwargs: Any
+        self,
+        query: str,
+        k: int = 4,
+        fetch_k: int = 20,
+        lambda_mult: float = 0.5,
+        filter: Any = None,
+        **kwargs: Any,
     ) -> list[Document]:
-        return self.similarity_search(query, k, mmr=Mmr(lambda_mult, fetch_k), **kwargs)
+        return self.similarity_search(query, k, filter, mmr=Mmr(lambda_mult, fetch_k), **kwargs)
 
     def max_marginal_relevance_search_by_vector(
         self,
@@ -190,10 +218,11 @@ class SemanticFieldStore(VectorStore):
         k: int = 4,
         fetch_k: int = 20,
         lambda_mult: float = 0.5,
+        filter: Any = None,
         **kwargs: Any,
     ) -> list[Document]:
         mmr = Mmr(lambda_mult, fetch_k)
-        return self.similarity_search_by_vector(embedding, k, mmr=mmr, **kwargs)
+        return self.similarity_search_by_vector(embedding, k, filter, mmr=mmr, **kwargs)
 
     def search(self, query: str, search_type: str, **kwargs: Any) -> list[Document]:
         """Also takes self-query's `generated_filter`, with which a blank query lists documents."""

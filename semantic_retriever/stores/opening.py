@@ -1,4 +1,4 @@
-"""The index that a store opens for itself when it is given no scope."""
+"""The index that a store opens when it is given no scope, and the encoders of an index."""
 
 import os
 
@@ -7,8 +7,8 @@ from semantic_retriever.index import SemanticIndex
 from semantic_retriever.mapping.changes import MappingConflict
 from semantic_retriever.scope import Scope
 
-MODEL_ID = "embedding"
-_MAPPING = {"properties": {"text": {"type": "semantic", "model_id": MODEL_ID}}}
+_MODEL_ID = "embedding"
+_MAPPING = {"properties": {"text": {"type": "semantic", "model_id": _MODEL_ID}}}
 
 
 def open_index(path: str | os.PathLike[str] | None, encoder: Encoder | None) -> SemanticIndex:
@@ -16,11 +16,12 @@ def open_index(path: str | os.PathLike[str] | None, encoder: Encoder | None) -> 
     if encoder is None:
         return SemanticIndex(path)
     try:
-        return SemanticIndex(path, _MAPPING, models={MODEL_ID: encoder})
+        return SemanticIndex(path, _MAPPING, models={_MODEL_ID: encoder})
     except MappingConflict:  # An index that was made or changed another way keeps its mapping.
-        return SemanticIndex(path, models={MODEL_ID: encoder})
+        return SemanticIndex(path, models={_MODEL_ID: encoder})
 
 
-def is_own_model(scope: Scope) -> bool:
-    """Whether the encoder given to `open_index` became a field's model."""
-    return MODEL_ID in scope.semantic_fields.values()
+def own_encoders(scope: Scope) -> dict[str, object]:
+    """By field, the encoder objects that the index was opened with."""
+    supplied = scope._engine.models.supplied
+    return {path: supplied[id] for path, id in scope.semantic_fields.items() if id in supplied}

@@ -278,3 +278,25 @@ print(tool.invoke("fox", {"configurable": {"context": store.scope}}))
     run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert "semantic-retriever[langchain]" in run.stdout
     assert '"text": "fox"' in run.stdout, run.stderr
+
+
+async def test_the_class_methods_take_a_scope_with_its_own_embedding_or_none(open_index):
+    embedding = DeterministicFakeEmbedding(size=8)
+    scope = open_index(models={"words": embedding}).scope("acme")
+    SemanticFieldStore.from_documents([Document("x", id="a")], scope=scope)
+    SemanticFieldStore.from_documents([Document("x")], embedding, ["b"], scope=scope)
+    await SemanticFieldStore.afrom_texts(["x"], ids=["c"], scope=scope)
+    store = await SemanticFieldStore.afrom_documents(iter([Document("x", id="d")]), scope=scope)
+    assert ids(scope.scan()) == list("abcd")
+    assert store.embeddings is embedding
+
+
+def test_ids_and_filters_may_be_positional_as_in_other_stores(encoder):
+    store = SemanticFieldStore.from_texts(["x"], encoder, [{"n": 1}], ["a"])
+    assert store.add_texts(["x"], [{"n": 2}], ["b"]) == ["b"]
+    assert store.add_documents([Document("x")], ["c"]) == ["c"]
+    for search, query in (
+        (store.max_marginal_relevance_search, "x"),
+        (store.max_marginal_relevance_search_by_vector, encoder.vector("x")),
+    ):
+        assert ids(search(query, 4, 20, 0.5, {"n": 2})) == ["b"]

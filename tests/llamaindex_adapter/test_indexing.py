@@ -204,3 +204,18 @@ def test_query_fusion(helpdesk):
     retrievers = [helpdesk.as_retriever(vector_store_query_mode=m) for m in ("default", "sparse")]
     fused = QueryFusionRetriever(retrievers, llm=MockLLM(), num_queries=1)
     assert ids(fused.retrieve("refund")) == ["refund", "ship"]
+
+
+def test_the_stores_own_embed_model_may_be_named_again():
+    model = WordEmbedding()
+    store = SemanticFieldStore(embedding=model)
+    model.texts.clear()
+    store.as_index(embed_model=model).insert(Document(text="red apple"))
+    assert store.as_retriever(embed_model=model).retrieve("red")[0].text == "red apple"
+    assert model.texts == ["red apple", "red"]
+
+
+def test_a_stock_index_embeds_queries_for_a_scope_per_request(external):
+    index = stock(SemanticFieldStore(lambda: external.scope), WordEmbedding())
+    index.insert_nodes([node("a", "red apple"), node("b", "blue sky")])
+    assert ids(index.as_retriever(similarity_top_k=1).retrieve("sky")) == ["b"]

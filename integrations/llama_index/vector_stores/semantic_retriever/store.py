@@ -19,7 +19,7 @@ from semantic_retriever import DocumentError, Encoder, Scope, ScopeError
 from semantic_retriever.access import OMITTED, Marker, Roles
 from semantic_retriever.documents import PARENT_KEY, Json
 from semantic_retriever.errors import brief
-from semantic_retriever.stores.opening import is_own_model, open_index
+from semantic_retriever.stores.opening import open_index, own_encoders
 from semantic_retriever.tool import SearchTool
 
 from .corpus import Corpus
@@ -70,12 +70,12 @@ class SemanticFieldStore(BasePydanticVectorStore):
         encoder = as_encoder(embedding)
         if scope is None:
             scope = open_index(persist_directory, encoder).scope(tenant, roles)
-            encoder = None if is_own_model(scope) else encoder
+            encoder = None if encoder in own_encoders(scope).values() else encoder
         elif not isinstance(scope, Scope) and not callable(scope):
             raise ScopeError(f"'scope' must come from index.scope(tenant), not {brief(scope)}.")
         elif persist_directory is not None or tenant is not OMITTED or roles != ():
             raise ScopeError("Give a scope, or persist_directory, tenant and roles, not both.")
-        external = encoder is not None
+        external = True  # For all that is known before a request comes.
         if isinstance(scope, Scope):
             corpus = Corpus.of(scope, content_field, encoder)
             content_field, external = corpus.field, corpus.external is not None
