@@ -2,25 +2,17 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 from typing import Any, Self
 
 from langchain_core.embeddings import Embeddings
 
-from semantic_retriever import (
-    DocumentError,
-    Hit,
-    MappingError,
-    Record,
-    Scope,
-    ScopeError,
-    limits,
-)
+from semantic_retriever import DocumentError, Hit, MappingError, Record, Scope, ScopeError
 from semantic_retriever.documents import strings_at
 from semantic_retriever.errors import brief
 from semantic_retriever.stores.opening import own_encoders
-
-_OPENING_CHARS = 2000
+from semantic_retriever.stores.passages import readable_hits
 
 
 @dataclass(frozen=True)
@@ -71,18 +63,9 @@ class Corpus:
         yield from records
 
     def search(self, query: str | None, k: int, **options: Any) -> list[Hit]:
-        """`k` hits that each show a different passage."""
         if self.embedding is not None and self._needs_vector(query, **options):
             options["vector"] = self.embedding.embed_query(str(query))
-        asked = k
-        while True:
-            hits = self.scope.search(query, asked, **options)
-            shown: dict[object, Hit] = {}
-            for hit in map(self._readable, hits):
-                shown.setdefault((hit.id, hit.field, hit.item, hit.start), hit)
-            if len(shown) >= k or len(hits) < asked or asked == limits.K:
-                return list(shown.values())[:k]
-            asked = min(2 * asked + 8, limits.K)
+        return readable_hits(partial(self.scope.search, query, **options), k, self.field)
 
     def _needs_vector(
         self, query: object, *, mode: Any = None, vector: Any = None, fields: Any = None, **_: Any
@@ -95,12 +78,3 @@ class Corpus:
             return bool(fields.get(self.field))
         names = fields if isinstance(fields, list | tuple | set) else [fields or self.field]
         return any(str(name).partition("^")[0] == self.field for name in names)
-
-    def _readable(self, hit: Hit) -> Hit:
-        """A matching title answers nothing, so the opening of the content stands in for it."""
-        if hit.field == self.field or hit.text not in strings_at(hit.source, hit.field):
-            return hit
-        opening = next(iter(strings_at(hit.source, self.field)), "")[:_OPENING_CHARS]
-        if len(opening) <= len(hit.text):
-            return hit
-        return replace(hit, text=opening, field=self.field, item=0, start=0, end=len(opening))

@@ -152,3 +152,11 @@ def test_one_index_serves_each_requests_tenant(helpdesk, index):
     acme, globex = (copy_context().run(serve, tenant) for tenant in ("acme", "globex"))
     assert "note of acme" in acme and "globex" not in acme
     assert "note of globex" in globex and "acme" not in globex
+
+
+def test_a_matching_title_shows_the_content(open_index):
+    fields = {"text": {"type": "semantic", "model_id": "words"}, "title": {"type": "text"}}
+    scope = open_index({"properties": fields}).scope("acme")
+    scope.upsert([{"_id": "a", "title": "Refunds", "text": "Money comes back in a week."}])
+    answer = SemanticFieldStore(scope).as_tool().call("refunds").content
+    assert answer == '{"id": "a", "text": "Money comes back in a week."}'

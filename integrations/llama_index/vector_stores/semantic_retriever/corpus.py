@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 from llama_index.core.schema import BaseNode, MetadataMode
@@ -10,6 +11,7 @@ from llama_index.core.schema import BaseNode, MetadataMode
 from semantic_retriever import Encoder, Hit, MappingError, QueryError, Record, Scope
 from semantic_retriever.errors import brief
 from semantic_retriever.stores.opening import own_encoders
+from semantic_retriever.stores.passages import readable_hits
 
 from .nodes import to_node, to_record
 
@@ -61,7 +63,7 @@ class Corpus:
     def narrow(self, *, filter: Any) -> Self:
         return replace(self, scope=self.scope.narrow(filter=filter))
 
-    def search(self, query: str | None, *, vector: Any = None, **options: Any) -> list[Hit]:
+    def search(self, query: str | None, k: int, *, vector: Any = None, **options: Any) -> list[Hit]:
         if options.get("mode") == "keyword" or (vector is not None and not len(vector)):
             vector = None
         if isinstance(query, str) and query.strip():
@@ -75,7 +77,8 @@ class Corpus:
                     "Pass its model as embedding= to the store, or as embed_model= to as_index() "
                     "or as_retriever(), or search by keyword."
                 )
-        return self.scope.search(query, vector=vector, **options)
+        search = partial(self.scope.search, query, vector=vector, **options)
+        return readable_hits(search, k, self.field)
 
     def _searches_external(self, mode: Any = None, fields: Any = None, **_: Any) -> bool:
         if self.external is None or mode == "keyword":
