@@ -50,7 +50,7 @@ def lines(result):
 def test_arguments_narrow_the_scope(scope, tool):
     for arguments, expected in [
         ({}, {"one", "two"}),
-        ({"language": None, "tags": [], "year": {"gte": None}}, {"one", "two"}),
+        ({"language": None, "tags": [], "title": "", "year": {"gte": None}}, {"one", "two"}),
         ({"language": "ko"}, {"two"}),
         ({"language": ["en", "fr"]}, {"one"}),
         ({"title": "OLD"}, {"one"}),
@@ -115,6 +115,27 @@ def test_types_can_be_given(scope):
     arguments = {"query": "refund", "updated": {"lte": "2023-05-01"}, "tags": "a"}
     assert [hit.id for hit in tool.run(scope, arguments).hits] == ["one"]
     assert '["en", "ko"]' in tool.run(scope, {"query": "refund", "language": "fr"}).text
+
+
+def test_a_field_of_no_known_type_takes_ranges_and_quoted_values(scope):
+    tool = SearchTool(filterable=["year", "price", "archived", "updated", "language"])
+    for arguments in (
+        {"year": 2024},
+        {"year": ["2024", "007"]},
+        {"year": {"gte": 2024}},
+        {"price": {"gt": "1.5"}},
+        {"archived": "false"},
+        {"updated": {"gte": "2024-01-01"}},
+        {"language": "ko"},
+    ):
+        hits = tool.run(scope, {"query": "refund", **arguments}).hits
+        assert {hit.id for hit in hits} == {"two"}, arguments
+
+
+def test_types_may_be_named_as_on_the_command_line():
+    named = SearchTool(filterable={"a": "str", "b": "int", "c": "float", "d": "bool", "e": "date"})
+    typed = SearchTool(filterable={"a": str, "b": int, "c": float, "d": bool, "e": date})
+    assert named.arguments.model_json_schema() == typed.arguments.model_json_schema()
 
 
 def test_awkward_names_get_arguments_of_their_own(scope):

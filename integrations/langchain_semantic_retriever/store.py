@@ -247,10 +247,11 @@ class SemanticFieldStore(VectorStore):
         self,
         name: str = "search_documents",
         description: str = "Search the documents. Returns the best passages, each with its id.",
-        *,
         k: int = 4,
-        filterable: Iterable[str] | Mapping[str, Any] = (),
+        filterable: Iterable[str] | Mapping[str, Any] | None = (),
+        *,
         mapping: Mapping[str, Any] | None = None,
+        return_direct: bool = False,
         **options: Any,
     ) -> BaseTool:
         """A tool whose arguments are `query` and the `filterable` fields.
@@ -265,6 +266,7 @@ class SemanticFieldStore(VectorStore):
             name=name,
             description=description,
             args_schema=search.arguments,
+            return_direct=return_direct,
             search=search,
             corpus=self._corpus,
         )

@@ -71,8 +71,8 @@ class SearchTool:
         mapping: Mapping[str, Any] | None = None,
         *,
         k: int = 4,
-        filterable: Iterable[str] | Mapping[str, Any] = (),
-        metadata: Iterable[str] = (),
+        filterable: Iterable[str] | Mapping[str, Any] | None = (),
+        metadata: Iterable[str] | None = (),
         max_chars: int = 8000,
         **search_options: Any,
     ) -> None:
@@ -109,7 +109,7 @@ class SearchTool:
         conditions = [
             self._filters[name].condition(value)
             for name, value in given.items()
-            if value not in (None, [], {})
+            if value not in (None, "", [], {})  # How models spell "no filter".
         ]
         try:
             parse_request(query, 1)
@@ -221,6 +221,8 @@ def _checked_options(k: int, options: Json, declared: Mapping[str, Declared]) ->
 
 
 def _paths(option: str, given: Any) -> list[str]:
+    if given is None:
+        return []
     paths = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     for path in paths:
         if not isinstance(path, str) or not path or path.startswith("$"):

@@ -28,6 +28,7 @@ from semantic_retriever.mapping.declaration import Declared
 from semantic_retriever.mapping.fields import DATE_TYPES, FLOAT_TYPES, INTEGER_BITS, TEXT_TYPES
 
 _BOUNDS = ("gte", "gt", "lte", "lt")
+_QUOTED = re.compile(r"true|false|-?(0|[1-9][0-9]{0,17})(\.[0-9]{1,17})?")
 # Models often quote numbers, which pydantic reads. It would read true as 1 as well.
 _NO_FLAG = WrapValidator(lambda value, check: check(None if isinstance(value, bool) else value))
 
@@ -58,7 +59,7 @@ class FieldFilter(NamedTuple):
     path: str
     value: Any
     takes: str
-    kind: Literal["equal", "words", "number", "date"] = "equal"
+    kind: Literal["equal", "words", "number", "date", "untyped"] = "equal"
 
     def field(self) -> tuple[Any, Any]:
         value, takes = self.value, self.takes
@@ -68,7 +69,7 @@ class FieldFilter(NamedTuple):
             accepted = accepted | list[value]  # type: ignore[valid-type]
             forms.append({"type": "array", "items": one})
             takes += ", or a list of which any may match"
-        if self.kind in ("number", "date"):
+        if self.kind in ("number", "date", "untyped"):
             accepted = accepted | dict[Literal[_BOUNDS], value | None]  # type: ignore[valid-type]
             bounds = dict.fromkeys(_BOUNDS, one)
             forms.append({"type": "object", "properties": bounds, "additionalProperties": False})
@@ -88,12 +89,20 @@ class FieldFilter(NamedTuple):
 
     def condition(self, given: Any) -> Json:
         if isinstance(given, dict):
-            ends = [(f"${end}", value) for end, value in given.items() if value is not None]
-            return {self.path: dict(ends)} if ends else {}
+            ends = {f"${end}": value for end, value in given.items() if value is not None}
+            unquoted = {end: _unquoted(value) for end, value in ends.items()}
+            readings = [ends, unquoted] if self.kind == "untyped" else [ends]
+            return {"$or": [{self.path: one} for one in readings]} if ends else {}
         values = given if isinstance(given, list) else [given]
         if self.kind == "date":  # As a range, a bare date covers its whole day.
             return {"$or": [{self.path: {"$gte": day, "$lte": day}} for day in values]}
+        if self.kind == "untyped":  # Not told the type, a model may write "2024" for 2024.
+            values = [*values, *map(_unquoted, values)]
         return {self.path: {"$match": given} if self.kind == "words" else {"$in": values}}
+
+
+def _unquoted(value: Any) -> Any:
+    return json.loads(value) if isinstance(value, str) and _QUOTED.fullmatch(value) else value
 
 
 def field_filter(path: str, given: Any, declared: Declared | None) -> FieldFilter:
@@ -107,14 +116,16 @@ def field_filter(path: str, given: Any, declared: Declared | None) -> FieldFilte
     if get_origin(kind) is Literal:
         return FieldFilter(path, kind, f"one of {json.dumps(get_args(kind), ensure_ascii=False)}")
     if kind is None:
-        return FieldFilter(path, str | StrictBool | StrictInt | StrictFloat, "an exact value")
-    if kind in (str, "keyword", "wildcard"):
+        return FieldFilter(
+            path, str | StrictBool | StrictInt | StrictFloat, "an exact value", "untyped"
+        )
+    if kind in (str, "str", "keyword", "wildcard"):
         return FieldFilter(path, str, "an exact string")
     if kind in TEXT_TYPES:
         return FieldFilter(path, str, "words that it must all hold", "words")
-    if kind in (bool, "boolean"):
+    if kind in (bool, "bool", "boolean"):
         return FieldFilter(path, bool, "true or false")
-    if kind in (int, "token_count", *INTEGER_BITS):
+    if kind in (int, "int", "token_count", *INTEGER_BITS):
         return FieldFilter(path, Annotated[int, _NO_FLAG], "a whole number", "number")
     if kind in (float, *FLOAT_TYPES):
         return FieldFilter(path, Annotated[float, _NO_FLAG], "a number", "number")

@@ -143,3 +143,9 @@ def test_the_answer_cites_ids_and_carries_the_documents(store):
     assert (
         len(call(store.as_tool(score_threshold=0.9), query="parcels ship on monday").artifact) == 1
     )
+
+
+def test_the_tool_takes_conventional_arguments(store):
+    tool = store.as_tool("help", "Search help.", 1, None, return_direct=True)
+    assert (list(tool.args), tool.return_direct) == (["query"], True)
+    assert len(tool.invoke("refund").splitlines()) == 1

@@ -160,3 +160,9 @@ def test_a_matching_title_shows_the_content(open_index):
     scope.upsert([{"_id": "a", "title": "Refunds", "text": "Money comes back in a week."}])
     answer = SemanticFieldStore(scope).as_tool().call("refunds").content
     assert answer == '{"id": "a", "text": "Money comes back in a week."}'
+
+
+def test_a_mapping_types_the_arguments_of_a_tool_per_request(helpdesk):
+    mapping = {"properties": {"text": {"type": "text"}, "year": {"type": "integer"}}}
+    tool = SemanticFieldStore(lambda: helpdesk.scope).as_tool(filterable=["year"], mapping=mapping)
+    assert "a whole number" in tool.call("refund", year="soon").content

@@ -206,9 +206,10 @@ class SemanticFieldStore(BasePydanticVectorStore):
         self,
         name: str = "search_documents",
         description: str = "Search the knowledge base. Returns the best passages, with their ids.",
-        *,
         k: int = 4,
-        filterable: Iterable[str] | Mapping[str, Any] = (),
+        filterable: Iterable[str] | Mapping[str, Any] | None = (),
+        *,
+        mapping: Mapping[str, Any] | None = None,
         return_direct: bool = False,
         **options: Any,
     ) -> FunctionTool:
@@ -216,10 +217,12 @@ class SemanticFieldStore(BasePydanticVectorStore):
 
         Args:
             filterable: The fields that the model may filter on, as names or as `{name: type}`.
+            mapping: Gives those fields their types where the scope comes with each request.
             options: `metadata` (the fields to show), `max_chars`, and those of `Scope.search`.
         """
         identity = self._source()
-        mapping = identity.mapping if isinstance(identity, Scope) else None
+        if mapping is None and isinstance(identity, Scope):
+            mapping = identity.mapping
         tool = SearchTool(mapping, k=k, filterable=filterable, **options)
         metadata = ToolMetadata(description, name, tool.arguments, return_direct)
         return function_tool(tool, metadata, identity, self._corpus)
