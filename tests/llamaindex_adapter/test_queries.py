@@ -1,10 +1,13 @@
 import pytest
 from llama_index.core import QueryBundle
+from llama_index.core.llms import MockLLM
+from llama_index.core.retrievers import VectorIndexAutoRetriever
+from llama_index.core.vector_stores import VectorStoreInfo
 from llama_index.vector_stores.semantic_retriever import SemanticFieldStore
 
 from semantic_retriever import Fusion, QueryError
 from tests.fakes import MAPPING, CountEncoder
-from tests.llamaindex_adapter.doubles import ask, ids, node
+from tests.llamaindex_adapter.doubles import ask, ids, node, where
 
 
 @pytest.fixture
@@ -131,3 +134,17 @@ def test_the_retriever_is_hybrid_and_swallows_no_option(filled):
 def test_the_retriever_searches_for_a_transformed_query(filled):
     bundle = QueryBundle("what is above", custom_embedding_strs=["blue sky"])
     assert ids(filled.as_retriever(similarity_top_k=1).retrieve(bundle)) == ["d"]
+
+
+@pytest.mark.parametrize("query", ["refund", ""])
+def test_an_auto_retriever_only_narrows_and_may_leave_the_query_blank(helpdesk, monkeypatch, query):
+    spec = f'{{"query": "{query}", "filters": [{{"key": "lang", "value": "en"}}]}}'
+    monkeypatch.setattr(MockLLM, "predict", lambda *_, **__: spec)
+    info = VectorStoreInfo(content_info="Help articles", metadata_info=[])
+    retriever = VectorIndexAutoRetriever(helpdesk.as_index(), info, llm=MockLLM())
+    assert [one.text for one in retriever.retrieve("in English")] == ["refund within thirty days"]
+
+
+def test_a_listing_has_no_relevance_to_hold_to_a_threshold(helpdesk):
+    with pytest.raises(QueryError, match="empty"):
+        helpdesk.query(ask("", filters=where("lang", "en")), min_relevance=0.5)

@@ -35,7 +35,8 @@ def search_arguments(query: VectorStoreQuery, options: Mapping[str, Any], scope:
     given = {name: value for name, value in {**vars(query), **options}.items() if value is not None}
     top_k = "hybrid_top_k" if mode == "hybrid" else "sparse_top_k"
     arguments = {name: given[name] for name in _SEARCH_OPTIONS if name in given}
-    arguments |= {"mode": _MODES[mode], "k": given.get(top_k, query.similarity_top_k)}
+    k = _positive("top_k", given.get(top_k, query.similarity_top_k))
+    arguments |= {"mode": _MODES[mode], "k": k}
 
     conditions = [translate(query.filters, scope), translate(options.get("filter"), scope)]
     if query.node_ids:  # The stock retriever sends [] for "any node".
@@ -51,10 +52,16 @@ def search_arguments(query: VectorStoreQuery, options: Mapping[str, Any], scope:
     if mode == "hybrid":
         arguments |= _hybrid(query, arguments.get("fusion"))
     elif mode == "mmr":
-        arguments["mmr"] = _mmr(given, _positive("similarity_top_k", query.similarity_top_k))
+        arguments["mmr"] = _mmr(given, k)
     elif mode == "sparse" and "fields" not in arguments and (fields := _sparse_fields(scope)):
         arguments |= {"mode": "semantic", "fields": fields}
     return arguments
+
+
+def is_listing(query: VectorStoreQuery) -> bool:
+    vector = query.query_embedding
+    blank = not (query.query_str or "").strip() and (vector is None or not len(vector))
+    return blank and query.filters is not None
 
 
 def checked_mode(query: VectorStoreQuery, options: Mapping[str, Any]) -> str:

@@ -3,6 +3,7 @@
 import asyncio
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from llama_index.core.schema import BaseNode
@@ -26,7 +27,7 @@ from .corpus import Corpus
 from .embeddings import as_encoder
 from .filters import of_documents, translate
 from .identity import Identity, scope_now
-from .queries import search_arguments
+from .queries import is_listing, search_arguments
 from .tool import function_tool
 from .versions import superseded, version
 
@@ -122,15 +123,22 @@ class SemanticFieldStore(BasePydanticVectorStore):
         return ids
 
     def query(self, query: VectorStoreQuery, **kwargs: Any) -> VectorStoreQueryResult:
-        """Search. `kwargs` takes `filter`, the MMR options and those of `Scope.search`."""
+        """Search. `kwargs` takes `filter`, the MMR options and those of `Scope.search`.
+
+        Filters with no query, as an auto-retriever may send, list nodes in id order, scored 0.
+        """
         corpus = self._corpus()
         arguments = search_arguments(query, kwargs, corpus.scope)
-        hits = corpus.search(query.query_str, vector=query.query_embedding, **arguments)
-        nodes = corpus.nodes(hits)
+        if is_listing(query) and "min_relevance" not in arguments:
+            nodes = corpus.nodes(islice(corpus.scope.scan(arguments["filter"]), arguments["k"]))
+            scores = [0.0] * len(nodes)
+        else:
+            hits = corpus.search(query.query_str, vector=query.query_embedding, **arguments)
+            nodes, scores = corpus.nodes(hits), [hit.score for hit in hits]
         if (shown := query.output_fields) is not None:
             for node in nodes:
                 node.metadata = {key: node.metadata[key] for key in shown if key in node.metadata}
-        return VectorStoreQueryResult(nodes, [hit.score for hit in hits], [hit.id for hit in hits])
+        return VectorStoreQueryResult(nodes, scores, [node.node_id for node in nodes])
 
     def get_nodes(
         self, node_ids: list[str] | None = None, filters: MetadataFilters | Json | None = None
