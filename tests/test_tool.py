@@ -50,12 +50,13 @@ def lines(result):
 def test_arguments_narrow_the_scope(scope, tool):
     for arguments, expected in [
         ({}, {"one", "two"}),
-        ({"language": None, "tags": [], "title": "", "year": {"gte": None}}, {"one", "two"}),
+        ({"language": None, "tags": [], "year": {"gte": None}}, {"one", "two"}),
         ({"language": "ko"}, {"two"}),
         ({"language": ["en", "fr"]}, {"one"}),
         ({"title": "OLD"}, {"one"}),
         ({"year": "2024"}, {"two"}),
         ({"year": 0}, set()),
+        ({"language": ""}, set()),
         ({"year": {"gt": 2022, "lt": 2024}}, {"one"}),
         ({"price": {"gte": 2}}, {"two"}),
         ({"updated": "2023-05-01"}, {"one"}),

@@ -109,7 +109,7 @@ class SearchTool:
         conditions = [
             self._filters[name].condition(value)
             for name, value in given.items()
-            if value not in (None, "", [], {})  # How models spell "no filter".
+            if value not in (None, [], {})
         ]
         try:
             parse_request(query, 1)
