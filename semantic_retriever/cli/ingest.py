@@ -8,12 +8,18 @@ from typing import Any
 from semantic_retriever import Record
 from semantic_retriever.cli.files import Line, TextFile, read
 from semantic_retriever.cli.lines import MAPPING_KEY, Entry, entry_of
-from semantic_retriever.cli.options import CommandError, model_id, open_or_create, parsed_json
+from semantic_retriever.cli.options import (
+    CommandError,
+    exists,
+    model_id,
+    open_or_create,
+    parsed_json,
+)
 from semantic_retriever.cli.storing import Storing
 from semantic_retriever.documents import Json
 from semantic_retriever.errors import brief
 from semantic_retriever.mapping.changes import require_same
-from semantic_retriever.mapping.declaration import parse_mapping
+from semantic_retriever.mapping.declaration import DEFAULT_MAPPING, parse_mapping
 from semantic_retriever.tool import text_fields
 
 
@@ -27,7 +33,9 @@ def ingest(args: Namespace) -> None:
         raise CommandError(f"{', '.join(args.sources)}: there are no documents.") from None
     except CommandError as error:
         raise CommandError(f"{error} Nothing was stored.") from None
-    with open_or_create(args, _exported_mapping(first) if mapping is None else mapping) as index:
+    if mapping is None:
+        mapping = _implied_mapping(first, args)
+    with open_or_create(args, mapping) as index:
         entries = _entries(chain([first], items), index.mapping, args)
         Storing(index, args.tenant).run(entries, quiet=args.quiet)
 
@@ -37,6 +45,18 @@ def _given_mapping(args: Namespace) -> Any:
         field = {"type": "semantic", "model_id": model_id(args.model)}
         return {"properties": {args.field or "text": field}}
     return parsed_json(args.mapping.read_bytes(), str(args.mapping)) if args.mapping else None
+
+
+def _implied_mapping(first: Line | TextFile, args: Namespace) -> Any:
+    """An export's own, or for a new index the default one with its field named by --field."""
+    if (exported := _exported_mapping(first)) is not None:
+        try:
+            parse_mapping(exported)
+        except ValueError as error:
+            raise CommandError(f"{first.place}: {error} Nothing was stored.") from None
+    elif args.field and not exists(args):
+        return {"properties": {args.field: DEFAULT_MAPPING["properties"]["text"]}}
+    return exported
 
 
 def _exported_mapping(item: Line | TextFile) -> Any:

@@ -4,7 +4,7 @@ import json
 import os
 from argparse import Namespace
 from collections.abc import Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -30,19 +30,24 @@ def open_or_create(
     )
 
 
+def exists(args: Namespace) -> bool:
+    def absent() -> NoReturn:
+        raise CommandError
+
+    folder = Path(args.index).expanduser().resolve()
+    file = database(folder, args.database_url).file
+    if file is None or file.is_file():
+        with suppress(CommandError), closing(Ledger(folder, args.database_url)) as ledger:
+            ledger.open(absent)
+            return True
+    return False
+
+
 def open_existing(args: Namespace) -> SemanticIndex:
     """Unlike `SemanticIndex`, this makes no index at a mistyped path."""
-    folder = Path(args.index).expanduser().resolve()
-
-    def refuse() -> NoReturn:
-        place = "that database" if args.database_url else folder
+    if not exists(args):
+        place = "that database" if args.database_url else os.path.abspath(args.index)
         raise CommandError(f"There is no index in {place}. Make one with ingest or import-chroma.")
-
-    file = database(folder, args.database_url).file
-    if file and not file.is_file():
-        refuse()
-    with closing(Ledger(folder, args.database_url)) as ledger:
-        ledger.open(refuse)
     return open_or_create(args, None)
 
 

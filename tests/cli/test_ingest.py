@@ -154,3 +154,14 @@ def test_ingest_reads_an_export_back_whole(run, write):
     assert json.loads(line)["_tenant"] == "globex"
     assert "no tenant 'initech'" in run("export index --tenant initech", status=1).err
     assert "--tenant is 'globex'" in run("ingest copy all.jsonl --tenant globex", status=1).err
+
+
+def test_field_names_the_semantic_field_of_a_new_index(run, write):
+    write("in.jsonl", {"_id": "a", "body": "refund window"})
+    assert not run("ingest index in.jsonl --field body -q").err
+    assert "1. a" in run("search index refund").out
+
+
+def test_a_bad_mapping_on_the_first_line_is_located(run, write):
+    write("in.jsonl", {"_mapping": 5}, A)
+    assert run("ingest index in.jsonl", status=1).err.startswith("error: in.jsonl:1: ")
