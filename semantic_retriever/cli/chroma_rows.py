@@ -10,6 +10,7 @@ from typing import Any
 from semantic_retriever import Record
 from semantic_retriever.documents import Json
 from semantic_retriever.storage.chroma.foreign import Row
+from semantic_retriever.stores.content import join
 
 _RELATIONSHIPS = {"1": "SOURCE", "2": "PREVIOUS", "3": "NEXT", "4": "PARENT", "5": "CHILD"}
 _STORED_ELSEWHERE = {"id_", "text", "metadata", "embedding", "relationships", "class_name"}
@@ -18,14 +19,13 @@ _STORED_ELSEWHERE = {"id_", "text", "metadata", "embedding", "relationships", "c
 def record_of(row: Row, field: str) -> Record:
     node = _node(row)
     # Beside the node, Chroma has a flattened copy of its metadata with LlamaIndex's own keys added.
-    metadata = dict(node["metadata"] if node else row.metadata)
-    displaced = {key: metadata.pop(key) for key in {field, field.split(".")[0]} & metadata.keys()}
+    source, displaced = join(row.text, dict(node["metadata"] if node else row.metadata), field)
     attachment = {"metadata": displaced} if displaced else {}
     parent = None
     if node:
         described = attachment["llama_index"] = _described(node, row.metadata.get("_node_type"))
         parent = described["relationships"].get("SOURCE", {}).get("id")
-    return Record(row.id, {field: row.text, **metadata}, parent, attachment or None)
+    return Record(row.id, source, parent, attachment or None)
 
 
 def embedded_text(row: Row) -> str:
