@@ -142,8 +142,9 @@ class SemanticIndex:
         Searches use the old mapping until this returns. If it is interrupted, call it again.
         """
         declaration, settings = parse_mapping(mapping)
-        self._changed_settings(self._engine.ledger.catalog(), settings)
-        self._engine.models.supply(models or {})
+        catalog = self._engine.ledger.catalog()
+        self._changed_settings(catalog, settings)
+        self._engine.models.supply(models, catalog.cards_in_use)
         update_mapping(self._engine, declaration, progress=progress)
         self.update_settings(settings)
         with suppress(ChromaUnavailable), self._engine.mirror.caught_up():

@@ -50,6 +50,10 @@ def test_evaluator_and_mask_agree_with_the_reference(filter, sources):
         ({"$match": "refund door"}, "Refunds have a window.", False),
         ({"$wildcard": "a?c*.[x]"}, "abc\n.[x]", True),
         ({"$wildcard": r"a\*"}, "ab", False),
+        ({"$except": ["a"]}, ["a", "b"], True),
+        ({"$except": ["a"]}, ["a", None], False),
+        ({"$empty": True}, [None], True),
+        ({"$empty": True}, [{"a": 1}], False),
         ({"$iwildcard": "*É*"}, "café", True),
         ({"$wildcard": "*a" * 100 + "b"}, "a" * 5000, False),
     ],
@@ -128,6 +132,8 @@ def test_declared_dates_are_equal_as_instants(open_index):
     scope.upsert({"_id": str(n), "text": "x", "at": value} for n, value in enumerate(values))
     for filter in ({"at": "1970-01-02T00:00Z"}, {"at": {"$lte": "1970-01-02"}}):
         assert ids(scope.search("x", filter=filter, plan="chroma")) == ["0", "1", "2"]
+    with pytest.raises(FilterError, match="not a date"):
+        scope.count({"at": {"$gte": "now-1d"}})
 
 
 @pytest.mark.parametrize(

@@ -112,3 +112,16 @@ def test_search_analyzers_run_no_model(open_index, tmp_path):
         index.update_mapping(field(semantic_field_search_analyzer=name))
         assert index.scope().search(query, mode="semantic")[0].score == score
     assert encoder.queries == []
+
+
+def test_a_bad_vector_fails_its_own_document(index, encoder, monkeypatch):
+    monkeypatch.setattr(encoder, "vector", lambda text: [float(text)] * 64)
+    with pytest.raises(DocumentError, match="Document 'nan'") as error:
+        index.upsert({"_id": text, "text": text} for text in ("1", "nan", "2"))
+    assert error.value.stored == ["1"]
+
+
+def test_a_dict_can_name_its_parent(index):
+    index.upsert([{"_id": "a", "_parent": "p", "text": ["x", None, "zebra"]}])
+    (hit,) = index.scope().search("zebra", filter={"_parent": "p"})
+    assert (hit.parent, hit.source["text"][hit.item]) == ("p", "zebra")

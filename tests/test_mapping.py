@@ -22,7 +22,7 @@ def sparse(**options):
         ({"properties": {"text": TEXT, "text.sub": TEXT}}, "inside a field"),
         ({"properties": {"a": {"type": "text", "fields": {"b": TEXT}}}}, "cannot be semantic"),
         ({"properties": {"allowed_roles": TEXT}}, "controls access"),
-        ({**MAPPING, "dynamic_templates": []}, "dynamic_templates"),
+        ({**MAPPING, "dynamic_templates": [{"a": {}}]}, "dynamic_templates"),
         ({"mappings": MAPPING, "settings": {"index.default_pipeline": "p"}}, "default_pipeline"),
         (field(model_id=""), "model_id"),
         (field(chunkng=True), "chunkng"),
@@ -65,7 +65,9 @@ def test_refusals_name_the_cause(open_index, mapping, cause):
 def test_an_opensearch_body_reads_back_with_generated_siblings(open_index):
     words = {**TEXT, "chunking": True, "semantic_info_field_name": "info"}
     body = {
-        "settings": {"index": {"knn": True, "number_of_shards": 2}},
+        "settings": {
+            "index": {"knn": True, "number_of_shards": 2, "mapping.total_fields.limit": 9}
+        },
         "mappings": {"properties": {"a.words": words, "b": sparse()["properties"]["text"]}},
     }
     properties = open_index(body, models=MODELS).mapping["properties"]
@@ -105,6 +107,7 @@ def test_hnsw_options_and_space_reach_chroma(open_index, tmp_path):
         ("text", "a", {"a": "b"}),
         ("integer", [1, 2.0], 1.5),
         ("byte", -128, 128),
+        ("unsigned_long", 2**64 - 1, -1),
         ("float", 1, True),
         ("boolean", False, "false"),
         ("date", "2024-02-29T10:00Z", "2023-02-29"),
@@ -131,3 +134,20 @@ def test_an_encoder_object_must_be_passed_again(open_index, tmp_path):
         assert len(index.scope().search("x", mode="keyword")) == 1
         with pytest.raises(MappingError, match="Pass it again"):
             index.scope().search("x")
+
+
+def test_objects_and_date_formats_are_checked_on_write(open_index):
+    at = {"type": "date", "format": "yyyy-MM-dd'T'HH:mm:ss"}
+    index = open_index({"properties": {"a.text": TEXT, "at": at}})
+    for bad, cause in [({"a": "hello"}, "takes objects"), ({"at": 5}, "takes dates")]:
+        with pytest.raises(DocumentError, match=cause):
+            index.upsert([{"_id": "x", **bad}])
+
+
+def test_an_update_cannot_swap_the_encoder_of_a_model_in_use(index):
+    with pytest.raises(MappingError, match="vectors that this index was built with"):
+        index.update_mapping(MAPPING, models={"words": WordEncoder(seed=1)})
+    index.upsert([{"_id": "a", "text": "x"}])
+    index.update_mapping(MAPPING, models={"words": (same := WordEncoder())})
+    assert index.scope().search("x")[0].relevance == pytest.approx(1)
+    assert same.queries[-1] == "x"

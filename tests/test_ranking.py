@@ -1,7 +1,7 @@
 import pytest
 
 from semantic_retriever import Fusion, QueryError, Rerank
-from tests.fakes import field, ids
+from tests.fakes import PARAGRAPHS, field, ids
 
 QUERY = {"query": "cat", "vector": [1, 0]}
 
@@ -58,9 +58,9 @@ def test_a_match_on_a_common_word_does_not_beat_meaning(open_index):
 def test_a_model_that_is_not_fluent_yields_to_keywords(index, encoder):
     encoder.vector = lambda text, real=encoder.vector: real("same" if "!" in text else text)
     index.upsert([{"_id": "noise", "text": "other!"}, {"_id": "match", "text": "환불은"}])
+    encoder.fluency = lambda text: 0.05 if "?" in text else 1
     assert ids(index.scope().search("환불!")) == ["noise", "match"]
-    encoder.fluency = lambda text: 0.05
-    assert ids(index.scope().search("환불!")) == ["match", "noise"]
+    assert ids(index.scope().search("환불!?")) == ["match", "noise"]
 
 
 def test_match_only_text_scores_every_match_alike(open_index):
@@ -95,6 +95,7 @@ def test_reranking_looks_beyond_k(scope):
         {"min_relevance": 2},
         {"rerank": True},
         {"vector": [1, 2, 3]},
+        {"vector": [0, 0]},
         {"query": " ", "vector": None},
     ],
     ids=str,
@@ -102,3 +103,17 @@ def test_reranking_looks_beyond_k(scope):
 def test_bad_arguments_are_refused(scope, bad):
     with pytest.raises(QueryError, match=next(iter(bad))):
         scope.search(**QUERY | bad)
+
+
+def test_a_multi_field_adds_no_passages_of_its_own(open_index):
+    index = open_index(field(chunking=PARAGRAPHS, fields={"en": {"type": "text"}}))
+    index.upsert([{"_id": "a", "text": "cat\n\ndog"}])
+    assert [hit.text for hit in index.scope().search("cat", unit="passage")] == ["cat\n\n", "dog"]
+
+
+@pytest.mark.parametrize("unit", ["document", "passage"])
+def test_a_keyword_is_its_whole_value_however_it_is_chunked(open_index, unit):
+    index = open_index(field(chunking=PARAGRAPHS, raw_field_type="keyword", ignore_above=4))
+    index.upsert([{"_id": "a", "text": "a\n\nb"}, {"_id": "long", "text": "too long"}])
+    for query, found in [("a\n\nb", {"a"}), ("b", set()), ("too long", set())]:
+        assert set(ids(index.scope().search(query, mode="keyword", unit=unit))) == found

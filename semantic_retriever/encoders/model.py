@@ -59,14 +59,15 @@ class Model:
     encoder: Encoder
     card: Card
 
-    def passages(self, texts: list[str]) -> list[Embedding]:
-        embeddings = [self._checked(one) for one in self.encoder.embed_documents(texts)]
+    def passages(self, texts: list[str]) -> list[Any]:
+        """What the encoder returns for each text, yet to be `checked`."""
+        embeddings = list(self.encoder.embed_documents(texts))
         if len(embeddings) != len(texts):
             raise ValueError(f"it returned {len(embeddings)} vectors for {len(texts)} texts")
         return embeddings
 
     def query(self, text: str) -> Embedding:
-        return self._checked(self.encoder.embed_query(text))
+        return self.checked(self.encoder.embed_query(text))
 
     def split(self, text: str) -> Iterable[tuple[int, int]]:
         split = getattr(self.encoder, "split", None)
@@ -76,7 +77,7 @@ class Model:
     def fluency(self) -> Callable[[str], float]:
         return fluency_of(self.encoder) or (lambda _: 1.0)
 
-    def _checked(self, embedding: Any) -> Embedding:
+    def checked(self, embedding: Any) -> Embedding:
         if not self.card.sparse:
             return checked_vector(embedding, self.card.dimension)
         weights = {str(token): float(weight) for token, weight in embedding.items()}
@@ -98,7 +99,7 @@ def examine(model_id: str, encoder: Encoder, *, supplied: bool) -> Model:
         sparse = isinstance(passage, Mapping)
         dimension = None if sparse else len(passage)
         model = Model(encoder, Card(sparse, space, dimension, [], supplied))
-        for probe in (model._checked(passage), model.query(_PROBE)):
+        for probe in (model.checked(passage), model.query(_PROBE)):
             model.card.probes.append(probe if isinstance(probe, dict) else probe.tolist())
     except Exception as error:
         raise MappingError(f"Model {brief(model_id)} failed on a test text: {error}") from error

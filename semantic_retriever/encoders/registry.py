@@ -49,14 +49,18 @@ class Models:
     """The models of one index handle."""
 
     def __init__(self, supplied: Mapping[str, object] | None) -> None:
-        if not isinstance(supplied, Mapping | None):
-            raise MappingError("'models' must be a dict from model_id to encoder.")
-        self.supplied = dict(supplied or {})
+        self.supplied: dict[str, object] = {}
         self._examined: dict[str, Model] = {}
         self._verified: dict[str, Model] = {}
+        self.supply(supplied, {})
 
-    def supply(self, models: Mapping[str, object]) -> None:
-        for model_id, encoder in models.items():
+    def supply(self, models: Mapping[str, object] | None, in_use: Mapping[str, Card]) -> None:
+        """Take more encoder objects. One for a model that is in use must be that model."""
+        if not isinstance(models, Mapping | None):
+            raise MappingError("'models' must be a dict from model_id to encoder.")
+        for model_id, encoder in (models or {}).items():
+            if card := in_use.get(model_id):
+                self._verified[card.token] = Models({model_id: encoder}).get(model_id, card)
             self.supplied[model_id] = encoder
             self._examined.pop(model_id, None)
 

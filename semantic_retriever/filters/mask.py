@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from semantic_retriever.documents import Json, Mask
-from semantic_retriever.filters.tree import And, Bound, Facet, Node, Not, OneOf, Or, Test
+from semantic_retriever.filters.tree import And, Bound, Facet, Node, Not, OneOf, Or, Pattern, Test
 
 _FEW_RANGES = 8
 _SHORT = 64
@@ -73,11 +73,10 @@ class Column:
             bisect = bisect_left if test.operator in ("$gte", "$lt") else bisect_right
             cut = bisect(keys, test.limit)
             return [(cut, len(keys)) if test.operator in ("$gt", "$gte") else (0, cut)]
-        if isinstance(test, OneOf):
-            if len(test.keys) < len(keys):
-                return [(bisect_left(keys, key), bisect_right(keys, key)) for key in test.keys]
-            candidates: Iterable[tuple[int, Any]] = enumerate(keys)
-        else:
+        if isinstance(test, OneOf) and len(test.keys) < len(keys):
+            return [(bisect_left(keys, key), bisect_right(keys, key)) for key in test.keys]
+        candidates: Iterable[tuple[int, Any]] = enumerate(keys)
+        if isinstance(test, Pattern):
             first = bisect_left(keys, test.prefix)
             run = takewhile(lambda key: key.startswith(test.prefix), islice(keys, first, None))
             candidates = enumerate(run, first)

@@ -17,6 +17,7 @@ from semantic_retriever.filters.tree import (
     Kind,
     Node,
     OneOf,
+    OtherThan,
     Pattern,
     all_of,
     any_of,
@@ -26,11 +27,12 @@ from semantic_retriever.mapping.declaration import Declared
 from semantic_retriever.mapping.fields import DATE_TYPES, TEXT_TYPES
 from semantic_retriever.text.analyzers import analyzer
 
-LIST_OPERATORS = ("$in", "$nin", "$all")
+LIST_OPERATORS = ("$in", "$nin", "$all", "$except")
 PATTERN_OPERATORS = ("$wildcard", "$iwildcard")
+_BUCKET = re.compile(r"\d{4}(-\d\d)?")
 _RANGES = ("$gt", "$gte", "$lt", "$lte")
 _ON_TEXT = ("$match", "$prefix", *PATTERN_OPERATORS)
-_OPERATORS = ("$eq", "$ne", "$contains", "$exists", *LIST_OPERATORS, *_RANGES, *_ON_TEXT)
+_OPERATORS = ("$eq", "$ne", "$contains", "$exists", "$empty", *LIST_OPERATORS, *_RANGES, *_ON_TEXT)
 
 
 class Subject:
@@ -48,11 +50,12 @@ class Subject:
     def test(self, operator: Any, operand: Any) -> Node:
         self._require_supported(operator)
         match operator:
-            case "$exists":
+            case "$exists" | "$empty":
                 if not isinstance(operand, bool):
-                    raise self.error(f"$exists takes true or false, not {brief(operand)}")
-                present = OneOf(Facet(self._source_path, "present"), frozenset([True]))
-                return present if operand else negation(present)
+                    raise self.error(f"{operator} takes true or false, not {brief(operand)}")
+                kind: Kind = "present" if operator == "$exists" else "filled"
+                there = OneOf(Facet(self._source_path, kind), frozenset([True]))
+                return there if operand == (operator == "$exists") else negation(there)
             case "$eq" | "$contains":
                 return self._one_of([operand])
             case "$ne":
@@ -61,6 +64,12 @@ class Subject:
                 return self._one_of(operand)
             case "$nin":
                 return negation(self._one_of(operand))
+            case "$except":
+                keys = self._keys(operand)
+                keys["flag"].add(str(None))
+                strings: Kind = "instant" if self._type in DATE_TYPES else "string"
+                kinds: list[Kind] = [strings, "number", "flag"]
+                return any_of(OtherThan(self._facet(one), frozenset(keys[one])) for one in kinds)
             case "$all":
                 return all_of(self._one_of([value]) for value in operand)
         if operator in _RANGES:
@@ -84,7 +93,7 @@ class Subject:
                 f"{brief(operator)} is not an operator. Use one of {' '.join(_OPERATORS)} $not, "
                 "and a dotted path such as 'author.name' to reach into objects"
             )
-        if self._options is None or operator == "$exists":
+        if self._options is None or operator in ("$exists", "$empty"):
             return
         if not self._options.index:
             raise self.error("the field is declared with 'index': false")
@@ -114,6 +123,10 @@ class Subject:
         return value
 
     def _one_of(self, operands: Iterable[Any]) -> Node:
+        keys = self._keys(operands)
+        return any_of(OneOf(self._facet(kind), frozenset(found)) for kind, found in keys.items())
+
+    def _keys(self, operands: Iterable[Any]) -> defaultdict[Kind, set[Any]]:
         keys: defaultdict[Kind, set[Any]] = defaultdict(set)
         for value in map(self._scalar, operands):
             if value is None or type(value) is bool:
@@ -123,7 +136,7 @@ class Subject:
                 keys["number"].add(moment / 1000)
             else:
                 keys["string" if type(value) is str else "number"].add(value)
-        return any_of(OneOf(self._facet(kind), frozenset(found)) for kind, found in keys.items())
+        return keys
 
     def _range(self, operator: Any, operand: Any) -> Node:
         value = self._scalar(operand)
@@ -132,6 +145,8 @@ class Subject:
         declared_date = self._type in DATE_TYPES
         moment = _moment(value) if declared_date or type(value) is str else None
         if moment is None:
+            if declared_date and not _BUCKET.fullmatch(value):
+                raise self.error(f"{brief(value)} is not a date such as 2024-08-15T09:30Z")
             return Bound(self._facet("string" if type(value) is str else "number"), operator, value)
         if type(value) is str and is_whole_day(value) and operator in ("$lte", "$gt"):
             moment += DAY - 1

@@ -10,7 +10,13 @@ from semantic_retriever.documents import ID_KEY, Json
 from semantic_retriever.errors import FilterError, brief
 
 _CLAUSES = {"must": "$and", "should": "$or", "must_not": "$or"}
-_MATCHES = {"value": "$eq", "any": "$in", "except": "$nin", "except_": "$nin", "text": "$match"}
+_MATCHES = {
+    "value": "$eq",
+    "any": "$in",
+    "except": "$except",
+    "except_": "$except",
+    "text": "$match",
+}
 _CONDITION_KEYS = {"key", "has_id", "is_empty", "is_null", "nested", "min_should", *_CLAUSES}
 
 
@@ -61,7 +67,7 @@ def _condition(given: Any) -> Any:
     if entries.keys() == {"is_null"}:
         return {_path(_entries(entries["is_null"])): {"$eq": None}}
     if entries.keys() == {"is_empty"}:
-        return {"$not": _has_value(_path(_entries(entries["is_empty"])))}
+        return {_path(_entries(entries["is_empty"])): {"$empty": True}}
     for name in entries.keys() - {"key", "match", "range"}:
         raise _unsupported(name)
     path = _path(entries)
@@ -74,13 +80,7 @@ def _condition(given: Any) -> Any:
         if name not in _MATCHES:
             raise _unsupported(name)
         tests[_MATCHES[name]] = operand
-    # Unlike $nin, `except` does not match a document that has no value.
-    return {"$and": [{path: tests}, _has_value(path)]} if "$nin" in tests else {path: tests}
-
-
-def _has_value(path: str) -> Json:
-    tests = ({"$gte": ""}, {"$gte": 0}, {"$lt": 0}, {"$in": [True, False]})
-    return {"$or": [{path: test} for test in tests]}
+    return {path: tests}
 
 
 def _path(entries: Json) -> str:

@@ -9,7 +9,9 @@ from semantic_retriever.dates import instant
 from semantic_retriever.documents import Json, entries_at, values_at
 from semantic_retriever.text.analyzers import analyzer
 
-Kind = Literal["present", "flag", "number", "string", "instant", "undated", "term", "term_count"]
+Kind = Literal[
+    "present", "filled", "flag", "number", "string", "instant", "undated", "term", "term_count"
+]
 
 
 class Facet(NamedTuple):
@@ -24,6 +26,8 @@ class Facet(NamedTuple):
         if self.kind == "present":
             return [True] if entries_at(document, self.path) else []
         values = values_at(document, self.path)
+        if self.kind == "filled":
+            return [True] if any(value is not None for value in values) else []
         if self.kind == "number":
             return [value for value in values if type(value) in (int, float)]
         if self.kind == "flag":
@@ -51,6 +55,15 @@ class OneOf:
 
     def admits(self, key: Any) -> bool:
         return key in self.keys
+
+
+@dataclass(frozen=True, slots=True)
+class OtherThan:
+    facet: Facet
+    keys: frozenset[Any]
+
+    def admits(self, key: Any) -> bool:
+        return key not in self.keys
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,7 +107,7 @@ class Not:
     part: "Node"
 
 
-Test = OneOf | Bound | Pattern
+Test = OneOf | OtherThan | Bound | Pattern
 Node = Test | And | Or | Not
 EVERYTHING = And(())
 NOTHING = Or(())

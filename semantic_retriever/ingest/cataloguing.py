@@ -9,20 +9,18 @@ from semantic_retriever.encoders.query_analyzers import query_analyzer
 from semantic_retriever.encoders.registry import Models
 from semantic_retriever.errors import MappingError, brief
 from semantic_retriever.mapping.declaration import Declaration, Declared
-from semantic_retriever.mapping.fields import EXTERNAL, TEXT_TYPES, UPDATABLE, SemanticField
+from semantic_retriever.mapping.fields import EXTERNAL, TEXT_TYPES, UPDATABLE
 from semantic_retriever.storage.catalog import Catalog
 from semantic_retriever.text.analyzers import analyzer
 
 
 def catalog_for(declaration: Declaration, current: Catalog, models: Models) -> Catalog:
     """`current` with this mapping. A layer keeps its id unless it has to be built anew."""
-    in_use = {model_id for one in current.declaration.semantic.values() for model_id in _ids(one)}
     cards: dict[str, Card] = {}
     layer_ids: dict[str, int] = {}
     for path, field in declaration.fields.items():
-        for model_id in _ids(field.semantic) if field.semantic else ():
-            known = current.cards.get(model_id)
-            cards[model_id] = cards.get(model_id) or _card(model_id, known, in_use, models)
+        for model_id in field.semantic.model_ids if field.semantic else ():
+            cards[model_id] = cards.get(model_id) or _card(model_id, current, models)
         try:
             _check(field, cards)
         except MappingError as error:
@@ -39,18 +37,12 @@ def catalog_for(declaration: Declaration, current: Catalog, models: Models) -> C
     return replace(current, mapping=declaration.written, cards=cards, layer_ids=layer_ids)
 
 
-def _ids(field: SemanticField) -> list[str]:
-    return [field.model_id, *filter(None, [field.search_model_id])]
-
-
-def _card(model_id: str, known: Card | None, in_use: set[str], models: Models) -> Card:
-    if known and model_id in in_use:
-        if model_id in models.supplied and model_id != EXTERNAL:
-            models.get(model_id, known)
-        return known
+def _card(model_id: str, current: Catalog, models: Models) -> Card:
+    if model_id in current.cards_in_use:
+        return current.cards[model_id]
     if model_id == EXTERNAL:
         return Card()
-    card = models.examined(model_id).card
+    card, known = models.examined(model_id).card, current.cards.get(model_id)
     # An interrupted update left its card behind. If the model is the same, so is the layer.
     return known if known and known.same_model(card) else card
 

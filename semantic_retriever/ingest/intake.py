@@ -10,6 +10,7 @@ from semantic_retriever.access import Access
 from semantic_retriever.documents import (
     DEFAULT_TENANT,
     ID_KEY,
+    PARENT_KEY,
     ROLES_KEY,
     TENANT_KEY,
     VECTOR_KEY,
@@ -70,8 +71,9 @@ def _as_record(given: Any) -> Record:
     if ID_KEY not in given:
         raise DocumentError(f"A document with the keys {brief(list(given))} has no {ID_KEY!r}.")
     source = dict(given)
-    document_id, vector = source.pop(ID_KEY), source.pop(VECTOR_KEY, None)
-    return Record(document_id, source, vector=vector)
+    document_id, parent = source.pop(ID_KEY), source.pop(PARENT_KEY, None)
+    vector = source.pop(VECTOR_KEY, None)
+    return Record(document_id, source, parent, vector=vector)
 
 
 def _copy(raw: Record, catalog: Catalog) -> Record:

@@ -2,13 +2,14 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from semantic_retriever.documents import Record
-from semantic_retriever.encoders.model import Embedding, Model
+from semantic_retriever.encoders.model import Model
 from semantic_retriever.engine import Engine
 from semantic_retriever.errors import DocumentError, brief
 from semantic_retriever.ingest.intake import refused
@@ -46,7 +47,7 @@ def build(
     for _, record in batch:
         try:
             cuts.append({layer.id: _cut(layer, models[layer.id], record) for layer in layers})
-        except DocumentError as error:
+        except Exception as error:
             failure = DocumentError(refused(record.id, error))
             break
     batch = batch[: len(cuts)]
@@ -60,7 +61,7 @@ def build(
                 new = (text for text in cut[at].texts if (tenant, at, text) not in stored)
                 wanted[id(model)].update(dict.fromkeys(new))
     embedded = {
-        id(model): _embed(model, list(wanted.pop(id(model))), batch[0][1])
+        id(model): _embed(model, list(wanted.pop(id(model))), batch)
         for model in models.values()
         if model and wanted.get(id(model))
     }
@@ -72,7 +73,7 @@ def build(
                 vectors = [
                     stored[key]
                     if (key := (tenant, layer.id, text)) in stored
-                    else _as_stored(layer, embedded[id(model)][text], record)
+                    else _as_stored(layer, model, embedded[id(model)][text], record)
                     for text in cut[layer.id].texts
                 ]
             else:
@@ -135,34 +136,42 @@ def _digest(layer: Layer, text: str) -> int:
     return xxh3_64_intdigest(text.encode(), layer.id) >> 1
 
 
-def _embed(model: Model, passages: list[str], first: Record) -> dict[str, Embedding]:
+def _embed(
+    model: Model, passages: list[str], batch: Sequence[tuple[str, Record]]
+) -> dict[str, Any]:
     try:
         return dict(zip(passages, model.passages(passages), strict=True))
     except Exception as error:
+        ids = ", ".join(brief(record.id) for _, record in batch)
         raise DocumentError(
-            f"The model failed on the batch that starts with document {brief(first.id)}: "
-            f"{type(error).__name__}: {error}."
+            f"The model failed on the batch of documents {ids}: {type(error).__name__}: {error}."
         ) from error
 
 
-def _as_stored(layer: Layer, embedding: Embedding, record: Record) -> bytes:
-    if not isinstance(embedding, dict):
-        return embedding.astype("<f4", copy=False).tobytes()
+def _as_stored(layer: Layer, model: Model, output: Any, record: Record) -> bytes:
     assert layer.field.semantic
     try:
+        embedding = model.checked(output)
+        if not isinstance(embedding, dict):
+            return embedding.astype("<f4", copy=False).tobytes()
         pruning = layer.field.semantic.sparse_encoding_config or _DEFAULT_PRUNING
         return bag(pruning.apply(embedding)).tobytes()
-    except DocumentError as error:
-        raise DocumentError(refused(record.id, error)) from None
+    except (ValueError, TypeError, AttributeError) as error:
+        raise DocumentError(refused(record.id, f"the model failed on it: {error}")) from None
 
 
 def _assemble(layer: Layer, cut: _Cut, vectors: list[bytes]) -> Passages:
     bags, whole = [b""] * len(cut.texts), None
     if layer.analyzer:
         terms = analyzer(layer.analyzer).document_terms
-        bags = [_counted(terms, [text]) for text in cut.texts]
-        if len(cut.texts) > 1:
-            whole = _counted(terms, cut.strings)
+        strings, units = cut.strings, [[text] for text in cut.texts]
+        if layer.analyzer == "keyword":  # The term is the whole value, in each of its passages.
+            longest = layer.field.options.ignore_above
+            kept = [[one] if longest is None or len(one) <= longest else [] for one in strings]
+            strings, units = list(chain(*kept)), [kept[item] for item, _, _ in cut.spans]
+        bags = [_counted(terms, unit) for unit in units]
+        if len(units) > 1:
+            whole = _counted(terms, strings)
     rows = [
         (*span, len(counts), len(vector))
         for span, counts, vector in zip(cut.spans, bags, vectors, strict=True)

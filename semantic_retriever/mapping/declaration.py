@@ -20,17 +20,17 @@ from semantic_retriever.documents import (
 from semantic_retriever.errors import MappingError, brief
 from semantic_retriever.mapping.fields import AnyField, PlainField, SemanticField
 from semantic_retriever.mapping.settings import flat_settings, parse_settings
-from semantic_retriever.options import Options, parse_options
+from semantic_retriever.options import Flag, Options, parse_options
 
 DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 DEFAULT_MAPPING = {"properties": {"text": {"type": "semantic", "model_id": DEFAULT_MODEL}}}
 
 
 class _Object(Options):
-    type: Literal["object", "nested"] = "object"
+    type: Literal["object", "nested", "flat_object"] = "object"
     properties: Json = {}
     dynamic: Literal[True, "true", False, "false", "strict"] | None = None
-    enabled: Literal[True] = True
+    enabled: Flag = True
 
 
 class _SourceOptions(Options):
@@ -41,6 +41,8 @@ class _SourceOptions(Options):
 class _Root(_Object):
     meta: Json = Field({}, alias="_meta")
     source: _SourceOptions = Field(_SourceOptions(), alias="_source")
+    date_detection: Flag = True
+    dynamic_templates: list[Any] = Field([], max_length=0)
 
 
 class _Body(Options):
@@ -89,10 +91,17 @@ class Declaration:
         return {path: field.semantic for path, field in self.fields.items() if field.semantic}
 
     @cached_property
+    def objects(self) -> list[str]:
+        """The paths that must hold objects, because fields are declared under them."""
+        return sorted({path.rpartition(".")[0] for path in self.written} - {""})
+
+    @cached_property
     def strict(self) -> set[str]:
         """The objects that admit declared keys only."""
         strict: set[str] = set()
         for path, options in self.written.items():
+            if options.get("type") == "flat_object" or options.get("enabled") in (False, "false"):
+                continue
             inherited = "strict" if path.rpartition(".")[0] in strict else None
             if _is_object(options) and options.get("dynamic", inherited) == "strict":
                 strict.add(path)
@@ -152,7 +161,7 @@ def checked_declaration(written: dict[str, Json]) -> Declaration:
 
 
 def _is_object(options: Json) -> bool:
-    return options.get("type", "object") in ("object", "nested")
+    return options.get("type", "object") in ("object", "nested", "flat_object")
 
 
 def _flatten(path: str, options: Any, written: dict[str, Json]) -> None:

@@ -1,18 +1,25 @@
 """The options of one field, as OpenSearch spells them."""
 
+import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from semantic_retriever.errors import brief
-from semantic_retriever.options import Flag, Integer, Options
+from semantic_retriever.options import Flag, Integer, Number, Options
 from semantic_retriever.text.chunking import Stages
 from semantic_retriever.text.pruning import Pruning
 
 EXTERNAL = "external"
 TEXT_TYPES = ("text", "match_only_text")
-INTEGER_BITS = {"byte": 8, "short": 16, "integer": 32, "long": 64}
-FLOAT_TYPES = ("float", "double", "half_float")
+INTEGER_RANGES = {
+    **{
+        name: range(-(2 ** (bits - 1)), 2 ** (bits - 1))
+        for name, bits in {"byte": 8, "short": 16, "integer": 32, "long": 64}.items()
+    },
+    "unsigned_long": range(2**64),
+}
+FLOAT_TYPES = ("float", "double", "half_float", "scaled_float")
 DATE_TYPES = ("date", "date_nanos")
 
 Name = Annotated[str, Field(min_length=1, max_length=1024)]
@@ -26,17 +33,16 @@ PlainType = Literal[
     "float",
     "double",
     "half_float",
+    "scaled_float",
+    "unsigned_long",
     "boolean",
     "date",
     "date_nanos",
 ]
 
-_ISO_FORMATS = ("date", "date_time", "date_optional_time", "date_time_no_millis")
-_DATE_FORMATS = {
-    *_ISO_FORMATS,
-    *(f"strict_{name}" for name in _ISO_FORMATS),
-    *("strict_date_optional_time_nanos", "yyyy-MM-dd", "yyyy-MM-dd HH:mm:ss", "epoch_millis"),
-}
+_DATE_FORMAT = re.compile(
+    r"epoch_millis|(strict_)?date(_\w+)?|yyyy-MM-dd(('T'| )HH:mm(:ss(\.S+)?)?(X+|Z+|'Z')?)?"
+)
 _TYPES_OF_OPTION = {
     "analyzer": (*TEXT_TYPES, "token_count"),
     "search_analyzer": TEXT_TYPES,
@@ -53,10 +59,19 @@ class _Leaf(Options):
     ignore_above: Annotated[Integer, Field(ge=0)] | None = None
     format: str | None = None
     index: Flag = True
-    store: Flag = False
-    doc_values: Flag = True
     meta: dict[str, str] = {}
     fields: dict[str, Any] = {}
+
+    # These tune Lucene's storage, or ask for what always holds here.
+    store: Flag = False
+    doc_values: Flag = True
+    fielddata: Flag = False
+    eager_global_ordinals: Flag = False
+    term_vector: str | None = None
+    scaling_factor: Number | None = None
+    index_options: Literal["freqs", "positions", "offsets"] | None = None
+    similarity: Literal["BM25"] = "BM25"
+    coerce: Literal[False] = False
 
     @property
     def value_type(self) -> str:
@@ -69,7 +84,7 @@ class _Leaf(Options):
                 raise ValueError(f"{option!r} does not apply to the type {self.value_type}")
         if self.value_type == "token_count" and self.analyzer is None:
             raise ValueError("the type token_count needs an 'analyzer'")
-        if self.format and not _DATE_FORMATS.issuperset(self.format.split("||")):
+        if self.format and not all(map(_DATE_FORMAT.fullmatch, self.format.split("||"))):
             raise ValueError(
                 f"the format {brief(self.format)} is not supported; "
                 "dates are ISO 8601 strings or epoch milliseconds"
@@ -87,6 +102,7 @@ class PlainField(_Leaf):
 
 class _VectorEncoding(Options):
     name: Literal["flat"]
+    parameters: Annotated[dict[str, Any], Field(max_length=0)] = {}
 
 
 class Hnsw(Options):
@@ -135,6 +151,10 @@ class SemanticField(_Leaf):
     @property
     def value_type(self) -> str:
         return self.raw_field_type
+
+    @property
+    def model_ids(self) -> list[str]:
+        return [self.model_id, *filter(None, [self.search_model_id])]
 
     @property
     def external(self) -> bool:

@@ -1,27 +1,27 @@
 """Index settings, nested or dotted, with or without the `index.` prefix."""
 
+import re
 from typing import Annotated, Any
 
 from pydantic import Field
 
 from semantic_retriever.documents import Json
 from semantic_retriever.errors import MappingError, brief
-from semantic_retriever.options import Flag, Integer, Options, parse_options
+from semantic_retriever.options import Integer, Options, parse_options
 
 DYNAMIC = "neural_search.semantic_ingest_batch_size"
+#: These, and the settings under them, tune an OpenSearch cluster. They are accepted so that its
+#: create-index bodies can be pasted.
+_CLUSTER_SETTINGS = re.compile(
+    r"knn|knn\.(derived_source|advanced)\..*|number_of_(shards|replicas|routing_shards)"
+    r"|auto_expand_replicas|refresh_interval|codec|max_result_window|analyze\.max_token_count"
+    r"|mapping\.\w+\.limit|(replication|translog|merge|routing|store)\..*"
+)
 
 
 class Settings(Options):
     batch_size: Annotated[Integer, Field(ge=1, le=100, alias=DYNAMIC)] = 10
     ef_search: Annotated[Integer, Field(ge=1, le=10_000, alias="knn.algo_param.ef_search")] = 100
-
-    # These describe an OpenSearch cluster. They are accepted so that its bodies can be pasted.
-    knn: Flag = True
-    number_of_shards: Integer | None = None
-    number_of_replicas: Integer | None = None
-    auto_expand_replicas: str | bool | None = None
-    refresh_interval: str | int | None = None
-    codec: str | None = None
 
 
 def flat_settings(settings: Any, prefix: str = "") -> Json:
@@ -37,5 +37,9 @@ def flat_settings(settings: Any, prefix: str = "") -> Json:
 
 
 def parse_settings(flat: Json) -> Settings:
-    given = {key: value for key, value in flat.items() if value is not None or key != DYNAMIC}
+    given = {
+        key: value
+        for key, value in flat.items()
+        if value not in (None, "_none") and not _CLUSTER_SETTINGS.fullmatch(key)
+    }
     return parse_options(Settings, given, "Settings")

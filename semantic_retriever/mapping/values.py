@@ -14,7 +14,7 @@ from semantic_retriever.documents import (
 )
 from semantic_retriever.errors import brief
 from semantic_retriever.mapping.declaration import Declaration, Declared
-from semantic_retriever.mapping.fields import DATE_TYPES, FLOAT_TYPES, INTEGER_BITS
+from semantic_retriever.mapping.fields import DATE_TYPES, FLOAT_TYPES, INTEGER_RANGES
 
 
 def texts(field: Declared, source: Json) -> list[str]:
@@ -29,6 +29,10 @@ def check_values(declaration: Declaration, source: Json) -> None:
         for value in values_at(source, field.source_path):
             if value is not None and (expected := _expected(field, value)):
                 raise ValueError(f"field {brief(field.path)} takes {expected}, not {brief(value)}")
+    for path in declaration.objects:
+        for value in values_at(source, path):
+            if not isinstance(value, dict | None):
+                raise ValueError(f"field {brief(path)} takes objects, not {brief(value)}")
     for path in declaration.strict:
         for node in values_at(source, path) if path else [source]:
             for key in node if isinstance(node, dict) else ():
@@ -50,17 +54,20 @@ def drop_generated(declaration: Declaration, source: Json) -> None:
 def _expected(field: Declared, value: Any) -> str | None:
     """What the field takes, if that is not this value."""
     kind = field.options.value_type
-    if bits := INTEGER_BITS.get(kind):
-        fits = type(value) in (int, float) and value % 1 == 0
-        fits = fits and -(2 ** (bits - 1)) <= value < 2 ** (bits - 1)
-        return None if fits else f"whole numbers of {bits} bits"
+    if (allowed := INTEGER_RANGES.get(kind)) is not None:
+        fits = type(value) in (int, float) and value % 1 == 0 and int(value) in allowed
+        return None if fits else f"whole numbers from {allowed.start} to {allowed.stop - 1}"
     if kind in FLOAT_TYPES:
         return None if type(value) in (int, float) else "numbers"
     if kind == "boolean":
         return None if type(value) is bool else "true or false"
     if kind in DATE_TYPES:
-        fits = type(value) is int or (type(value) is str and instant(value) is not None)
-        return None if fits else "dates (YYYY-MM-DD[Thh:mm...], or epoch milliseconds)"
+        formats = set((field.options.format or "date||epoch_millis").split("||"))
+        if type(value) is int and "epoch_millis" in formats:
+            return None
+        if type(value) is str and formats != {"epoch_millis"} and instant(value) is not None:
+            return None
+        return f"dates ({field.options.format or 'YYYY-MM-DD[Thh:mm...], or epoch milliseconds'})"
     if type(value) is not str:
         return "strings"
     if kind == "binary":

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from semantic_retriever.access import Access
-from semantic_retriever.documents import Floats, Hit
+from semantic_retriever.documents import Floats, Hit, values_at
 from semantic_retriever.errors import StorageError
 from semantic_retriever.mapping.values import texts
 from semantic_retriever.search.leg import Ground, Leg, Scale
@@ -43,6 +43,7 @@ def load(
         record, passages = records[item.serial], stored[item.serial][1]
         layer, ordinal = item.passage or _best_passage(legs, scales, item, passages)
         which, start, end = passages[layer.id].span(ordinal)
+        values = values_at(record.source, layer.field.source_path)
         scores = zip(names, item.leg_scores, strict=True)
         hit = Hit(
             id=record.id,
@@ -54,7 +55,7 @@ def load(
             source=record.source,
             scores={name: 0.0 if math.isnan(score) else score for name, score in scores},
             relevance=item.relevance,
-            item=which,
+            item=[at for at, value in enumerate(values) if value is not None][which],
             parent=record.parent,
             attachment=record.attachment,
         )

@@ -31,6 +31,9 @@ def leg_queries(request: Request, catalog: Catalog, models: Models) -> list[LegQ
     for path in weights.keys() - catalog.layers.keys():
         raise QueryError(f"{brief(path)} cannot be searched. Use {', '.join(catalog.layers)}.")
     layers = [layer for path, layer in catalog.layers.items() if weights.get(path)]
+    if request.unit == "passage":  # A multi-field would give its parent's text a second time.
+        paths = {layer.path for layer in layers}
+        layers = [one for one in layers if one.field.source_path not in paths - {one.path}]
     legs = []
     if request.mode != "keyword":
         given = _takers_of_vector(request, layers)
@@ -49,6 +52,8 @@ def leg_queries(request: Request, catalog: Catalog, models: Models) -> list[LegQ
                 legs.append(LegQuery("keyword", layer, weights[layer.path], dict(terms)))
     if not legs:
         raise QueryError(f"None of the searched fields supports {request.mode} search.")
+    if (shares := request.fusion.weights) and not any(shares[leg.kind] for leg in legs):
+        raise QueryError("'weights' gives 0 to every leg of this search.")
     if not any(leg.dense for leg in legs):
         for name in ("min_relevance", "mmr"):
             if getattr(request, name) is not None:
@@ -68,6 +73,8 @@ def _takers_of_vector(request: Request, layers: list[Layer]) -> set[int]:
         raise QueryError(
             f"The vector has {given} dimensions, and {brief(dense[0].path)} has {card.dimension}."
         )
+    if card.space == "cosinesimil" and not request.vector.any():
+        raise QueryError("The vector is all zeros, which has no cosine.")
     return {layer.id for layer in dense}
 
 

@@ -75,6 +75,12 @@ class Catalog:
         return {layer.path: layer for layer in sorted(layers, key=lambda one: one.card is None)}
 
     @cached_property
+    def cards_in_use(self) -> dict[str, Card]:
+        """Without those of an unfinished update."""
+        used = {name for field in self.declaration.semantic.values() for name in field.model_ids}
+        return {name: card for name, card in self.cards.items() if name in used}
+
+    @cached_property
     def external(self) -> Layer | None:
         return next((layer for layer in self.layers.values() if layer.external), None)
 

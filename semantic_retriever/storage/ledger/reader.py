@@ -1,5 +1,6 @@
 """Every query that reads the ledger. Statements are built once, because that is their cost."""
 
+import sys
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cache, cached_property
 from itertools import chain
@@ -226,7 +227,12 @@ class Reader:
 
     def _pages(self, statement: Executable, **parameters: Any) -> Iterator[Sequence[Any]]:
         with self._connection.execute(statement, parameters) as result:
-            yield from result.partitions(512)
+            size = 8
+            while page := result.fetchmany(size):
+                yield page
+                if len(page) == size:  # Pages grow and shrink to hold about a megabyte.
+                    widest = max(sum(map(sys.getsizeof, row)) for row in page[:: 1 + size // 8])
+                    size = max(1, min(512, 2 * size, 2**20 // widest))
 
     def _among(self, statement: Executable, values: Collection[Any], **more: Any) -> Iterator[Any]:
         for listed in in_parts(values):
