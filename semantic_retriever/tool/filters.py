@@ -25,7 +25,7 @@ from semantic_retriever.dates import instant
 from semantic_retriever.documents import Json
 from semantic_retriever.errors import QueryError, brief
 from semantic_retriever.mapping.declaration import Declared
-from semantic_retriever.mapping.fields import DATE_TYPES, FLOAT_TYPES, INTEGER_BITS, TEXT_TYPES
+from semantic_retriever.mapping.fields import DATE_TYPES, FLOAT_TYPES, INTEGER_RANGES, TEXT_TYPES
 
 _BOUNDS = ("gte", "gt", "lte", "lt")
 _QUOTED = re.compile(r"true|false|-?(0|[1-9][0-9]{0,17})(\.[0-9]{1,17})?")
@@ -125,7 +125,7 @@ def field_filter(path: str, given: Any, declared: Declared | None) -> FieldFilte
         return FieldFilter(path, str, "words that it must all hold", "words")
     if kind in (bool, "bool", "boolean"):
         return FieldFilter(path, bool, "true or false")
-    if kind in (int, "int", "token_count", *INTEGER_BITS):
+    if kind in (int, "int", "token_count", *INTEGER_RANGES):
         return FieldFilter(path, Annotated[int, _NO_FLAG], "a whole number", "number")
     if kind in (float, *FLOAT_TYPES):
         return FieldFilter(path, Annotated[float, _NO_FLAG], "a number", "number")
