@@ -150,6 +150,7 @@ class Collection:
             )
 
     def delete(self, ids: list[str]) -> None:
+        ids = list(dict.fromkeys(ids))  # Chroma refuses a repeated id.
         for start in range(0, len(ids), self.client.batch):
             self.client.call(self._collection.delete, ids=ids[start : start + self.client.batch])
 

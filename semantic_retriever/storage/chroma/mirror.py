@@ -79,9 +79,7 @@ class Mirror(ForkAware):
         """Apply everything, and hold still. Gives the collections by layer, if they are ours."""
         with self._lock:
             try:
-                try:
-                    self._catch_up()
-                except ChromaUnavailable:  # The connection may predate a restart or a repair.
+                if not self._tries_catching_up():  # The connection may predate a restart.
                     self._disconnect(sound=False)
                     self._catch_up()
                 yield self._collections if self._client else None
@@ -138,6 +136,12 @@ class Mirror(ForkAware):
         with self._lock:
             self._closed = True
             self._disconnect(sound=True)
+
+    def _tries_catching_up(self) -> bool:
+        with suppress(ChromaUnavailable):
+            self._catch_up()
+            return True
+        return False
 
     def _catch_up(self) -> None:
         self._replay(None, math.inf)

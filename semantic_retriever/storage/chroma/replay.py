@@ -23,7 +23,7 @@ def replay_round(
     keys: list[int] | None,
     most: float,
 ) -> bool:
-    """Apply one batch for these tenants, or all. Returns whether it was too small for the backlog.
+    """Apply one batch for these tenants, or all. Returns whether it was full.
 
     Records never change and their ids are never reused, so a batch can safely be applied
     twice, by a retry or by two processes at once.

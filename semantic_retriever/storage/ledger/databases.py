@@ -2,16 +2,14 @@
 
 import sqlite3
 import time
-from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
-from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Protocol
 
 from filelock import FileLock
 from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url
 from sqlalchemy.dialects import postgresql, sqlite
-from sqlalchemy.exc import ArgumentError, OperationalError
+from sqlalchemy.exc import ArgumentError
 
 from semantic_retriever.errors import StorageError
 from semantic_retriever.storage.ledger.schema import tables
@@ -22,7 +20,6 @@ Mode = Literal["read", "write", "exclusive"]
 LEDGER_FILE = "ledger.sqlite"
 
 _WAIT_SECONDS = 120
-_LOCK_NOT_AVAILABLE = "55P03"
 _ENGINE = {"isolation_level": "AUTOCOMMIT", "hide_parameters": True, "max_overflow": -1}
 
 
@@ -68,8 +65,17 @@ class Sqlite:
 
     def compact(self, connection: Connection) -> None:
         connection.exec_driver_sql("VACUUM")
-        # This does not wait for another connection's checkpoint; it says that it was busy.
-        _persist(lambda: not connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one()[0])
+        # A checkpoint keeps writers out while it waits for readers, and a search that catches
+        # Chroma up is both. So the wait is kept short, and tried again.
+        connection.exec_driver_sql("PRAGMA busy_timeout=300")
+        deadline = time.monotonic() + _WAIT_SECONDS
+        try:
+            while connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one()[0]:
+                if time.monotonic() > deadline:
+                    raise StorageError("A long read kept the log from being erased. Run repair().")
+                time.sleep(0.3)
+        finally:
+            connection.invalidate()  # Its short timeout must not reach the pool.
 
 
 class Postgres:
@@ -103,32 +109,8 @@ class Postgres:
         driver.execute(statement, prepare=False)
 
     def compact(self, connection: Connection) -> None:
-        # Everyone queues behind a waiting VACUUM FULL, also the second connection of a search
-        # that it is waiting for. PostgreSQL cannot see that deadlock, so the wait is kept short.
-        connection.exec_driver_sql("SET lock_timeout = '500ms'")
-        try:
-            for table in tables.tables:
-                _persist(partial(self._rewrite, connection, table))
-        finally:
-            connection.invalidate()  # The setting must not reach the pool.
-
-    @staticmethod
-    def _rewrite(connection: Connection, table: str) -> bool:
-        try:
-            connection.exec_driver_sql(f"VACUUM FULL {table}")
-        except OperationalError as error:
-            if getattr(error.orig, "sqlstate", None) != _LOCK_NOT_AVAILABLE:
-                raise
-            return False
-        return True
-
-
-def _persist(attempt: Callable[[], bool]) -> None:
-    deadline = time.monotonic() + _WAIT_SECONDS
-    while not attempt():
-        if time.monotonic() > deadline:
-            raise StorageError("A long transaction kept the ledger from compacting. Run repair().")
-        time.sleep(0.1)
+        # VACUUM FULL would stop every machine's searches, and still leave the write-ahead log.
+        connection.exec_driver_sql(f"VACUUM {', '.join(tables.tables)}")
 
 
 def database(folder: Path, url: str | None) -> Database:
@@ -139,7 +121,7 @@ def database(folder: Path, url: str | None) -> Database:
     except (ArgumentError, ValueError):
         parsed = URL.create("unknown")
     # An unescaped "@" in a password would put the rest of it into the host, and so into errors.
-    leaky = "@" in f"{parsed.host}{parsed.database}" or any("@" in key for key in parsed.query)
+    leaky = parsed.password is not None and str(url).split(":", 2)[-1].count("@") > 1
     if parsed.get_backend_name() in ("postgresql", "postgres") and not leaky:
         with suppress(ArgumentError):
             return Postgres(parsed)

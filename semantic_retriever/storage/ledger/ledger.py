@@ -77,7 +77,7 @@ class Ledger(ForkAware):
             connection.commit()
 
     def compact(self) -> None:
-        """Rewrite the files, so that nothing deleted is left in them."""
+        """Reclaim the space of what was deleted. SQLite's files keep no trace of it."""
         with self._connection() as connection:
             self._database.compact(connection)
 
