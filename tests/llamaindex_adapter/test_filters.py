@@ -9,7 +9,7 @@ from tests.llamaindex_adapter.doubles import ask, ids, node, where
 
 METADATA = {
     "a": {"n": 1, "s": "Red Apple", "tags": ["x", "y"], "flag": False},
-    "b": {"n": 2.5, "s": "a*b?\\c", "tags": ["y"], "flag": True},
+    "b": {"n": 2.5, "s": "a*b?\\c", "tags": ["y"], "flag": True, "o": {"k": 1}},
     "c": {"n": 0, "s": "", "tags": []},
     "d": {"n": None, "s": None, "tags": None},
     "e": {},
@@ -22,7 +22,7 @@ TESTS = [
     ("tags", "y", "contains"),
     *(("s", text, "text_match") for text in ("d App", "apple", "*", "?", "\\", ".", "")),
     ("s", "D APP", "text_match_insensitive"),
-    *((key, None, "is_empty") for key in ("n", "s", "tags", "flag")),
+    *((key, None, "is_empty") for key in ("n", "s", "tags", "flag", "o")),
 ]
 
 
@@ -100,3 +100,13 @@ def test_bad_filters_are_refused(filled):
             filled.get_nodes(filters=filters)
     with pytest.raises(FilterError, match="clear"):
         filled.delete_nodes(filters=group("or"))
+
+
+@pytest.mark.parametrize(
+    ("kind", "value"), [("text", "x"), ("keyword", "x"), ("long", 0), ("boolean", False)]
+)
+def test_is_empty_on_a_declared_field(open_index, kind, value):
+    fields = MAPPING["properties"] | {"key": {"type": kind}}
+    store = SemanticFieldStore(open_index({"properties": fields}).scope("acme"))
+    store.add([node("a", "x", key=value), node("b", "x", key=None), node("c", "x")])
+    assert ids(store.get_nodes(filters=where("key", None, "is_empty"))) == ["b", "c"]

@@ -83,7 +83,8 @@ class _Translator:
 
     def _test(self, key: str, given: MetadataFilter) -> Json:
         if given.operator == FilterOperator.IS_EMPTY:
-            return {"$not": {"$or": [{key: test} for test in self._signs_of_a_value(key)]}}
+            blank = 0 if self._types.get(key) == "token_count" else ""
+            return {"$or": [{key: {"$empty": True}}, {key: blank}]}
         operator, value = _OPERATORS[given.operator], given.value
         if operator in ("$wildcard", "$iwildcard"):
             if not isinstance(value, str):
@@ -100,11 +101,3 @@ class _Translator:
             return [self._coerced(key, one) for one in value]
         flag = _FLAGS.get(value.lower() if isinstance(value, str) else value)
         return flag if flag is not None and self._types.get(key) == "boolean" else value
-
-    def _signs_of_a_value(self, key: str) -> list[Json]:
-        match self._types.get(key):
-            case "wildcard":
-                return [{"$wildcard": "?*"}]
-            case "token_count":
-                return [{"$gt": 0}]
-        return [{"$gt": ""}, {"$gte": 0}, {"$lt": 0}, {"$in": [True, False]}]
