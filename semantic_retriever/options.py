@@ -47,6 +47,8 @@ def parse_options(kind: type[T], value: object, subject: str) -> T:
         cause = first["msg"].removeprefix("Value error, ").rstrip(".")
         if first["type"] == "extra_forbidden":
             cause = "this option is unknown or not supported, so remove it"
+        elif first["type"] == "model_type":
+            cause = f"expected an object, not {brief(first['input'])}"
         elif first["type"] not in ("missing", "value_error"):
             cause += f", not {brief(first['input'])}"
         place = f"{subject}, option {brief(option)}" if option else subject

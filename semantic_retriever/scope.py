@@ -63,6 +63,12 @@ class Scope:
         declared = self._engine.ledger.latest_catalog.declaration.semantic
         return {path: field.model_id for path, field in declared.items()}
 
+    @property
+    def encoders(self) -> dict[str, object]:
+        """By field, the encoder objects that the index was given in `models`."""
+        supplied = self._engine.models.supplied
+        return {path: supplied[at] for path, at in self.semantic_fields.items() if at in supplied}
+
     def narrow(self, *, roles: Roles | None = None, filter: Any = None) -> "Scope":
         """This scope with some of its roles, or with one more filter pinned."""
         held = self.roles

@@ -11,7 +11,6 @@ from langchain_core.embeddings import Embeddings
 from semantic_retriever import DocumentError, Hit, MappingError, Record, Scope, ScopeError
 from semantic_retriever.documents import strings_at
 from semantic_retriever.errors import brief
-from semantic_retriever.stores.opening import own_encoders
 from semantic_retriever.stores.passages import readable_hits
 
 
@@ -38,7 +37,7 @@ class Corpus:
             )
         if models[field] == "external":
             return cls(scope, field, embedding)
-        if embedding is not None and embedding not in own_encoders(scope).values():
+        if embedding is not None and embedding not in scope.encoders.values():
             raise MappingError(
                 f"Field {brief(field)} embeds for itself, with {brief(models[field])}, so "
                 "'embedding' would go unused. Pass None, or declare the model_id 'external'."

@@ -29,7 +29,7 @@ from langchain_semantic_retriever.tool import SemanticFieldTool
 from semantic_retriever import DocumentError, FilterError, Hit, Mmr, Scope, ScopeError
 from semantic_retriever.access import Roles
 from semantic_retriever.errors import brief
-from semantic_retriever.stores.opening import open_index, own_encoders
+from semantic_retriever.stores.opening import open_index
 from semantic_retriever.tool import SearchTool
 
 Scored = list[tuple[Document, float]]
@@ -74,7 +74,7 @@ class SemanticFieldStore(VectorStore):
         else:
             corpus = Corpus.of(scope, content_field, embedding)
             self._corpus = lambda: corpus
-            if isinstance(own := own_encoders(scope).get(corpus.field), Embeddings):
+            if isinstance(own := scope.encoders.get(corpus.field), Embeddings):
                 self._embedding = own
 
     @classmethod

@@ -123,7 +123,7 @@ def parse_request(
     except ValueError as error:
         raise QueryError(f"The query cannot be used: {error}.") from None
     if text is None and (checked is None or rerank is not None):
-        raise QueryError("The query is empty. To list documents by a filter alone, use scan().")
+        raise QueryError("The query is empty. Say what to look for.")
     if checked is not None and mode == "keyword":
         raise QueryError("Keyword search takes no 'vector'.")
     if not isinstance(mmr, Mmr | None):

@@ -10,7 +10,6 @@ from llama_index.core.schema import BaseNode, MetadataMode
 
 from semantic_retriever import Encoder, Hit, MappingError, QueryError, Record, Scope
 from semantic_retriever.errors import brief
-from semantic_retriever.stores.opening import own_encoders
 from semantic_retriever.stores.passages import readable_hits
 
 from .nodes import to_node, to_record
@@ -34,7 +33,7 @@ class Corpus:
                 f"'content_field' must be one of {brief(list(models))}, not {brief(field)}."
             )
         external = next((path for path, model in models.items() if model == "external"), None)
-        if encoder is not None and external is None and encoder not in own_encoders(scope).values():
+        if encoder is not None and external is None and encoder not in scope.encoders.values():
             raise MappingError(
                 "This index embeds with its own model, so another would go unused. "
                 "Leave it out, or declare the model_id 'external'."

@@ -20,7 +20,7 @@ from semantic_retriever import DocumentError, Encoder, Scope, ScopeError
 from semantic_retriever.access import OMITTED, Marker, Roles
 from semantic_retriever.documents import PARENT_KEY, Json
 from semantic_retriever.errors import brief
-from semantic_retriever.stores.opening import open_index, own_encoders
+from semantic_retriever.stores.opening import open_index
 from semantic_retriever.tool import SearchTool
 
 from .corpus import Corpus
@@ -71,7 +71,7 @@ class SemanticFieldStore(BasePydanticVectorStore):
         encoder = as_encoder(embedding)
         if scope is None:
             scope = open_index(persist_directory, encoder).scope(tenant, roles)
-            encoder = None if encoder in own_encoders(scope).values() else encoder
+            encoder = None if encoder in scope.encoders.values() else encoder
         elif not isinstance(scope, Scope) and not callable(scope):
             raise ScopeError(f"'scope' must come from index.scope(tenant), not {brief(scope)}.")
         elif persist_directory is not None or tenant is not OMITTED or roles != ():
