@@ -2,6 +2,7 @@
 
 import io
 import logging
+import os
 import warnings
 from typing import Any
 
@@ -10,6 +11,10 @@ import numpy as np
 from semantic_retriever.documents import Floats
 
 _log = logging.getLogger(__name__)
+
+# Importing ONNX Runtime otherwise starts a telemetry uploader, which its API cannot stop and
+# whose thread makes a forked child hang at exit. Another library may import it before we do.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 _INPUTS = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
 #: A larger model spends its time in arithmetic, so a second copy of its weights gains little.
