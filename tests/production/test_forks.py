@@ -27,7 +27,7 @@ def run(scenario, *arguments):
     root = Path(__file__).parents[2]
     with subprocess.Popen(command, cwd=root, start_new_session=True) as process:
         try:
-            assert process.wait(180) == 0
+            assert process.wait(90) == 0
         except subprocess.TimeoutExpired:
             os.killpg(process.pid, signal.SIGKILL)
             raise
