@@ -80,8 +80,9 @@ def _check_documents(
     external = target.external if not start.external else None
     tenants = reader.tenants()
     for tenant in tenants:
-        first = checked.get(tenant.key, 0) + 1
-        for page in reader.documents_between(tenant.key, first, tenant.version):
+        after = checked.get(tenant.key, 0)
+        while page := reader.documents_after(tenant.key, after, 200):
+            after = page[-1].serial
             for record in (stored.record() for stored in page):
                 try:
                     check_values(new, record.source)

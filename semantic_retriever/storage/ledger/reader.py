@@ -76,12 +76,13 @@ _TO_MIRROR = (
     .order_by(documents.c.serial)
     .limit(bindparam("most"))
 )
-_OUTSIDE_LAYER = (
+_DOCUMENTS_AFTER = (
     select(*_DOCUMENT)
-    .where(_after(documents), ~exists().where(_SAME_DOCUMENT, _OF_LAYER))
+    .where(_after(documents))
     .order_by(documents.c.serial)
     .limit(bindparam("most"))
 )
+_OUTSIDE_LAYER = _DOCUMENTS_AFTER.where(~exists().where(_SAME_DOCUMENT, _OF_LAYER))
 _TOMBSTONES = select(tombstones.c.serial, tombstones.c.size).where(
     of_tenant(tombstones), tombstones.c.version > bindparam("after")
 )
@@ -152,6 +153,10 @@ class Reader:
     def documents_between(self, key: int, first: int, last: int) -> Iterator[list[StoredDocument]]:
         for page in self._pages(_DOCUMENTS_IN_RANGE, key=key, first=first, last=last):
             yield list(map(StoredDocument._make, page))
+
+    def documents_after(self, key: int, after: int, most: int) -> list[StoredDocument]:
+        rows = self._all(_DOCUMENTS_AFTER, key=key, after=after, most=most)
+        return list(map(StoredDocument._make, rows))
 
     def documents_outside(
         self, key: int, layer: int, after: int, most: int
