@@ -39,12 +39,14 @@ class QueryGraph:
     def compile(cls, model: Any, tokenizer: Any, prefix: str) -> "QueryGraph | None":
         """None unless the model can be traced and the result gives the model's own vectors."""
         import onnxruntime
+        import torch
 
         if sum(weights.numel() for weights in model.parameters()) > _MOST_PARAMETERS:
             return None
         try:
             onnxruntime.disable_telemetry_events()
             options = onnxruntime.SessionOptions()
+            options.intra_op_num_threads = torch.get_num_threads()
             # Threads that go on spinning after a query would slow the search that follows it.
             options.add_session_config_entry("session.force_spinning_stop", "1")
             session = onnxruntime.InferenceSession(_trace(model), options, ["CPUExecutionProvider"])

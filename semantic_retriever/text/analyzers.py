@@ -3,7 +3,7 @@
 import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, lru_cache, partial
+from functools import cache, partial
 from itertools import chain
 
 import regex
@@ -79,17 +79,22 @@ def _split(text: str, language: str | None, indexing: bool) -> list[str]:
     return terms
 
 
-def _by_script(language: str | None, *, indexing: bool) -> Terms:
-    split = partial(_split, language=language, indexing=indexing)
-    remembered = lru_cache(maxsize=2**16)(split)
+class _ByScript(dict[str, tuple[str, ...]]):
+    """Words recur, so each one's terms are remembered."""
 
-    def terms(text: str) -> list[str]:
-        words = text.split()
-        return list(
-            chain.from_iterable([remembered(w) if len(w) < 24 else split(w) for w in words])
-        )
+    def __init__(self, language: str | None, *, indexing: bool) -> None:
+        self._split = partial(_split, language=language, indexing=indexing)
 
-    return terms
+    def __call__(self, text: str) -> list[str]:
+        return list(chain.from_iterable(map(self.__getitem__, text.split())))
+
+    def __missing__(self, word: str) -> tuple[str, ...]:
+        terms = tuple(self._split(word))
+        if len(word) < 24:
+            if len(self) >= 2**16:
+                self.clear()
+            self[word] = terms
+        return terms
 
 
 def _korean() -> Terms:
@@ -130,7 +135,7 @@ def analyzer(name: str) -> Analyzer:
     languages = Stemmer.algorithms()
     if name in ("default", "cjk", "thai") or name in languages:
         language = name if name in languages else None
-        return Analyzer(_by_script(language, indexing=True), _by_script(language, indexing=False))
+        return Analyzer(_ByScript(language, indexing=True), _ByScript(language, indexing=False))
     if name in _PLAIN:
         terms = _PLAIN[name]
     elif name in ("korean", "nori"):

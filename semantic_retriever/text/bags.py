@@ -13,6 +13,6 @@ Bag = NDArray[np.void]
 
 def bag(weights: Mapping[str, float]) -> Bag:
     entries = np.empty(len(weights), ENTRY)
-    entries["term"] = list(map(xxh3_64_intdigest, map(str.encode, weights)))
-    entries["weight"] = list(weights.values())
+    entries["term"] = np.fromiter(map(xxh3_64_intdigest, map(str.encode, weights)), np.uint64)
+    entries["weight"] = np.fromiter(weights.values(), np.float32)
     return entries

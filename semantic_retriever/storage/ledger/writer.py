@@ -4,6 +4,7 @@ import secrets
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 from sqlalchemy import Connection, Table, bindparam, func, select
@@ -48,6 +49,11 @@ _MOVE_CURSOR = cursors.update().where(
     cursors.c.added == bindparam("was_added"),
     cursors.c.removed == bindparam("was_removed"),
 )
+
+
+@cache
+def _inserting_new(insert: Any, table: Table) -> Any:
+    return insert(table).on_conflict_do_nothing()
 
 
 class Writer(Reader):
@@ -160,4 +166,4 @@ class Writer(Reader):
 
     def _insert_new(self, table: Table, rows: list[dict[str, Any]]) -> None:
         if rows:
-            self._connection.execute(self._insert(table).on_conflict_do_nothing(), rows)
+            self._connection.execute(_inserting_new(self._insert, table), rows)
