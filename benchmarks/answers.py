@@ -37,7 +37,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--questions", type=int, default=1000)
-    parser.add_argument("--chunk-size", type=int, default=1200, help="the peer's, in characters")
+    parser.add_argument("--chunk-size", type=int, default=1300, help="the peer's, in characters")
     parser.add_argument("--cache", help="a folder that keeps embeddings between runs")
     options = parser.parse_args()
     articles, queries = beir.texts(options.folder, "corpus"), beir.texts(options.folder, "queries")
