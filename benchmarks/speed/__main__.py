@@ -6,6 +6,7 @@ import multiprocessing
 import os
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import nullcontext
 from pathlib import Path
 
 from benchmarks.speed import measure, report
@@ -24,10 +25,11 @@ def main():
     parser.add_argument("--systems", nargs="+", choices=SYSTEMS, default=list(SYSTEMS))
     parser.add_argument("--json", type=Path, help="where to keep the raw results")
     parser.add_argument("--chart", type=Path, help="where to draw the chart")
+    parser.add_argument("--keep", help="an empty folder in which to leave the stores")
     options = parser.parse_args()
     os.environ.setdefault("LANCEDB_LOG", "error")  # Or it prints a notice for every search.
     results = {}
-    with tempfile.TemporaryDirectory() as root:
+    with nullcontext(options.keep) if options.keep else tempfile.TemporaryDirectory() as root:
         apart(Workload.create, root, options.passages)
         for name in options.systems:
             results[name] = {

@@ -12,7 +12,7 @@ from benchmarks.speed.systems import SYSTEMS
 from benchmarks.speed.workload import Workload
 
 _BATCH = 5000
-_QUERIES, _FEWEST, _SECONDS = 500, 20, 5
+_QUERIES, _FEWEST, _SECONDS = 500, 10, 6
 _JUDGED = 50
 SIZES, FILTERS = ("small", "large"), {"tenant": False, "whole": True}
 
@@ -94,9 +94,11 @@ def searches_between_writes(name, root):
 
 
 def _latency(workload, search, queries, before=lambda query: None):
+    deadline = time.monotonic() + 2 * _SECONDS
     for query in {query.tenant: query for query in queries}.values():  # Warm each tenant up.
-        workload.expect(query)
-        search(query)
+        if time.monotonic() < deadline:
+            workload.expect(query)
+            search(query)
     times, answers = [], []
     for query in queries:
         before(query)
