@@ -28,9 +28,8 @@ def ask(store, who, question, filter=None):
     print(f"\n{who} asks {question!r}" + (f" with {filter}" if filter else ""))
     hits = store.similarity_search_with_score(question, k=2, filter=filter)
     for document, score in hits:
-        print(
-            f"  {score:5.2f}  {document.metadata['tenant_id']}/{document.id}: {document.page_content}"
-        )
+        source = f"{document.metadata['tenant_id']}/{document.id}"
+        print(f"  {score:5.2f}  {source}: {document.page_content}")
     if not hits:
         print("  nothing")
     return {document.metadata["tenant_id"] for document, _ in hits}

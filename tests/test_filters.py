@@ -25,7 +25,7 @@ def test_evaluator_and_mask_agree_with_the_reference(filter, sources):
     node = parse_filter(filter, {})
     builders = {leaf.facet: ColumnBuilder(leaf.facet) for leaf in leaves(node)}
     for builder in builders.values():
-        builder.add(enumerate(sources))
+        builder.add(range(len(sources)), sources)
     columns = {facet: builder.build(len(sources)) for facet, builder in builders.items()}
     expected = [reference.passes(filter, source) for source in sources]
     assert [matches(node, source) for source in sources] == expected

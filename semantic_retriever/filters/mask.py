@@ -3,7 +3,7 @@
 import sys
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain, islice, takewhile
 from typing import Any
 
@@ -23,10 +23,10 @@ class ColumnBuilder:
         # Most metadata is a few plain values many times over. Each needs reading only once.
         self._rows_of_value: defaultdict[str | int, list[int]] = defaultdict(list)
 
-    def add(self, documents: Iterable[tuple[int, Json]]) -> None:
+    def add(self, rows: Sequence[int], documents: Sequence[Json]) -> None:
         facet, rows_of, rows_of_value = self._facet, self._rows_of, self._rows_of_value
         path = None if "." in facet.path else facet.path
-        for row, document in documents:
+        for row, document in zip(rows, documents, strict=True):
             value = document.get(path) if path else None
             if (type(value) is str and len(value) <= _SHORT) or type(value) is int:
                 rows_of_value[value].append(row)

@@ -25,6 +25,8 @@ _LONGEST_TAGGED = 64
 _FLOAT32_MAX = 1e38
 #: The tag of a record whose metadata does not fit this scheme. It passes every filter.
 _IRREGULAR = "irregular"
+#: The tag of a record with no roles. Chroma finds a tag sooner than the lack of one.
+_OPEN = "open"
 _NOT_SENT = (ID_KEY, PARENT_KEY, TENANT_KEY)
 
 #: A clause and the predicates in it. None admits everything.
@@ -32,7 +34,7 @@ _Compiled = tuple[Json, int] | None
 
 
 def chroma_metadata(tenant_key: int, source: Json) -> Json:
-    tags = {_tag(ROLES_KEY, "present", True)} if ROLES_KEY in source else set()
+    tags = set() if ROLES_KEY in source else {_OPEN}
     slots: Json = {}
     dated, undated = set(), set()
     for path, value in _leaves(source, ""):
@@ -86,14 +88,15 @@ def _compile_test(test: Test, negated: bool, room: int) -> _Compiled:
         return None
     if isinstance(test, OneOf) and (
         kind == "flag"
-        or (kind == "present" and path == ROLES_KEY)
         or (kind == "string" and max(map(len, test.keys), default=0) <= _LONGEST_TAGGED)
     ):
         operator = "$not_contains" if negated else "$contains"
         tags = [{"tags": {operator: _tag(path, kind, key)}} for key in sorted(test.keys)]
         return _group("$and" if negated else "$or", tags, needed)
     if negated:
-        return None
+        return (
+            ({"tags": {"$contains": _OPEN}}, 1) if (path, kind) == (ROLES_KEY, "present") else None
+        )
     if kind == "undated":
         return {"tags": {"$not_contains": _tag(path, "dated", True)}}, 1
     if kind not in ("number", "instant"):
@@ -134,7 +137,8 @@ def _leaves(node: Any, prefix: str) -> Iterator[tuple[str, Any]]:
             yield path, value
 
 
-def _tag(path: str, kind: str, key: object) -> str:
+@lru_cache(maxsize=4096)
+def _tag(path: str, kind: str, key: str | bool) -> str:
     return xxh3_64_hexdigest(ascii((path, kind, key)).encode())
 
 

@@ -23,7 +23,7 @@ from semantic_retriever.storage.ledger import Writer
 from semantic_retriever.storage.rows import NewDocument, StoredDocument, Tenant
 
 # A transaction is committed at whichever comes first.
-_COMMIT_DOCUMENTS = 1000
+_FIRST_COMMIT_DOCUMENTS, _COMMIT_DOCUMENTS = 1000, 4000
 _COMMIT_BYTES = 16 * 2**20
 _COMMIT_SECONDS = 10.0
 
@@ -88,7 +88,8 @@ class _Stream:
         catalog = self._catalog
         layers = list(catalog.layers.values())
         deadline, size = time.monotonic() + _COMMIT_SECONDS, 0
-        while len(ready) < _COMMIT_DOCUMENTS and size < _COMMIT_BYTES:
+        most = _COMMIT_DOCUMENTS if self.stored else _FIRST_COMMIT_DOCUMENTS
+        while len(ready) < most and size < _COMMIT_BYTES:
             batch: list[Intake] = []
             try:
                 for given in islice(documents, catalog.settings.batch_size):

@@ -33,6 +33,7 @@ tenants = Table(
     _value("horizon"),
     Index("sr_tenants_by_key", "key", unique=True),
 )
+# The two roster indexes let a tenant be listed without reading its text or vectors.
 documents = Table(
     "sr_documents",
     tables,
@@ -43,6 +44,7 @@ documents = Table(
     _value("source", LargeBinary),
     Column("attachment", LargeBinary),
     Index("sr_documents_by_id", "tenant", "id", unique=True),
+    Index("sr_documents_roster", "tenant", "serial", "id"),
 )
 # Every document has a row in every layer, even one of no passages.
 passages = Table(
@@ -56,6 +58,7 @@ passages = Table(
     _value("terms", LargeBinary),
     Column("whole_terms", LargeBinary),
     _value("vectors", LargeBinary),
+    Index("sr_passages_roster", "tenant", "layer", "serial", "size"),
 )
 digests = Table(
     "sr_digests",

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from semantic_retriever.documents import Floats, Ints
-from semantic_retriever.text.bags import Bag
+from semantic_retriever.text.bags import ENTRY, Bag
 
 
 class Matches(NamedTuple):
@@ -18,10 +18,12 @@ class Matches(NamedTuple):
 
 
 class Postings:
-    def __init__(self, entries: Bag, sizes: Ints) -> None:
-        """`entries` has the bags of all rows end to end, and `sizes` their lengths."""
-        rows = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
-        terms, weights = (np.ascontiguousarray(entries[name]) for name in ("term", "weight"))
+    def __init__(self, pages: list[Bag], sizes: Ints) -> None:
+        """`pages` has the bags of all rows end to end, and `sizes` their lengths."""
+        pages = pages or [np.zeros(0, ENTRY)]
+        terms, weights = (
+            np.concatenate([one[part] for one in pages]) for part in ("term", "weight")
+        )
         self.lengths = np.zeros(len(sizes), np.float32)
         if len(terms):
             self.lengths[sizes > 0] = np.add.reduceat(weights, (sizes.cumsum() - sizes)[sizes > 0])
@@ -29,8 +31,9 @@ class Postings:
         firsts = np.flatnonzero(np.concatenate(([True], terms[1:] != terms[:-1])))[: len(terms)]
         self._terms = terms[firsts]
         self._starts = np.append(firsts, len(terms))
-        self._rows, self._weights = rows.take(order), weights.take(order)
-        self.nbytes = 8 * len(rows) + 16 * len(firsts) + self.lengths.nbytes
+        rows = np.repeat(np.arange(len(sizes), dtype=np.min_scalar_type(len(sizes))), sizes)
+        self._rows, self._weights = rows.take(order, mode="clip"), weights.take(order, mode="clip")
+        self.nbytes = self._rows.nbytes + weights.nbytes + 16 * len(firsts) + self.lengths.nbytes
 
     def matches(self, terms: NDArray[np.uint64]) -> Matches:
         starts = self._starts[self._terms.searchsorted(terms, "left")]
@@ -47,7 +50,7 @@ def _sorted(terms: NDArray[np.uint64]) -> tuple[Ints, NDArray[np.uint64]]:
     """A stable argsort, several times faster: sort each hash with its place in its low bits."""
     low = np.uint64((1 << len(terms).bit_length()) - 1)
     packed = terms & ~low
-    packed |= np.arange(len(terms), dtype=np.uint64)
+    packed |= np.arange(len(terms), dtype=np.min_scalar_type(len(terms)))
     packed.sort()
     packed &= low
     order = packed.view(np.int64)

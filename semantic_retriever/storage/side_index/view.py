@@ -17,7 +17,7 @@ from semantic_retriever.storage.side_index.cache import Cache
 from semantic_retriever.storage.side_index.layout import Layout
 from semantic_retriever.storage.side_index.postings import Postings
 from semantic_retriever.storage.side_index.roster import Roster, Segment, advance
-from semantic_retriever.text.bags import ENTRY
+from semantic_retriever.text.bags import ENTRY, Bag
 
 
 class _Sized(Protocol):
@@ -48,7 +48,7 @@ class SideIndex:
         self._ledger = ledger
         self.cache = Cache(budget)
         # A tenant beyond the budget passes through memory a segment at a time.
-        self._largest = min(65_536, max(256, budget // 2**15))
+        self._largest = min(60_000, max(256, budget // 2**15))
 
     @contextmanager
     def snapshot(self, name: str) -> Iterator["View"]:
@@ -193,7 +193,7 @@ class View:
             rows = segment.serials.searchsorted([stored.serial for stored in page]).tolist()
             documents = [stored.filterable(self.tenant.name) for stored in page]
             for builder in builders.values():
-                builder.add(zip(rows, documents, strict=True))
+                builder.add(rows, documents)
         return {facet: builder.build(len(segment)) for facet, builder in builders.items()}
 
     def _load_postings(
@@ -202,17 +202,17 @@ class View:
         ((layer_id, blob),) = names
         whole = blob == "whole_terms"
         sizes = np.zeros(len(segment) if whole else segment.passages[layer_id], np.int64)
-        bags: list[bytes] = []
+        bags: list[Bag] = []
         key, first, last, _ = segment.key
         pages = self.reader.blobs_between(key, layer_id, first, last, blob, "spans")
         rows_of = _row_finder(segment, layer_id)
         for serials, blobs, spans in pages:
-            bags.append(b"".join(blobs))
+            bags.append(np.frombuffer(b"".join(blobs), ENTRY))
             if whole:
                 sizes[segment.serials.searchsorted(serials)] = list(map(len, blobs))
             else:
                 sizes[rows_of(serials)] = np.frombuffer(b"".join(spans), SPAN)[blob]
-        return {names[0]: Postings(np.frombuffer(b"".join(bags), ENTRY), sizes // ENTRY.itemsize)}
+        return {names[0]: Postings(bags, sizes // ENTRY.itemsize)}
 
     def _load_vectors(self, segment: Segment, layer: Layer) -> Vectors:
         matrix = np.zeros((segment.passages[layer.id], _dimension(layer)), np.float32)
