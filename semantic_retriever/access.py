@@ -70,7 +70,7 @@ class Access:
         return blake2b(ascii(self.filter).encode(), digest_size=16).digest()
 
     def sees(self, record: Record, within: Node = EVERYTHING) -> bool:
-        document = filterable(record.source, record.id, record.parent, self.tenant)
+        document = filterable(dict(record.source), record.id, record.parent, self.tenant)
         return matches(self.filter, document) and matches(within, document)
 
 

@@ -68,12 +68,12 @@ class Hit:
     attachment: Any = None
 
 
-def filterable(source: Json, document_id: str, parent: str | None, tenant: str) -> Json:
-    """A document as filters see it: its source, with its id, parent and tenant."""
-    seen = {**source, ID_KEY: document_id, TENANT_KEY: tenant, PARENT_KEY: parent}
+def filterable(copy: Json, document_id: str, parent: str | None, tenant: str) -> Json:
+    """Turn a copy of a source into what filters see, by adding its id, parent and tenant."""
+    copy[ID_KEY], copy[TENANT_KEY], copy[PARENT_KEY] = document_id, tenant, parent
     if parent is None:
-        del seen[PARENT_KEY]
-    return seen
+        del copy[PARENT_KEY]
+    return copy
 
 
 def entries_at(node: Any, path: str) -> list[Any]:

@@ -1,5 +1,6 @@
 """The legs that run on postings: BM25, and learned sparse vectors."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ from semantic_retriever.documents import Floats, Ints
 from semantic_retriever.search.leg import Ground, Scale, leaders, look_up
 from semantic_retriever.search.queries import LegQuery
 from semantic_retriever.storage.rows import Passages
+from semantic_retriever.storage.side_index.postings import Matches
 from semantic_retriever.storage.side_index.view import Blob
 from semantic_retriever.text.bags import Bag, bag
 
@@ -19,11 +21,10 @@ _SPARSE_WEIGHT = 1.6
 
 
 class _Found(NamedTuple):
-    """The query's postings in selected rows. `terms` are places in the query."""
+    """The query's postings in the segment that has the rows `place`, and all its rows' lengths."""
 
-    rows: Ints
-    terms: Ints
-    weights: Floats
+    place: slice
+    matches: Matches
     lengths: Floats
 
 
@@ -47,41 +48,36 @@ class _PostingsLeg:
     def score(self, items: Ints) -> Floats:
         return look_up(self._items, self._scores, items)
 
-    def _find(self, ground: Ground, blob: Blob) -> tuple[_Found, Ints]:
+    def _find(self, ground: Ground, blob: Blob) -> tuple[list[_Found], Ints]:
         """The postings to score, and in how many visible rows each term occurs."""
         view, layer = ground.view, self.query.layer
-        visible, selected = ground.visible, ground.selected
-        slices = [rows for _, rows in view.roster.slices()]
+        visible, self._selected = ground.visible, ground.selected
+        places = [place for _, place in view.roster.slices()]
         if blob != "whole_terms":
             layout = view.layout(layer)
-            visible, selected, slices = (
-                layout.spread(visible),
-                layout.spread(selected),
-                layout.slices,
-            )
-        state = visible.view(np.uint8) + selected.view(np.uint8)
+            visible, self._selected = layout.spread(visible), layout.spread(ground.selected)
+            places = layout.slices
         terms = np.ascontiguousarray(self._bag["term"])
         frequencies = np.zeros(len(terms), np.int64)
-        parts = []
-        for segment, rows in zip(view.roster.segments, slices, strict=True):
+        found = []
+        for segment, place in zip(view.roster.segments, places, strict=True):
             postings = view.postings(segment, layer, blob)
             matches = postings.matches(terms)
-            states = state[rows].take(matches.rows)
-            ends = matches.ends.tolist()
-            spans = zip([0, *ends], ends, strict=False)
-            frequencies += [np.count_nonzero(states[start:end]) for start, end in spans]
-            kept = np.flatnonzero(states == 2)
-            counts = kept.searchsorted([0, *ends])
-            found = matches.rows.take(kept)
-            places = np.repeat(np.arange(len(terms)), counts[1:] - counts[:-1])
-            lengths = postings.lengths.take(found)
-            parts.append((found + rows.start, places, matches.weights.take(kept), lengths))
-        return _Found(*map(np.concatenate, zip(*parts, strict=True))), frequencies
+            frequencies += matches.counts_among(visible[place])
+            selected = self._selected[place]
+            if 2 * np.count_nonzero(selected) < len(selected):  # Or sifting costs what it saves.
+                matches = matches.among(selected)
+            found.append(_Found(place, matches, postings.lengths))
+        return found, frequencies
 
-    def _keep_sums(self, rows: Ints, shares: Floats) -> None:
-        totals = np.bincount(rows, shares)
-        self._items = np.flatnonzero(totals > 0)
-        self._scores = totals.take(self._items).astype(np.float32)
+    def _sum(self, found: list[_Found], boosts: Floats, weigh: Callable[[_Found], Floats]) -> None:
+        """Score each selected row: over its postings, the weight times the term's boost."""
+        totals = np.empty(len(self._selected), np.float32)
+        for part in found:
+            shares = weigh(part) * boosts.repeat(part.matches.counts)
+            totals[part.place] = np.bincount(part.matches.rows, shares, len(part.lengths))
+        self._items = np.flatnonzero((totals > 0) & self._selected)
+        self._scores = totals.take(self._items)
 
     def _shared(self, entries: Bag) -> Floats:
         """The weight of each of the query's terms in a bag."""
@@ -105,8 +101,12 @@ class KeywordLeg(_PostingsLeg):
         found, frequencies = self._find(ground, blob)
         idf = np.log1p((corpus.size - frequencies + 0.5) / (frequencies + 0.5))
         self._boosts = (self._bag["weight"] * idf).astype(np.float32)
-        saturated = _saturation(found.weights, found.lengths, corpus.mean_length)
-        self._keep_sums(found.rows, self._boosts.take(found.terms) * saturated)
+
+        def saturated(part: _Found) -> Floats:
+            lengths = part.lengths.take(part.matches.rows)
+            return _saturation(part.matches.weights, lengths, corpus.mean_length)
+
+        self._sum(found, self._boosts, saturated)
         self._ceiling = float(self._boosts.sum())
         if query.layer.field.options.value_type in ("match_only_text", "wildcard"):
             self._scores, self._ceiling = np.ones_like(self._scores), 1
@@ -141,7 +141,7 @@ class SparseLeg(_PostingsLeg):
         if not len(self._bag):
             return
         found, _ = self._find(ground, "vectors")
-        self._keep_sums(found.rows, self._bag["weight"][found.terms] * found.weights)
+        self._sum(found, self._bag["weight"], lambda part: part.matches.weights)
         if ground.by_document:
             self._items, self._scores = ground.view.layout(query.layer).best(
                 self._items, self._scores

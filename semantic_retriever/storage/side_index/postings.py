@@ -1,20 +1,33 @@
 """An inverted index over bags. It serves BM25 and learned sparse vectors alike."""
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from semantic_retriever.documents import Floats, Ints
+from semantic_retriever.documents import Floats, Ints, Mask
 from semantic_retriever.text.bags import ENTRY, Bag
 
 
 class Matches(NamedTuple):
-    """The postings of several terms, end to end. Term i has those from ends[i-1] to ends[i]."""
+    """The postings of several terms, end to end. `counts` says how many each term has."""
 
     rows: NDArray[np.intp]
     weights: Floats
-    ends: Ints
+    counts: Ints
+
+    def counts_among(self, rows: Mask) -> Ints:
+        if rows.all():
+            return self.counts
+        passing, ends = rows.take(self.rows), [0, *self.counts.cumsum().tolist()]
+        return np.array([np.count_nonzero(passing[start:end]) for start, end in pairwise(ends)])
+
+    def among(self, rows: Mask) -> "Matches":
+        kept = np.flatnonzero(rows.take(self.rows))
+        counts = kept.searchsorted(self.counts.cumsum())
+        counts[1:] -= counts[:-1].copy()
+        return Matches(self.rows.take(kept), self.weights.take(kept), counts)
 
 
 class Postings:
@@ -42,7 +55,7 @@ class Postings:
         return Matches(
             np.concatenate([self._rows[span] for span in spans], dtype=np.intp),
             np.concatenate([self._weights[span] for span in spans]),
-            (ends - starts).cumsum(),
+            ends - starts,
         )
 
 
