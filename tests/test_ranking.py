@@ -117,12 +117,3 @@ def test_a_keyword_is_its_whole_value_however_it_is_chunked(open_index, unit):
     index.upsert([{"_id": "a", "text": "a\n\nb"}, {"_id": "long", "text": "too long"}])
     for query, found in [("a\n\nb", {"a"}), ("b", set()), ("too long", set())]:
         assert set(ids(index.scope().search(query, mode="keyword", unit=unit))) == found
-
-
-def test_auto_asks_the_graph_only_when_very_many_passages_pass(index, monkeypatch):
-    monkeypatch.setattr("semantic_retriever.search.plans._TOO_MANY_TO_SCAN", 30)
-    monkeypatch.setattr("semantic_retriever.search.plans._MANY_ROWS", 10)
-    index.upsert({"_id": str(n), "text": f"w{n}", "n": n} for n in range(40))
-    for most, plan in [(40, "chroma"), (20, "exact")]:
-        explained = index.scope().explain("w7", filter={"n": {"$lt": most}})
-        assert (explained.hits[0].id, explained.plans) == ("7", {"text": plan})

@@ -46,7 +46,7 @@ class DenseLeg:
             )
             if listed is not None:
                 rows, self.plan = listed, "chroma"
-        keep = "chroma" not in (request.plan, self.plan) and view.vectors_fit(layer)
+        keep = not wanted and view.vectors_fit(layer)
         items, scores = plans.scan(
             view, layer, self._similarity, rows, request.min_relevance, keep=keep
         )

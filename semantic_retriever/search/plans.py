@@ -18,15 +18,11 @@ _GATHER_BLOCK = 256
 _FEW_ROWS = 5000
 #: From here on, matches are common enough to try the graph with no `where`, which is far faster.
 _MANY_ROWS = 10_000
-#: Scanning 50,000 vectors takes as long as asking the graph. At three times that, the graph's
-#: lead is worth its approximation.
-_TOO_MANY_TO_SCAN = 150_000
 
 
 def prefers_chroma(view: View, layer: Layer, rows: Mask) -> bool:
-    """What `auto` chooses."""
-    most = _TOO_MANY_TO_SCAN if view.vectors_fit(layer) else _FEW_ROWS
-    return int(np.count_nonzero(rows)) > most
+    """What `auto` chooses. A large graph is faster than a scan, but misses some neighbours."""
+    return not view.vectors_fit(layer) and int(np.count_nonzero(rows)) > _FEW_ROWS
 
 
 def scan(
@@ -82,8 +78,6 @@ def shortlist(
     where = chroma_where(view.tenant.key, ground.filter)
     per_item = 1 if layout.one_each or not ground.by_document else 3
     attempts = [(count, where) for count in sorted({min(QUOTA, 2 * depth * per_item + 20), QUOTA})]
-    if ground.request.plan == "auto" and view.vectors_fit(layer):
-        attempts = []  # A scan of vectors in memory beats any `where`.
     if np.count_nonzero(rows) >= max(_MANY_ROWS, layout.size // 20):
         attempts.insert(0, (QUOTA, {}))
     for count, condition in attempts if need <= QUOTA else ():
@@ -101,7 +95,8 @@ def shortlist(
         positions, here = roster.locate(answer.deleted_since)
         unsure[positions[here]] = True
         listed |= layout.spread(unsure) & rows
-        if items >= need or np.array_equal(listed, rows):
+        # With no `where`, too few matches mean that the graph was not searched deep enough.
+        if items >= (need if condition else depth) or np.array_equal(listed, rows):
             return listed
         if answer.exhausted:
             break
