@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from semantic_retriever.documents import Floats, Ints
+from semantic_retriever.documents import Floats, Ints, Mask
 from semantic_retriever.search import plans
 from semantic_retriever.search.leg import Ground, Scale, leaders, look_up
 from semantic_retriever.search.queries import LegQuery
 from semantic_retriever.search.similarity import Similarity
 from semantic_retriever.storage.chroma.mirror import Mirror
 from semantic_retriever.storage.rows import Passages
-from semantic_retriever.storage.side_index.view import Vectors
+from semantic_retriever.storage.side_index.vectors import Vectors
 
 #: Against 1 for the best keyword match. Ranking changes little between 1.5 and 2.
 _WEIGHT = 1.6
@@ -39,14 +39,17 @@ class DenseLeg:
         wanted = request.plan == "chroma" or (
             request.plan == "auto" and plans.prefers_chroma(view, layer, rows)
         )
+        keep = not wanted and view.vectors_fit(layer)
         # Only in cosine space are the nearest passages sure to be the ones over a threshold.
-        if wanted and (not request.min_relevance or self._similarity.space == "cosinesimil"):
+        nearest_suffice = not request.min_relevance or self._similarity.space == "cosinesimil"
+        if nearest_suffice and wanted:
             listed = plans.shortlist(
                 self._mirror, ground, layer, self._similarity.vector, rows, depth
             )
             if listed is not None:
                 rows, self.plan = listed, "chroma"
-        keep = not wanted and view.vectors_fit(layer)
+        if nearest_suffice and keep and plans.worth_rounding(self._similarity, rows):
+            rows = self._contenders(rows, depth)
         items, scores = plans.scan(
             view, layer, self._similarity, rows, request.min_relevance, keep=keep
         )
@@ -82,6 +85,19 @@ class DenseLeg:
 
     def passage_scores(self, passages: Passages, score: float) -> Floats:
         return self._similarity.measure(Vectors.of(passages.matrix()))[0]
+
+    def _contenders(self, rows: Mask, depth: int) -> Mask:
+        """Leaves out the rows that cannot reach the lowest score of `depth` promising items."""
+        listed, ceilings = plans.ceilings(
+            self._ground.view, self.query.layer, self._similarity, rows
+        )
+        items = (
+            self._layout.best(listed, ceilings) if self._ground.by_document else (listed, ceilings)
+        )
+        scores = self.score(leaders(*items, depth))
+        contending = np.zeros_like(rows)
+        contending[listed[ceilings >= scores.min() - _SLACK * np.abs(scores).max()]] = True
+        return contending
 
     def _sample(self) -> Vectors:
         """Passages of the scope, drawn by hash, so that nothing outside it sways the draw."""

@@ -1,4 +1,4 @@
-"""The two ways to find a dense leg's best passages. Both give ascending rows with scores."""
+"""The two ways to find a dense leg's best passages."""
 
 import numpy as np
 
@@ -9,11 +9,11 @@ from semantic_retriever.search.similarity import Similarity
 from semantic_retriever.storage.catalog import Layer
 from semantic_retriever.storage.chroma.client import QUOTA
 from semantic_retriever.storage.chroma.mirror import Mirror
-from semantic_retriever.storage.side_index.view import Vectors, View
+from semantic_retriever.storage.side_index.vectors import GATHER_SHARE, Vectors, pick
+from semantic_retriever.storage.side_index.view import View
 
-#: Below this share of a segment, copying the selected vectors out beats multiplying them all.
-_GATHER_SHARE = 0.25
-_GATHER_BLOCK = 256
+#: From this many values on, a scan waits for memory, so reading a quarter of the bytes pays.
+_MANY_VALUES = 4_000_000
 #: Up to this many vectors are read from the ledger sooner than Chroma evaluates a `where`.
 _FEW_ROWS = 5000
 #: From here on, matches are common enough to try the graph with no `where`, which is far faster.
@@ -21,7 +21,7 @@ _MANY_ROWS = 10_000
 
 
 def prefers_chroma(view: View, layer: Layer, rows: Mask) -> bool:
-    """What `auto` chooses. A large graph is faster than a scan, but misses some neighbours."""
+    """What `auto` chooses. A large graph is no faster than a scan, and misses some neighbours."""
     return not view.vectors_fit(layer) and int(np.count_nonzero(rows)) > _FEW_ROWS
 
 
@@ -40,20 +40,14 @@ def scan(
         if not len(chosen):
             continue
         found.append(chosen + part.start)
-        few = len(chosen) < _GATHER_SHARE * (part.stop - part.start)
+        few = len(chosen) < GATHER_SHARE * (part.stop - part.start)
         if few and not (keep or view.hot_vectors(segment, layer)):
             vectors = Vectors.of(view.vectors_at(layer, found[-1]))
-            dots.append(vectors.matrix @ similarity.vector)
-            norms.append(vectors.norms)
-            continue
-        vectors = view.vectors(segment, layer)
-        norms.append(vectors.norms.take(chosen))
-        if few:
-            for start in range(0, len(chosen), _GATHER_BLOCK):  # A block stays in the CPU's cache.
-                block = vectors.matrix.take(chosen[start : start + _GATHER_BLOCK], axis=0)
-                dots.append(block @ similarity.vector)
+            chosen = np.arange(len(chosen))
         else:
-            dots.append((vectors.matrix @ similarity.vector).take(chosen))
+            vectors = view.vectors(segment, layer)
+        dots.append(vectors.dots(similarity.vector, chosen))
+        norms.append(pick(vectors.norms, chosen))
     all_rows, all_dots, all_norms = (
         np.concatenate(found),
         np.concatenate(dots),
@@ -64,6 +58,21 @@ def scan(
         return all_rows, scores
     kept = similarity.cosines(all_dots, all_norms) >= least - 1e-5
     return all_rows[kept], scores[kept]
+
+
+def worth_rounding(similarity: Similarity, rows: Mask) -> bool:
+    return int(np.count_nonzero(rows)) * len(similarity.vector) >= _MANY_VALUES
+
+
+def ceilings(view: View, layer: Layer, similarity: Similarity, rows: Mask) -> tuple[Ints, Floats]:
+    """The exact plan's first pass over many rows: for each, a score that it cannot exceed."""
+    scores = []
+    for segment, part in zip(view.roster.segments, view.layout(layer).slices, strict=True):
+        if len(chosen := np.flatnonzero(rows[part])):
+            rounded = view.rounded(segment, layer)
+            dots = rounded.ceilings(similarity.vector, chosen)
+            scores.append(similarity.scores(dots, pick(rounded.norms, chosen)))
+    return np.flatnonzero(rows), np.concatenate(scores)
 
 
 def shortlist(

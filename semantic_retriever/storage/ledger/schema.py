@@ -9,6 +9,11 @@ FORMAT = 1
 tables = MetaData()
 
 
+class _Bytes(LargeBinary):
+    def bind_processor(self, dialect: Any) -> None:
+        """Both drivers take bytes as they are. Wrapping each value slows every bulk write."""
+
+
 def _key(name: str, kind: Any = BigInteger) -> Column[Any]:
     return Column(name, kind, primary_key=True, autoincrement=False)
 
@@ -22,12 +27,12 @@ state = Table(
     tables,
     _value("format", Integer),
     _value("revision", String),
-    _value("catalog", LargeBinary),
+    _value("catalog", _Bytes),
 )
 tenants = Table(
     "sr_tenants",
     tables,
-    _key("name", LargeBinary),
+    _key("name", _Bytes),
     _value("key"),
     _value("version"),
     _value("horizon"),
@@ -39,10 +44,10 @@ documents = Table(
     tables,
     _key("tenant"),
     _key("serial"),
-    _value("id", LargeBinary),
-    Column("parent", LargeBinary),
-    _value("source", LargeBinary),
-    Column("attachment", LargeBinary),
+    _value("id", _Bytes),
+    Column("parent", _Bytes),
+    _value("source", _Bytes),
+    Column("attachment", _Bytes),
     Index("sr_documents_by_id", "tenant", "id", unique=True),
     Index("sr_documents_roster", "tenant", "serial", "id"),
 )
@@ -54,10 +59,10 @@ passages = Table(
     _key("serial"),
     _key("layer"),
     _value("size", Integer),
-    _value("spans", LargeBinary),
-    _value("terms", LargeBinary),
-    Column("whole_terms", LargeBinary),
-    _value("vectors", LargeBinary),
+    _value("spans", _Bytes),
+    _value("terms", _Bytes),
+    Column("whole_terms", _Bytes),
+    _value("vectors", _Bytes),
     Index("sr_passages_roster", "tenant", "layer", "serial", "size"),
 )
 digests = Table(

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Hashable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, Literal, NamedTuple, Protocol, TypeVar, get_args
+from typing import Any, Literal, Protocol, TypeVar, get_args
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from semantic_retriever.storage.side_index.cache import Cache
 from semantic_retriever.storage.side_index.layout import Layout
 from semantic_retriever.storage.side_index.postings import Postings
 from semantic_retriever.storage.side_index.roster import Roster, Segment, advance
+from semantic_retriever.storage.side_index.vectors import Rounded, Vectors
 from semantic_retriever.text.bags import ENTRY, Bag
 
 
@@ -28,19 +29,6 @@ class _Sized(Protocol):
 T = TypeVar("T", bound=_Sized)
 Blob = Literal["terms", "whole_terms", "vectors"]
 _MOST_REFRESHED = 32
-
-
-class Vectors(NamedTuple):
-    matrix: Floats
-    norms: Floats
-
-    @classmethod
-    def of(cls, matrix: Floats) -> "Vectors":
-        return cls(matrix, np.sqrt(np.einsum("ij,ij->i", matrix, matrix)))
-
-    @property
-    def nbytes(self) -> int:
-        return self.matrix.nbytes + self.norms.nbytes
 
 
 class SideIndex:
@@ -143,6 +131,12 @@ class View:
         if not self.vectors_fit(layer):
             return self._load_vectors(segment, layer)
         found: Vectors = self._parts(segment, [layer.id], load)[layer.id]
+        return found
+
+    def rounded(self, segment: Segment, layer: Layer) -> Rounded:
+        name = (layer.id, "rounded")
+        vectors = self.vectors(segment, layer)
+        found: Rounded = self._parts(segment, [name], lambda *_: {name: Rounded.of(vectors)})[name]
         return found
 
     def vectors_at(self, layer: Layer, rows: Ints) -> Floats:

@@ -1,0 +1,55 @@
+"""The first pass over rounded vectors saves time, and changes no hit."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+
+from semantic_retriever.search import plans
+from semantic_retriever.storage.side_index.vectors import Rounded, Vectors
+from tests.fakes import PARAGRAPHS, WordEncoder, field
+
+values = st.one_of(st.just(0), st.floats(-1, 1, width=32).filter(lambda value: abs(value) > 1e-4))
+matrices = arrays(np.float32, st.tuples(st.integers(2, 12), st.integers(1, 200)), elements=values)
+
+
+@given(matrices, st.sampled_from([1e-9, 1, 1e15]), st.sampled_from([1, 5]))
+def test_a_ceiling_is_never_under_the_dot_product(matrix, size, stride):
+    matrix = matrix * np.float32(size)
+    rows = np.arange(0, len(matrix), stride)
+    for query in (matrix[0], -matrix[1]):
+        ceilings = Rounded.of(Vectors.of(matrix)).ceilings(query, rows)
+        assert (ceilings >= matrix[rows].astype(float) @ query).all()
+
+
+def test_a_ceiling_is_close():
+    matrix = np.random.default_rng(0).standard_normal((3000, 384), np.float32) / np.float32(
+        384**0.5
+    )
+    for rows in (np.arange(3000), np.arange(0, 3000, 2), np.arange(0, 3000, 9)):
+        ceilings = Rounded.of(Vectors.of(matrix)).ceilings(matrix[0], rows)
+        assert ceilings == pytest.approx(matrix[rows] @ matrix[0], abs=0.03)
+
+
+@pytest.mark.parametrize("space", ["cosinesimil", "l2", "innerproduct"])
+def test_hits_are_the_same_with_the_first_pass(open_index, monkeypatch, space):
+    index = open_index(field(chunking=PARAGRAPHS), models={"words": WordEncoder(8, 0, space)})
+    scope, rng = index.scope("acme"), np.random.default_rng(0)
+
+    def text():
+        return "\n\n".join(f"w{a} w{b}" for a, b in rng.integers(20, size=(rng.integers(4), 2)))
+
+    for numbers in (range(300), range(250, 350), range(10)):  # Several segments, with deletes.
+        scope.upsert({"_id": str(n), "text": text(), "n": n % 10} for n in numbers)
+        scope.search("w1")
+    searches = [
+        {"query": "w1 w2", "k": k, "mode": mode, "unit": unit, **more}
+        for k in (1, 10, 1000)
+        for mode in ("semantic", "hybrid")
+        for unit in ("document", "passage")
+        for more in ({}, {"filter": {"n": 3}}, {"min_relevance": 0.8})
+    ]
+    expected = [scope.search(**options) for options in searches]
+    monkeypatch.setattr(plans, "_MANY_VALUES", 1)
+    assert [scope.search(**options) for options in searches] == expected
