@@ -12,6 +12,8 @@ from semantic_retriever.search.request import Request
 from semantic_retriever.storage.rows import Passages
 from semantic_retriever.storage.side_index.view import View
 
+_SAMPLING = 32
+
 
 @dataclass(frozen=True)
 class Ground:
@@ -62,7 +64,11 @@ def leaders(items: Ints, scores: Floats, depth: int, slack: float = 0) -> Ints:
     """The `depth` best items, and all that are within `slack` of the last."""
     if len(items) <= depth:
         return items
-    return items.take(np.flatnonzero(scores >= np.partition(scores, -depth)[-depth] - slack))
+    for stride in (_SAMPLING, 1) if len(items) > 4 * _SAMPLING * depth else (1,):
+        # A sample's last leader is no better than the true one, and cheaply rules most items out.
+        kept = np.flatnonzero(scores >= np.partition(scores[::stride], -depth)[-depth] - slack)
+        items, scores = items.take(kept), scores.take(kept)
+    return items
 
 
 def look_up(known: Ints, scores: Floats, items: Ints) -> Floats:
