@@ -13,7 +13,7 @@ from semantic_retriever.storage.side_index.vectors import GATHER_SHARE, Vectors,
 from semantic_retriever.storage.side_index.view import View
 
 #: From this many values on, a scan waits for memory, so reading a quarter of the bytes pays.
-_MANY_VALUES = 4_000_000
+_MANY_VALUES = 1_000_000
 #: Up to this many vectors are read from the ledger sooner than Chroma evaluates a `where`.
 _FEW_ROWS = 5000
 #: From here on, matches are common enough to try the graph with no `where`, which is far faster.

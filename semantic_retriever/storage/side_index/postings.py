@@ -5,9 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csr_array, get_index_dtype
 
 from semantic_retriever.documents import Floats, Ints, Mask
 from semantic_retriever.text.bags import ENTRY, Bag
+
+_Terms = NDArray[np.uint64]
 
 
 class Matches(NamedTuple):
@@ -34,21 +37,18 @@ class Postings:
     def __init__(self, pages: list[Bag], sizes: Ints) -> None:
         """`pages` has the bags of all rows end to end, and `sizes` their lengths."""
         pages = pages or [np.zeros(0, ENTRY)]
-        terms, weights = (
-            np.concatenate([one[part] for one in pages]) for part in ("term", "weight")
-        )
+        ends = np.append(0, sizes.cumsum()).astype(get_index_dtype(maxval=sizes.sum()))
+        weights = np.concatenate([page["weight"] for page in pages])
         self.lengths = np.zeros(len(sizes), np.float32)
-        if len(terms):
-            self.lengths[sizes > 0] = np.add.reduceat(weights, (sizes.cumsum() - sizes)[sizes > 0])
-        order, terms = _sorted(terms)
-        firsts = np.flatnonzero(np.concatenate(([True], terms[1:] != terms[:-1])))[: len(terms)]
-        self._terms = terms[firsts]
-        self._starts = np.append(firsts, len(terms))
-        rows = np.repeat(np.arange(len(sizes), dtype=np.min_scalar_type(len(sizes))), sizes)
-        self._rows, self._weights = rows.take(order, mode="clip"), weights.take(order, mode="clip")
-        self.nbytes = self._rows.nbytes + weights.nbytes + 16 * len(firsts) + self.lengths.nbytes
+        self.lengths[sizes > 0] = np.add.reduceat(weights, ends[:-1][sizes > 0])
+        self._terms, numbers = _numbered([page["term"] for page in pages])
+        shape = len(sizes), len(self._terms)
+        by_term = csr_array((weights, numbers, ends), shape).tocsc()
+        self._starts, self._weights = by_term.indptr.astype(np.int64), by_term.data
+        self._rows = by_term.indices.astype(np.min_scalar_type(len(sizes)))
+        self.nbytes = self._rows.nbytes + weights.nbytes + 16 * shape[1] + self.lengths.nbytes
 
-    def matches(self, terms: NDArray[np.uint64]) -> Matches:
+    def matches(self, terms: _Terms) -> Matches:
         starts = self._starts[self._terms.searchsorted(terms, "left")]
         ends = self._starts[self._terms.searchsorted(terms, "right")]
         spans = [slice(*span) for span in zip(starts.tolist(), ends.tolist(), strict=True)]
@@ -59,16 +59,23 @@ class Postings:
         )
 
 
-def _sorted(terms: NDArray[np.uint64]) -> tuple[Ints, NDArray[np.uint64]]:
-    """A stable argsort, several times faster: sort each hash with its place in its low bits."""
-    low = np.uint64((1 << len(terms).bit_length()) - 1)
-    packed = terms & ~low
-    packed |= np.arange(len(terms), dtype=np.min_scalar_type(len(terms)))
-    packed.sort()
-    packed &= low
-    order = packed.view(np.int64)
-    ordered = terms.take(order)
-    if (ordered[1:] < ordered[:-1]).any():  # Two hashes differ in their low bits alone.
-        again = ordered.argsort(kind="stable")
-        return order[again], ordered[again]
-    return order, ordered
+def _numbered(pages: list[_Terms]) -> tuple[_Terms, NDArray[np.int32]]:
+    """As `np.unique` with its inverse, but without sorting every occurrence. It may add a 0.
+
+    Terms are hashes, so their top bits pick a slot. Only those that lose theirs are searched for.
+    """
+    bits = max(1, sum(map(len, pages)).bit_length() - 3)
+
+    def slots(terms: _Terms) -> Ints:
+        return (terms >> np.uint64(64 - bits)).view(np.int64)
+
+    table = np.zeros(2**bits, np.uint64)
+    for terms in pages:
+        table[slots(terms)] = terms
+    lost = [table.take(slots(terms)) != terms for terms in pages]
+    losers = np.concatenate([terms[mask] for terms, mask in zip(pages, lost, strict=True)])
+    distinct = np.unique(np.concatenate([table, losers]))
+    by_slot = distinct.searchsorted(table).astype(np.int32)
+    numbers = np.concatenate([by_slot.take(slots(terms)) for terms in pages])
+    numbers[np.concatenate(lost)] = distinct.searchsorted(losers)
+    return distinct, numbers

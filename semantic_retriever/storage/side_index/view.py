@@ -117,7 +117,7 @@ class View:
                         self.postings(segment, layer, blob)
 
     def vectors_fit(self, layer: Layer) -> bool:
-        """Half of the budget is the most that one tenant's vectors may take."""
+        """Half of the budget is the most that one tenant's unrounded vectors may take."""
         return 4 * _dimension(layer) * self.layout(layer).size <= self._cache.budget // 2
 
     def hot_vectors(self, segment: Segment, layer: Layer) -> Vectors | None:

@@ -1,4 +1,4 @@
-"""The first pass over rounded vectors saves time, and changes no hit."""
+"""The shortcuts that make the side-index quick change no answer."""
 
 import numpy as np
 import pytest
@@ -7,7 +7,10 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from semantic_retriever.search import plans
+from semantic_retriever.search.leg import leaders
+from semantic_retriever.storage.side_index.postings import Postings
 from semantic_retriever.storage.side_index.vectors import Rounded, Vectors
+from semantic_retriever.text.bags import ENTRY
 from tests.fakes import PARAGRAPHS, WordEncoder, field
 
 values = st.one_of(st.just(0), st.floats(-1, 1, width=32).filter(lambda value: abs(value) > 1e-4))
@@ -53,3 +56,25 @@ def test_hits_are_the_same_with_the_first_pass(open_index, monkeypatch, space):
     expected = [scope.search(**options) for options in searches]
     monkeypatch.setattr(plans, "_MANY_VALUES", 1)
     assert [scope.search(**options) for options in searches] == expected
+
+
+TERMS = [0, 1, 2, 2**40, 2**63, 2**63 + 1, 2**64 - 1]  # Most share their top bits with another.
+
+
+@given(st.lists(st.dictionaries(st.sampled_from(TERMS), st.integers(1, 9))))
+def test_postings_hold_what_the_bags_do(bags):
+    pages = [np.array(list(bag.items()), ENTRY) for bag in bags]
+    postings = Postings(pages, np.array(list(map(len, bags)), np.int64))
+    assert postings.lengths.tolist() == [sum(bag.values()) for bag in bags]
+    for term in [*TERMS, 3]:
+        rows, weights, _ = postings.matches(np.array([term], np.uint64))
+        expected = [(row, bag[term]) for row, bag in enumerate(bags) if term in bag]
+        assert list(zip(rows, weights, strict=True)) == expected
+
+
+@pytest.mark.parametrize("distinct", [1, 50, 10**6])
+@pytest.mark.parametrize("slack", [0, 1])
+def test_leaders_among_many_are_the_best_and_their_ties(distinct, slack):
+    scores = np.random.default_rng(0).integers(distinct, size=20_000).astype(np.float32)
+    expected = np.flatnonzero(scores >= np.sort(scores)[-10] - slack)
+    assert leaders(np.arange(20_000), scores, 10, slack).tolist() == expected.tolist()
