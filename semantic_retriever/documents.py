@@ -183,6 +183,9 @@ def checked_vector(vector: Any, dimension: int | None) -> Floats:
         raise ValueError(f"a vector must be a list of 1 to {limits.DIMENSIONS:,} numbers")
     if dimension is not None and len(array) != dimension:
         raise ValueError(f"the vector has {len(array)} dimensions, and the field has {dimension}")
-    if not float(np.abs(array).max()) <= limits.VECTOR_VALUE:
+    largest = float(np.abs(array).max())
+    if not largest <= limits.VECTOR_VALUE:
         raise ValueError(f"the vector holds NaN or a number beyond ±{limits.VECTOR_VALUE:g}")
+    if 0 < largest < limits.VECTOR_SMALLEST:  # Its squares would vanish in float32.
+        raise ValueError(f"all of the vector is within ±{limits.VECTOR_SMALLEST:g}; scale it up")
     return array.astype(np.float32)

@@ -6,8 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
+from semantic_retriever import DocumentError, QueryError
 from semantic_retriever.search import plans
 from semantic_retriever.search.leg import leaders
+from semantic_retriever.storage.side_index.cache import Cache
 from semantic_retriever.storage.side_index.postings import Postings
 from semantic_retriever.storage.side_index.vectors import Rounded, Vectors
 from semantic_retriever.text.bags import ENTRY
@@ -17,7 +19,7 @@ values = st.one_of(st.just(0), st.floats(-1, 1, width=32).filter(lambda value: a
 matrices = arrays(np.float32, st.tuples(st.integers(2, 12), st.integers(1, 200)), elements=values)
 
 
-@given(matrices, st.sampled_from([1e-9, 1, 1e15]), st.sampled_from([1, 5]))
+@given(matrices, st.sampled_from([1e-11, 1, 1e15]), st.sampled_from([1, 5]))
 def test_a_ceiling_is_never_under_the_dot_product(matrix, size, stride):
     matrix = matrix * np.float32(size)
     rows = np.arange(0, len(matrix), stride)
@@ -78,3 +80,50 @@ def test_leaders_among_many_are_the_best_and_their_ties(distinct, slack):
     scores = np.random.default_rng(0).integers(distinct, size=20_000).astype(np.float32)
     expected = np.flatnonzero(scores >= np.sort(scores)[-10] - slack)
     assert leaders(np.arange(20_000), scores, 10, slack).tolist() == expected.tolist()
+
+
+class Ready:
+    """Gives the text "7" row 7 of a matrix."""
+
+    def __init__(self, matrix, space_type):
+        self.matrix, self.space_type = matrix, space_type
+
+    def embed_query(self, text):
+        return self.matrix[int(text) if text.isdigit() else 0]
+
+    def embed_documents(self, texts):
+        return list(map(self.embed_query, texts))
+
+
+@pytest.mark.parametrize("count", [300, 1000], ids=["scanned", "rounded first"])
+@pytest.mark.parametrize("spread", [0.001, 0.1])
+def test_l2_keeps_small_distances_far_from_the_origin(open_index, count, spread):
+    matrix = 1 + spread * np.random.default_rng(0).standard_normal((count, 1024), np.float32)
+    scope = open_index(models={"words": Ready(matrix, "l2")}).scope("acme")
+    scope.upsert({"_id": str(n), "text": str(n)} for n in range(count))
+    for n in range(10):
+        true = 1 / (1 + ((matrix.astype(float) - matrix[n]) ** 2).sum(axis=1))
+        found = [true[int(hit.id)] for hit in scope.search(str(n), mode="semantic")]
+        assert found == pytest.approx(np.sort(true)[:-11:-1], rel=3e-7)
+
+
+def test_a_vector_too_small_to_square_is_refused(open_index):
+    scope = open_index(field(model_id="external")).scope("acme")
+    scope.upsert([{"_id": "a", "text": "x", "_vector": [1e-15, 1e-40]}])
+    assert scope.search(vector=[1e-15, 0])[0].relevance == pytest.approx(1)
+    with pytest.raises(DocumentError, match="scale it up"):
+        scope.upsert([{"_id": "b", "text": "x", "_vector": [1e-24, 0]}])
+    with pytest.raises(QueryError, match="scale it up"):
+        scope.search(vector=[1e-24, 0])
+
+
+@pytest.mark.parametrize("names", ["ab", "abc"])
+def test_dense_fields_do_not_evict_each_other(open_index, monkeypatch, names):
+    matrix = np.random.default_rng(0).standard_normal((1000, 1024), np.float32)
+    mapping = {"properties": {name: {"type": "semantic", "model_id": "words"} for name in names}}
+    models = {"words": Ready(matrix, "cosinesimil")}
+    scope = open_index(mapping, models=models, memory_budget=10**7).scope("acme")
+    scope.upsert({"_id": str(n), **dict.fromkeys(names, str(n))} for n in range(1000))
+    first = scope.search("1")
+    monkeypatch.setattr(Cache, "put", lambda *_: pytest.fail("A part had to be loaded again."))
+    assert scope.search("1") == first

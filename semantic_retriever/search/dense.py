@@ -15,8 +15,6 @@ from semantic_retriever.storage.side_index.vectors import Vectors
 _WEIGHT = 1.6
 _SAMPLE = 128
 _BLOCK = 4096
-#: Covers the rounding by which a scan can differ from the final scores.
-_SLACK = 1e-5
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -55,7 +53,7 @@ class DenseLeg:
         )
         if ground.by_document:
             items, scores = self._layout.best(items, scores)
-        return leaders(items, scores, depth, _SLACK * float(np.abs(scores).max(initial=0)))
+        return leaders(items, scores, depth, self._similarity.slack(scores))
 
     def score(self, items: Ints) -> Floats:
         view, layout = self._ground.view, self._layout
@@ -88,15 +86,12 @@ class DenseLeg:
 
     def _contenders(self, rows: Mask, depth: int) -> Mask:
         """Leaves out the rows that cannot reach the lowest score of `depth` promising items."""
-        listed, ceilings = plans.ceilings(
-            self._ground.view, self.query.layer, self._similarity, rows
-        )
-        items = (
-            self._layout.best(listed, ceilings) if self._ground.by_document else (listed, ceilings)
-        )
+        ground = self._ground
+        listed, ceilings = plans.ceilings(ground.view, self.query.layer, self._similarity, rows)
+        items = self._layout.best(listed, ceilings) if ground.by_document else (listed, ceilings)
         scores = self.score(leaders(*items, depth))
         contending = np.zeros_like(rows)
-        contending[listed[ceilings >= scores.min() - _SLACK * np.abs(scores).max()]] = True
+        contending[listed[ceilings >= scores.min() - self._similarity.slack(scores)]] = True
         return contending
 
     def _sample(self) -> Vectors:

@@ -21,7 +21,7 @@ _MANY_ROWS = 10_000
 
 
 def prefers_chroma(view: View, layer: Layer, rows: Mask) -> bool:
-    """What `auto` chooses. A large graph is no faster than a scan, and misses some neighbours."""
+    """What `auto` chooses. A large graph can beat a scan, but misses some neighbours."""
     return not view.vectors_fit(layer) and int(np.count_nonzero(rows)) > _FEW_ROWS
 
 

@@ -7,6 +7,7 @@ from semantic_retriever.encoders.model import Space
 from semantic_retriever.storage.side_index.vectors import Vectors
 
 _TINY = np.float32(1e-30)
+_ROUNDING = 1e-5
 
 
 class Similarity:
@@ -29,7 +30,17 @@ class Similarity:
         squared: Floats = np.maximum(norms * norms + self._norm * self._norm - 2 * dots, 0)
         return 1 / (1 + squared)
 
+    def slack(self, scores: Floats) -> float:
+        """Covers the rounding by which the best of these `scores` can differ from `measure`'s."""
+        best = float(np.abs(scores).max(initial=0))
+        cancelling = best * float(self._norm) ** 2 if self.space == "l2" else 0
+        return _ROUNDING * best * (1 + cancelling)
+
     def measure(self, vectors: Vectors) -> tuple[Floats, Floats]:
         """Scores and cosines. Unlike BLAS, einsum rounds a row the same wherever it lies."""
         dots = np.einsum("ij,j->i", vectors.matrix, self.vector)
-        return self.scores(dots, vectors.norms), self.cosines(dots, vectors.norms)
+        cosines = self.cosines(dots, vectors.norms)
+        if self.space == "l2":  # Far from the origin, dot products lose small distances.
+            gaps = vectors.matrix - self.vector
+            return 1 / (1 + np.einsum("ij,ij->i", gaps, gaps)), cosines
+        return self.scores(dots, vectors.norms), cosines

@@ -112,13 +112,18 @@ class View:
             for layer in self.reader.catalog.layers.values():
                 if layer.id in parts and self.vectors_fit(layer):
                     self.vectors(segment, layer)
+                    if (layer.id, "rounded") in parts:
+                        self.rounded(segment, layer)
                 for blob in get_args(Blob):
                     if (layer.id, blob) in parts:
                         self.postings(segment, layer, blob)
 
     def vectors_fit(self, layer: Layer) -> bool:
-        """Half of the budget is the most that one tenant's unrounded vectors may take."""
-        return 4 * _dimension(layer) * self.layout(layer).size <= self._cache.budget // 2
+        """A tenant's unrounded vectors may take half of the budget. Smaller fields come first."""
+        dense = [one for one in self.reader.catalog.layers.values() if one.dense]
+        sizes = {one.id: 4 * _dimension(one) * self.layout(one).size for one in dense}
+        taken = sum(size for at, size in sizes.items() if (size, at) <= (sizes[layer.id], layer.id))
+        return taken <= self._cache.budget // 2
 
     def hot_vectors(self, segment: Segment, layer: Layer) -> Vectors | None:
         found: Vectors | None = self._cached(segment, layer.id)
