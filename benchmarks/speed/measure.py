@@ -68,7 +68,7 @@ def searches(name, root):
             queries = list(workload.queries(size, FILTERS[filter], _QUERIES))
             row, answers = _latency(workload, search, queries)
             # A fused ranking has no truth outside its own system.
-            exact = system.searches.get((f"{name}, exact", kind))
+            exact = variant != f"{name}, exact" and system.searches.get((f"{name}, exact", kind))
             if truth := workload.nearest if kind == "dense" else exact:
                 row["recall"] = _recall(workload, truth, queries, answers)
             rows.append({"system": variant, "kind": kind, "size": size, "filter": filter, **row})
@@ -80,15 +80,17 @@ def searches_between_writes(name, root):
     """Before each search, one document of the same tenant is replaced."""
     workload = Workload(root)
     system = SYSTEMS[name](Path(root, name), workload)
-    rng, rows = np.random.default_rng(2), []
+    rng, rows, writes = np.random.default_rng(2), [], []
 
     def write(query):
-        system.add(*workload.passages([rng.choice(workload.rows_of(query.tenant))]))
+        document = workload.passages([rng.choice(workload.rows_of(query.tenant))])
+        writes.append(_timed(system.add, *document)[0])
 
     for kind, size in product(("dense", "hybrid"), SIZES):
         queries = list(workload.queries(size, True, _QUERIES))
         row, _ = _latency(workload, system.searches[name, kind], queries, write)
-        rows.append({"kind": kind, "size": size, **row})
+        rows.append({"kind": kind, "size": size, "write": 1000 * np.median(writes), **row})
+        writes.clear()
     system.finish()
     return rows
 

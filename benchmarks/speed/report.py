@@ -37,7 +37,9 @@ def tables(results):
         yield _table(header, [[name, *(_cell(row[at]) for at in columns)] for name, row in rows])
     if writes := results.get("ours", {}).get("writes"):
         header = ["A write before each search", *(f"{w['kind']}, {w['size']}" for w in writes)]
-        yield _table(header, [["ours: p50 / p99 ms", *map(_cell, writes)]])
+        searching = ["ours, the search: p50 / p99 ms", *map(_cell, writes)]
+        writing = ["ours, the write: p50 ms", *(_number(row["write"]) for row in writes)]
+        yield _table(header, [searching, writing])
     yield _table(
         ["First query, ms", "with imports and opening", "cold small tenant", "cold large tenant"],
         [
