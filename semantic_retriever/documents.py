@@ -25,6 +25,8 @@ ROLES_KEY = "allowed_roles"
 ID_KEY = "_id"
 PARENT_KEY = "_parent"
 VECTOR_KEY = "_vector"
+#: What filters see beside a document's source.
+ADDED_KEYS = (ID_KEY, PARENT_KEY, TENANT_KEY)
 DEFAULT_TENANT = "default"
 
 _SCALARS, _CONTAINERS = (str, int, float), (dict, list, tuple, Mapping)

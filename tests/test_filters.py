@@ -174,3 +174,20 @@ def test_multi_fields_read_their_parent(open_index):
     scope.upsert([{"_id": "a", "text": "Red fox"}])
     assert scope.count({"text.raw": "Red fox"}) == 1
     assert scope.count({"text.raw": {"$match": "fox"}}) == 0
+
+
+@pytest.mark.parametrize(
+    ("filter", "expected"),
+    [
+        ({"_id": "a"}, 1),
+        ({"_parent": "p"}, 1),
+        ({"_parent": {"$exists": False}}, 2),
+        ({"tenant_id": "t"}, 3),
+        ({"_id": {"$ne": "a"}, "year": 1}, 1),
+    ],
+)
+def test_keys_beside_the_source_can_be_filtered_on_after_other_keys(open_index, filter, expected):
+    scope = open_index(MAPPING).scope("t")
+    scope.upsert([{"_id": "a", "year": 1, "_parent": "p"}, {"_id": "b", "year": 1}, {"_id": "c"}])
+    assert scope.count({"year": 1}) == 2
+    assert scope.count(filter) == expected

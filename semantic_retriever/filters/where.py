@@ -14,7 +14,7 @@ import numpy as np
 from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 
 from semantic_retriever.dates import instant
-from semantic_retriever.documents import ID_KEY, PARENT_KEY, ROLES_KEY, TENANT_KEY, Json
+from semantic_retriever.documents import ADDED_KEYS, ROLES_KEY, Json
 from semantic_retriever.filters.tree import And, Bound, Node, Not, OneOf, Or, Test
 
 # Chroma Cloud allows 32 keys, values of 8 kB, and 8 predicates in a `where`.
@@ -27,7 +27,6 @@ _FLOAT32_MAX = 1e38
 _IRREGULAR = "irregular"
 #: The tag of a record with no roles. Chroma finds a tag sooner than the lack of one.
 _OPEN = "open"
-_NOT_SENT = (ID_KEY, PARENT_KEY, TENANT_KEY)
 
 #: A clause and the predicates in it. None admits everything.
 _Compiled = tuple[Json, int] | None
@@ -84,7 +83,7 @@ def _compile(node: Node, negated: bool, room: int) -> _Compiled:
 def _compile_test(test: Test, negated: bool, room: int) -> _Compiled:
     path, kind, _, longest = test.facet
     needed = len(test.keys) if isinstance(test, OneOf) else 1
-    if needed > room or path in _NOT_SENT or longest is not None:
+    if needed > room or path in ADDED_KEYS or longest is not None:
         return None
     if isinstance(test, OneOf) and (
         kind == "flag"
@@ -133,7 +132,7 @@ def _leaves(node: Any, prefix: str) -> Iterator[tuple[str, Any]]:
             yield from _leaves(value, f"{path}.")
         elif type(value) is list:
             yield from _leaves(value, path)
-        elif path not in _NOT_SENT:
+        elif path not in ADDED_KEYS:
             yield path, value
 
 

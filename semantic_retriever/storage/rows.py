@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from pydantic_core import from_json
 
-from semantic_retriever.documents import Floats, Json, Record, filterable
+from semantic_retriever.documents import Floats, Record
 from semantic_retriever.text.bags import ENTRY, Bag
 
 #: One passage: which of the field's strings it is in, where, and its bytes in the two blobs.
@@ -37,10 +37,6 @@ class StoredDocument(NamedTuple):
             None if self.parent is None else self.parent.decode(),
             None if self.attachment is None else from_json(self.attachment),
         )
-
-    def filterable(self, tenant: str) -> Json:
-        parent = None if self.parent is None else self.parent.decode()
-        return filterable(from_json(self.source), self.id.decode(), parent, tenant)
 
 
 class Passages(NamedTuple):

@@ -54,7 +54,6 @@ _ANOTHER_TENANT = (
 )
 _BY_ID = select(*_DOCUMENT).where(of_tenant(documents), documents.c.id.in_(_LISTED))
 _BY_SERIAL = select(*_DOCUMENT).where(of_tenant(documents), documents.c.serial.in_(_LISTED))
-_DOCUMENTS_IN_RANGE = select(*_DOCUMENT).where(_in_range(documents))
 _PASSAGES_BY_SERIAL = select(passages.c.serial, *_PASSAGES).where(
     of_tenant(passages), _OF_LAYER, passages.c.serial.in_(_LISTED)
 )
@@ -104,6 +103,11 @@ _LAGGING_AMONG = _LAGGING.where(tenants.c.key.in_(_LISTED))
 
 
 @cache
+def _documents_in_range(names: tuple[str, ...]) -> Executable:
+    return select(*documents.c["serial", *names]).where(_in_range(documents))
+
+
+@cache
 def _blobs_in_range(names: tuple[str, ...]) -> Executable:
     whole_terms = func.coalesce(passages.c.whole_terms, passages.c.terms)
     columns = [whole_terms if name == "whole_terms" else passages.c[name] for name in names]
@@ -150,9 +154,12 @@ class Reader:
     def documents_by_serial(self, key: int, serials: Collection[int]) -> Iterator[StoredDocument]:
         return map(StoredDocument._make, self._among(_BY_SERIAL, serials, key=key))
 
-    def documents_between(self, key: int, first: int, last: int) -> Iterator[list[StoredDocument]]:
-        for page in self._pages(_DOCUMENTS_IN_RANGE, key=key, first=first, last=last):
-            yield list(map(StoredDocument._make, page))
+    def documents_between(
+        self, key: int, first: int, last: int, *names: str
+    ) -> Iterator[list[Sequence[Any]]]:
+        """Pages of columns: the serials, then each of those named."""
+        for page in self._pages(_documents_in_range(names), key=key, first=first, last=last):
+            yield list(zip(*page, strict=True))
 
     def documents_after(self, key: int, after: int, most: int) -> list[StoredDocument]:
         rows = self._all(_DOCUMENTS_AFTER, key=key, after=after, most=most)
@@ -233,7 +240,8 @@ class Reader:
     def _pages(self, statement: Executable, **parameters: Any) -> Iterator[Sequence[Any]]:
         with self._connection.execute(statement, parameters) as result:
             size = 8
-            while page := result.fetchmany(size):
+            # The driver's own tuples: wrapping each costs time, and wakes the collector.
+            while page := result.cursor.fetchmany(size):
                 yield page
                 if len(page) == size:  # Pages grow and shrink to hold about a megabyte.
                     widest = max(sum(map(sys.getsizeof, row)) for row in page[:: 1 + size // 8])

@@ -6,8 +6,9 @@ from functools import partial
 from typing import Any, Literal, Protocol, TypeVar, get_args
 
 import numpy as np
+from pydantic_core import from_json
 
-from semantic_retriever.documents import Floats, Ints, Mask
+from semantic_retriever.documents import ADDED_KEYS, Floats, Ints, Mask, filterable
 from semantic_retriever.filters.mask import Column, ColumnBuilder, mask
 from semantic_retriever.filters.tree import EVERYTHING, Facet, Node, tests
 from semantic_retriever.storage.catalog import Layer
@@ -188,9 +189,15 @@ class View:
     def _load_columns(self, segment: Segment, facets: list[Facet]) -> dict[Facet, Column]:
         builders = {facet: ColumnBuilder(facet) for facet in facets}
         key, first, last, _ = segment.key
-        for page in self.reader.documents_between(key, first, last):
-            rows = segment.serials.searchsorted([stored.serial for stored in page]).tolist()
-            documents = [stored.filterable(self.tenant.name) for stored in page]
+        # Adding these keys is a third of the work, and few filters look at them.
+        adding = any(facet.path.partition(".")[0] in ADDED_KEYS for facet in facets)
+        names = ("source", "id", "parent") if adding else ("source",)
+        for serials, sources, *added in self.reader.documents_between(key, first, last, *names):
+            rows = segment.serials.searchsorted(serials).tolist()
+            documents = list(map(from_json, sources))
+            if adding:
+                for one, name, parent in zip(documents, *added, strict=True):
+                    filterable(one, name.decode(), parent and parent.decode(), self.tenant.name)
             for builder in builders.values():
                 builder.add(rows, documents)
         return {facet: builder.build(len(segment)) for facet, builder in builders.items()}
