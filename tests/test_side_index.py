@@ -8,6 +8,7 @@ from hypothesis.extra.numpy import arrays
 
 from semantic_retriever import DocumentError, QueryError
 from semantic_retriever.search import plans
+from semantic_retriever.search.dense import DenseLeg
 from semantic_retriever.search.leg import leaders
 from semantic_retriever.storage.side_index.cache import Cache
 from semantic_retriever.storage.side_index.postings import Postings
@@ -105,6 +106,27 @@ def test_l2_keeps_small_distances_far_from_the_origin(open_index, count, spread)
         true = 1 / (1 + ((matrix.astype(float) - matrix[n]) ** 2).sum(axis=1))
         found = [true[int(hit.id)] for hit in scope.search(str(n), mode="semantic")]
         assert found == pytest.approx(np.sort(true)[:-11:-1], rel=3e-7)
+
+
+@pytest.mark.parametrize("count", [300, 1000], ids=["scanned", "rounded first"])
+@pytest.mark.parametrize("outlier", [-1e6, 1e6])
+def test_one_huge_vector_brings_no_more_candidates_to_fusion(
+    open_index, monkeypatch, count, outlier
+):
+    matrix = np.random.default_rng(0).standard_normal((count, 1024), np.float32)
+    matrix[1] = outlier * matrix[0]
+    scope = open_index(models={"words": Ready(matrix, "innerproduct")}).scope("acme")
+    scope.upsert({"_id": str(n), "text": str(n)} for n in range(count))
+    top, calls = DenseLeg.top, []
+
+    def recorded(leg, depth):
+        calls.append((depth, top(leg, depth)))
+        return calls[-1][1]
+
+    monkeypatch.setattr(DenseLeg, "top", recorded)
+    scope.search("0")
+    [(depth, candidates)] = calls
+    assert candidates.tolist() == sorted(np.argsort(matrix @ -matrix[0])[:depth])
 
 
 def test_a_vector_too_small_to_square_is_refused(open_index):

@@ -53,7 +53,9 @@ class DenseLeg:
         )
         if ground.by_document:
             items, scores = self._layout.best(items, scores)
-        return leaders(items, scores, depth, self._similarity.slack(scores))
+        items = leaders(items, scores, depth, self._similarity.slack(scores))
+        # Final scores settle near ties, so the candidates do not depend on how they were found.
+        return items if len(items) <= depth else leaders(items, self.score(items), depth)
 
     def score(self, items: Ints) -> Floats:
         view, layout = self._ground.view, self._layout
