@@ -121,3 +121,16 @@ def test_revoked_access_ends_at_once(index, plan):
     assert ids(scope.search("refund", plan=plan)) == ["open"]
     index.upsert([{"_id": "open", "tenant_id": "acme", "text": "refund", "allowed_roles": ["x"]}])
     assert scope.search("refund", plan=plan) == []
+
+
+@pytest.mark.parametrize("nothing", [{"_id": {"$in": []}}, {"$or": []}, {"$not": {}}])
+def test_a_filter_that_can_never_hold_matches_nothing(index, nothing):
+    for roles in ((), ["agent"], ALL_ROLES):
+        scope = index.scope("acme", roles)
+        pinned = scope.narrow(filter=nothing)
+        assert scope.search("refund", filter=nothing) == pinned.search("refund") == []
+        assert list(scope.scan(nothing)) == list(pinned.scan()) == pinned.get(EVERY_ID) == []
+        assert scope.count(nothing) == pinned.count() == 0
+        assert scope.delete(filter=nothing) == scope.delete(EVERY_ID, nothing) == 0
+        assert pinned.clear() == 0
+    assert ids(index.scope("acme", ALL_ROLES).scan()) == EVERY_ID

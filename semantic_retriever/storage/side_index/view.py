@@ -92,12 +92,12 @@ class View:
     def masks(self, *nodes: Node) -> list[Mask]:
         """Which living documents pass each filter. One pass over the ledger serves them all."""
         results = [self.roster.alive.copy() for _ in nodes]
-        if facets := {test.facet for node in nodes for test in tests(node)}:
-            for segment, rows in self.roster.slices():
-                columns = self._parts(segment, facets, self._load_columns)
-                for node, result in zip(nodes, results, strict=True):
-                    if node != EVERYTHING:
-                        result[rows] &= mask(node, columns, len(segment))
+        facets = {test.facet for node in nodes for test in tests(node)}
+        for segment, rows in self.roster.slices():
+            columns = self._parts(segment, facets, self._load_columns)
+            for node, result in zip(nodes, results, strict=True):
+                if node != EVERYTHING:
+                    result[rows] &= mask(node, columns, len(segment))
         return results
 
     def postings(self, segment: Segment, layer: Layer, blob: Blob) -> Postings:
