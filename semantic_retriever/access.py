@@ -19,7 +19,7 @@ from semantic_retriever.documents import (
 from semantic_retriever.errors import ScopeError, brief
 from semantic_retriever.filters.tree import (
     EVERYTHING,
-    Facet,
+    ColumnKey,
     Node,
     Not,
     OneOf,
@@ -42,7 +42,7 @@ OMITTED: Literal[Marker.OMITTED] = Marker.OMITTED
 Roles = Iterable[str] | Literal[Marker.ALL_ROLES]
 HeldRoles = frozenset[str] | Literal[Marker.ALL_ROLES]
 
-_OPEN = Not(OneOf(Facet(ROLES_KEY, "present"), frozenset([True])))
+_OPEN = Not(OneOf(ColumnKey(ROLES_KEY, "present"), frozenset([True])))
 TENANT_NEEDED = (
     f"no tenant was given, and the index has tenants other than {DEFAULT_TENANT!r}; name the tenant"
 )
@@ -61,7 +61,7 @@ class Access:
     def filter(self) -> Node:
         if self.roles is ALL_ROLES:
             return self.pinned
-        held = [OneOf(Facet(ROLES_KEY, "string"), self.roles)] if self.roles else []
+        held = [OneOf(ColumnKey(ROLES_KEY, "string"), self.roles)] if self.roles else []
         return all_of([any_of([_OPEN, *held]), self.pinned])
 
     @cached_property

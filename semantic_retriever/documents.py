@@ -68,6 +68,8 @@ class Hit:
     item: int = 0
     parent: str | None = None
     attachment: Any = None
+    headings: tuple[str, ...] = ()
+    tenant: str = DEFAULT_TENANT
 
 
 def filterable(copy: Json, document_id: str, parent: str | None, tenant: str) -> Json:

@@ -5,13 +5,13 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from semantic_retriever.access import TENANT_NEEDED, Access
+from semantic_retriever.chroma.mirror import Mirror
 from semantic_retriever.encoders.model import Model
 from semantic_retriever.encoders.registry import Models
 from semantic_retriever.errors import ScopeError, StorageError
-from semantic_retriever.storage.catalog import Layer
-from semantic_retriever.storage.chroma.mirror import Mirror
-from semantic_retriever.storage.ledger import Ledger, Reader
-from semantic_retriever.storage.side_index.view import SideIndex, View
+from semantic_retriever.ledger import Ledger, Reader
+from semantic_retriever.schema.catalog import IndexedField
+from semantic_retriever.segments.view import SideIndex, View
 
 #: A larger write is likely to be followed by more writes, not by a search.
 _SMALL_WRITE = 100
@@ -24,12 +24,12 @@ class Engine:
     side_index: SideIndex
     models: Models
 
-    def model(self, layer: Layer) -> Model | None:
+    def model(self, layer: IndexedField) -> Model | None:
         """What embeds a layer's passages. Plain text and external fields have nothing."""
-        semantic = layer.field.semantic
-        if semantic is None or layer.card is None or semantic.external:
+        semantic = layer.semantic
+        if semantic is None or layer.fingerprint is None or semantic.external:
             return None
-        return self.models.get(semantic.model_id, layer.card)
+        return self.models.get(semantic.model_id, layer.fingerprint)
 
     def after_write(self, tenants: dict[int, str], passages: int) -> None:
         """Bring what is derived from the ledger up to date. Readers would manage without."""

@@ -20,6 +20,9 @@ from semantic_retriever.access import (
     checked_roles,
     checked_tenant,
 )
+from semantic_retriever.chroma.client import ChromaUnavailable
+from semantic_retriever.chroma.hosts import Folder, Server
+from semantic_retriever.chroma.mirror import Mirror
 from semantic_retriever.documents import DEFAULT_TENANT, Json, Record
 from semantic_retriever.encoders.registry import Models
 from semantic_retriever.engine import Engine, require_tenant
@@ -28,18 +31,15 @@ from semantic_retriever.filters.tree import EVERYTHING
 from semantic_retriever.ingest.cataloguing import catalog_for
 from semantic_retriever.ingest.remap import update_mapping
 from semantic_retriever.ingest.upsert import upsert
-from semantic_retriever.mapping.changes import require_same
-from semantic_retriever.mapping.declaration import DEFAULT_MAPPING, parse_mapping, plain_json
-from semantic_retriever.mapping.describe import describe
-from semantic_retriever.mapping.fields import EXTERNAL
-from semantic_retriever.mapping.settings import DYNAMIC, flat_settings, parse_settings
+from semantic_retriever.ledger import LEDGER_FILE, Ledger
+from semantic_retriever.schema.catalog import Catalog
+from semantic_retriever.schema.changes import require_same
+from semantic_retriever.schema.describe import describe
+from semantic_retriever.schema.fields import EXTERNAL
+from semantic_retriever.schema.mapping import DEFAULT_MAPPING, parse_mapping, plain_json
+from semantic_retriever.schema.settings import DYNAMIC, flat_settings, parse_settings
 from semantic_retriever.scope import Scope
-from semantic_retriever.storage.catalog import Catalog
-from semantic_retriever.storage.chroma.client import ChromaUnavailable
-from semantic_retriever.storage.chroma.hosts import Folder, Server
-from semantic_retriever.storage.chroma.mirror import Mirror
-from semantic_retriever.storage.ledger import LEDGER_FILE, Ledger
-from semantic_retriever.storage.side_index.view import SideIndex
+from semantic_retriever.segments.view import SideIndex
 
 _log = logging.getLogger(__name__)
 
@@ -91,7 +91,7 @@ class SemanticIndex:
             catalog = ledger.open(lambda: catalog_for(declaration, new, registry))
             mirror.check_pairing()
             if mapping is not None:
-                require_same(catalog.declaration, declaration)
+                require_same(catalog.mapping, declaration)
                 self.update_settings(settings)
             _verify_supplied(catalog, registry)
         except BaseException:
@@ -121,7 +121,7 @@ class SemanticIndex:
     @property
     def mapping(self) -> Json:
         catalog = self._engine.ledger.catalog()
-        return describe(catalog.declaration, catalog.cards)
+        return describe(catalog.mapping, catalog.fingerprints)
 
     @property
     def settings(self) -> Json:
@@ -144,7 +144,7 @@ class SemanticIndex:
         declaration, settings = parse_mapping(mapping)
         catalog = self._engine.ledger.catalog()
         self._changed_settings(catalog, settings)
-        self._engine.models.supply(models, catalog.cards_in_use)
+        self._engine.models.supply(models, catalog.fingerprints_in_use)
         update_mapping(self._engine, declaration, progress=progress)
         self.update_settings(settings)
         with suppress(ChromaUnavailable), self._engine.mirror.caught_up():
@@ -235,7 +235,7 @@ def _folder(path: str | os.PathLike[str] | None) -> Path:
 
 def _verify_supplied(catalog: Catalog, models: Models) -> None:
     """Refuse a swapped encoder at once. One that is down is verified when it is first used."""
-    for field in catalog.declaration.semantic.values():
+    for field in catalog.mapping.semantic.values():
         for model_id in {field.model_id, field.search_model_id} - {EXTERNAL}:
             if model_id in models.supplied:
                 try:
@@ -243,7 +243,7 @@ def _verify_supplied(catalog: Catalog, models: Models) -> None:
                 except MappingError:
                     _log.warning("Model %s is not answering.", brief(model_id))
                 else:
-                    models.get(model_id, catalog.cards[model_id])
+                    models.get(model_id, catalog.fingerprints[model_id])
 
 
 def _close(

@@ -10,19 +10,19 @@ from pathlib import Path
 
 import numpy as np
 
-from semantic_retriever.engine import Engine
-from semantic_retriever.errors import StorageError, brief
-from semantic_retriever.storage.catalog import Layer
-from semantic_retriever.storage.chroma.client import (
+from semantic_retriever.chroma.client import (
     ChromaUnavailable,
     Collection,
     Entry,
     parse_record_id,
     record_id,
 )
-from semantic_retriever.storage.chroma.hosts import Folder
-from semantic_retriever.storage.chroma.replay import collect
-from semantic_retriever.storage.ledger import Ledger, Reader
+from semantic_retriever.chroma.hosts import Folder
+from semantic_retriever.chroma.replay import collect
+from semantic_retriever.engine import Engine
+from semantic_retriever.errors import StorageError, brief
+from semantic_retriever.ledger import Ledger, Reader
+from semantic_retriever.schema.catalog import IndexedField
 
 _log = logging.getLogger(__name__)
 
@@ -46,7 +46,7 @@ class Report:
 def check(engine: Engine) -> Report:
     with engine.ledger.read() as reader:
         documents, passages = reader.totals()
-        generation, layers = reader.catalog.generation, list(reader.catalog.layers.values())
+        generation, layers = reader.catalog.generation, list(reader.catalog.fields.values())
         problems = [
             f"The ledger lacks the passages of {missing:,} documents in {brief(layer.path)}."
             for layer in layers
@@ -66,7 +66,7 @@ def check(engine: Engine) -> Report:
     return Report(documents, passages, compared, tuple(problems))
 
 
-def _compare(ledger: Ledger, layer: Layer, collection: Collection) -> list[str]:
+def _compare(ledger: Ledger, layer: IndexedField, collection: Collection) -> list[str]:
     """Others may be writing, so a difference counts only if a later snapshot confirms it."""
     faults: Counter[str] = Counter()
     present = 0
@@ -92,7 +92,7 @@ def _compare(ledger: Ledger, layer: Layer, collection: Collection) -> list[str]:
     ]
 
 
-def _applied(ledger: Ledger, layer: Layer, collection: Collection) -> Iterator[list[Entry]]:
+def _applied(ledger: Ledger, layer: IndexedField, collection: Collection) -> Iterator[list[Entry]]:
     """Pages of the records that the ledger has, and believes Chroma to have."""
     with ledger.read() as reader:
         limits = {tenant.key: tenant.version for tenant in reader.tenants()}
@@ -123,7 +123,7 @@ def _differ(true: Entry, found: Entry) -> bool:
     )
 
 
-def _living(reader: Reader, layer: Layer, names: set[str]) -> set[str]:
+def _living(reader: Reader, layer: IndexedField, names: set[str]) -> set[str]:
     """Those of these records that the ledger has."""
     return names & {
         record_id(key, serial, ordinal)

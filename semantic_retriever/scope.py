@@ -13,7 +13,10 @@ from semantic_retriever.errors import DocumentError, FilterError, ScopeError, br
 from semantic_retriever.filters.parse import parse_filter
 from semantic_retriever.filters.tree import EVERYTHING, Node, all_of
 from semantic_retriever.ingest.upsert import upsert
-from semantic_retriever.mapping.describe import describe
+from semantic_retriever.ledger import Reader
+from semantic_retriever.ledger.rows import Tenant
+from semantic_retriever.schema.catalog import Catalog
+from semantic_retriever.schema.describe import describe
 from semantic_retriever.search.request import (
     Fields,
     FusionChoice,
@@ -25,8 +28,6 @@ from semantic_retriever.search.request import (
     parse_request,
 )
 from semantic_retriever.search.run import Explanation, explain, search
-from semantic_retriever.storage.ledger import Reader
-from semantic_retriever.storage.rows import Tenant
 
 _PAGE = 200
 
@@ -55,12 +56,12 @@ class Scope:
     def mapping(self) -> Json:
         """The index's mapping."""
         catalog = self._engine.ledger.catalog()
-        return describe(catalog.declaration, catalog.cards)
+        return describe(catalog.mapping, catalog.fingerprints)
 
     @property
     def semantic_fields(self) -> dict[str, str]:
         """The `model_id` of each semantic field, by path, in the mapping's order."""
-        declared = self._engine.ledger.latest_catalog.declaration.semantic
+        declared = self._engine.ledger.latest_catalog.mapping.semantic
         return {path: field.model_id for path, field in declared.items()}
 
     @property
@@ -68,6 +69,27 @@ class Scope:
         """By field, the encoder objects that the index was given in `models`."""
         supplied = self._engine.models.supplied
         return {path: supplied[at] for path, at in self.semantic_fields.items() if at in supplied}
+
+    @property
+    def _catalog(self) -> Catalog:
+        """The typed mapping as it was last seen, for the adapters."""
+        return self._engine.ledger.latest_catalog
+
+    def _passage_spans(self, ids: Iterable[str]) -> dict[str, dict[str, list[Any]]]:
+        """By visible id and field path, the (item, start, end) of each passage."""
+        with self._engine.ledger.read() as reader:
+            if (tenant := reader.tenant(self.tenant)) is None:
+                return {}
+            records = self._passing(reader, tenant, _encoded(ids), EVERYTHING)
+            stored = reader.documents_with_passages(tenant.key, records)
+            return {
+                record.id: {
+                    path: list(map(passages.span, range(passages.size)))
+                    for path, layer in reader.catalog.fields.items()
+                    for passages in [stored[serial][1][layer.id]]
+                }
+                for serial, record in records.items()
+            }
 
     def narrow(self, *, roles: Roles | None = None, filter: Any = None) -> "Scope":
         """This scope with some of its roles, or with one more filter pinned."""
@@ -179,7 +201,7 @@ class Scope:
     def _parse(self, filter: Any) -> Node:
         if filter is None:
             return EVERYTHING
-        return parse_filter(filter, self._engine.ledger.catalog().declaration.fields)
+        return parse_filter(filter, self._engine.ledger.catalog().mapping.fields)
 
     def _passing(
         self, reader: Reader, tenant: Tenant, ids: list[bytes], node: Node

@@ -10,9 +10,9 @@ from semantic_retriever import DocumentError, QueryError
 from semantic_retriever.search import plans
 from semantic_retriever.search.dense import DenseLeg
 from semantic_retriever.search.leg import leaders
-from semantic_retriever.storage.side_index.cache import Cache
-from semantic_retriever.storage.side_index.postings import Postings
-from semantic_retriever.storage.side_index.vectors import Rounded, Vectors
+from semantic_retriever.segments.cache import Cache
+from semantic_retriever.segments.postings import Postings
+from semantic_retriever.segments.vectors import Rounded, Vectors
 from semantic_retriever.text.bags import ENTRY
 from tests.fakes import PARAGRAPHS, WordEncoder, field
 

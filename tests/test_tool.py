@@ -6,7 +6,7 @@ from typing import Literal
 import pytest
 
 from semantic_retriever import FilterError, QueryError, StorageError
-from semantic_retriever.tool import NOTHING_MATCHED, SearchTool
+from semantic_retriever.adapters.tool import NOTHING_MATCHED, SearchTool
 
 PROPERTIES = {
     "text": {"type": "semantic", "model_id": "words"},

@@ -9,9 +9,9 @@ from typing import Any, Self
 from langchain_core.embeddings import Embeddings
 
 from semantic_retriever import DocumentError, Hit, MappingError, Record, Scope, ScopeError
+from semantic_retriever.adapters.passages import readable_hits
 from semantic_retriever.documents import strings_at
 from semantic_retriever.errors import brief
-from semantic_retriever.stores.passages import readable_hits
 
 
 @dataclass(frozen=True)

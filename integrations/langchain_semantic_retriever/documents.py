@@ -3,7 +3,7 @@
 from langchain_core.documents import Document
 
 from semantic_retriever import Hit, Record
-from semantic_retriever.stores.content import join, metadata_of, split
+from semantic_retriever.adapters.content import join, metadata_of, split
 
 
 def to_record(document_id: str, document: Document, field: str) -> Record:

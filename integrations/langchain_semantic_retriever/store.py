@@ -28,9 +28,9 @@ from langchain_semantic_retriever.retriever import SemanticFieldRetriever
 from langchain_semantic_retriever.tool import SemanticFieldTool
 from semantic_retriever import DocumentError, FilterError, Hit, Mmr, Scope, ScopeError
 from semantic_retriever.access import Roles
+from semantic_retriever.adapters.opening import open_index
+from semantic_retriever.adapters.tool import SearchTool
 from semantic_retriever.errors import brief
-from semantic_retriever.stores.opening import open_index
-from semantic_retriever.tool import SearchTool
 
 Scored = list[tuple[Document, float]]
 

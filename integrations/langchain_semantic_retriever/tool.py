@@ -10,7 +10,7 @@ from pydantic import Field
 
 from langchain_semantic_retriever.corpus import Corpus
 from langchain_semantic_retriever.documents import from_hit
-from semantic_retriever.tool import SearchTool
+from semantic_retriever.adapters.tool import SearchTool
 
 
 class SemanticFieldTool(BaseTool):

@@ -13,7 +13,7 @@ from mcp.server.stdio import stdio_server
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from semantic_retriever import Scope, SemanticRetrieverError
-from semantic_retriever.tool import SearchTool, ToolResult
+from semantic_retriever.adapters.tool import SearchTool, ToolResult
 
 _SEARCH = (
     "Search the documents. Answers with the best passages, one JSON object a line. "

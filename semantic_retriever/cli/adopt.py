@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from semantic_retriever.chroma.foreign import ForeignCollection, Row, foreign_collection
 from semantic_retriever.cli.chroma_rows import embedded_text, record_of
 from semantic_retriever.cli.lines import Entry
 from semantic_retriever.cli.options import CommandError, model_id, open_or_create
@@ -17,8 +18,7 @@ from semantic_retriever.documents import Floats
 from semantic_retriever.encoders.model import Model
 from semantic_retriever.encoders.registry import Models
 from semantic_retriever.errors import brief
-from semantic_retriever.mapping.fields import EXTERNAL
-from semantic_retriever.storage.chroma.foreign import ForeignCollection, Row, foreign_collection
+from semantic_retriever.schema.fields import EXTERNAL
 
 _SAMPLES = 8
 #: Well above the noise between devices, and below the effect of a missing prefix.
@@ -31,7 +31,7 @@ class _StoredVectors:
     def __init__(self, model: Model) -> None:
         self._encoder = model.encoder
         self._vectors: OrderedDict[str, Floats] = OrderedDict()
-        self.space_type = model.card.space
+        self.space_type = model.fingerprint.space
 
     def offer(self, row: Row) -> None:
         self._vectors[row.text] = row.vector
@@ -88,10 +88,10 @@ def _require_maker(model: Model, name: str, collection: ForeignCollection) -> No
     if not rows:
         raise CommandError(f"There is no text to check the vectors with. {advice}")
     for row in rows:
-        if len(row.vector) != model.card.dimension:
+        if len(row.vector) != model.fingerprint.dimension:
             raise CommandError(
                 f"The vectors have {len(row.vector)} dimensions, "
-                f"and {brief(name)} is {model.card.shape}. {advice}"
+                f"and {brief(name)} is {model.fingerprint.shape}. {advice}"
             )
         made = model.passages(list({row.text, embedded_text(row)}))
         if not any(_alike(one, row.vector, model) for one in made):
@@ -102,6 +102,6 @@ def _require_maker(model: Model, name: str, collection: ForeignCollection) -> No
 
 
 def _alike(made: Any, stored: Floats, model: Model) -> bool:
-    if model.card.space == "cosinesimil":
+    if model.fingerprint.space == "cosinesimil":
         made = made * (np.linalg.norm(stored) / np.linalg.norm(made))
     return bool(np.linalg.norm(made - stored) < _TOLERANCE * np.linalg.norm(stored))

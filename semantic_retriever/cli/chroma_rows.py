@@ -8,9 +8,9 @@ import re
 from typing import Any
 
 from semantic_retriever import Record
+from semantic_retriever.adapters.content import join
+from semantic_retriever.chroma.foreign import Row
 from semantic_retriever.documents import Json
-from semantic_retriever.storage.chroma.foreign import Row
-from semantic_retriever.stores.content import join
 
 _RELATIONSHIPS = {"1": "SOURCE", "2": "PREVIOUS", "3": "NEXT", "4": "PARENT", "5": "CHILD"}
 _STORED_ELSEWHERE = {"id_", "text", "metadata", "embedding", "relationships", "class_name"}

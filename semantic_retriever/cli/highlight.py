@@ -3,7 +3,7 @@
 import regex
 
 from semantic_retriever.cli.terminal import printable
-from semantic_retriever.mapping.declaration import Declared
+from semantic_retriever.schema.mapping import FieldMapping
 from semantic_retriever.text.analyzers import analyzer
 
 Span = tuple[int, int]
@@ -15,7 +15,7 @@ _LEAD_CHARS = 100
 _MARK, _UNMARK = "\x1b[1;33m", "\x1b[0m"
 
 
-def matches(query: str, text: str, field: Declared | None) -> list[Span]:
+def matches(query: str, text: str, field: FieldMapping | None) -> list[Span]:
     """Whole words, or just the matching characters in a script without spaces. In order."""
     name = (field and field.options.analyzer) or "default"
     wanted = set(analyzer((field and field.options.search_analyzer) or name).query_terms(query))

@@ -6,6 +6,7 @@ from itertools import chain
 from typing import Any
 
 from semantic_retriever import Record
+from semantic_retriever.adapters.tool import text_fields
 from semantic_retriever.cli.files import Line, TextFile, read
 from semantic_retriever.cli.lines import MAPPING_KEY, Entry, entry_of
 from semantic_retriever.cli.options import (
@@ -18,9 +19,8 @@ from semantic_retriever.cli.options import (
 from semantic_retriever.cli.storing import Storing
 from semantic_retriever.documents import Json
 from semantic_retriever.errors import brief
-from semantic_retriever.mapping.changes import require_same
-from semantic_retriever.mapping.declaration import DEFAULT_MAPPING, parse_mapping
-from semantic_retriever.tool import text_fields
+from semantic_retriever.schema.changes import require_same
+from semantic_retriever.schema.mapping import DEFAULT_MAPPING, parse_mapping
 
 
 def ingest(args: Namespace) -> None:

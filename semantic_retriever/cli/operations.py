@@ -5,12 +5,12 @@ from argparse import Namespace
 from contextlib import nullcontext
 
 from semantic_retriever import ALL_ROLES
+from semantic_retriever.adapters.tool import json_line
 from semantic_retriever.cli.lines import MAPPING_KEY, line_of
 from semantic_retriever.cli.options import CommandError, chosen_scope, open_existing, search_options
 from semantic_retriever.cli.terminal import counted, note, printable
 from semantic_retriever.errors import brief
-from semantic_retriever.mapping.declaration import parse_mapping
-from semantic_retriever.tool import json_line
+from semantic_retriever.schema.mapping import parse_mapping
 
 
 def info(args: Namespace) -> None:

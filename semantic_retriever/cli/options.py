@@ -13,9 +13,9 @@ from semantic_retriever.access import OMITTED
 from semantic_retriever.cli.terminal import note
 from semantic_retriever.documents import DEFAULT_TENANT, Json
 from semantic_retriever.errors import brief
-from semantic_retriever.mapping.fields import EXTERNAL
-from semantic_retriever.storage.ledger import Ledger
-from semantic_retriever.storage.ledger.databases import database
+from semantic_retriever.ledger import Ledger
+from semantic_retriever.ledger.databases import database
+from semantic_retriever.schema.fields import EXTERNAL
 
 
 class CommandError(Exception):

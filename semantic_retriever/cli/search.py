@@ -4,10 +4,10 @@ from argparse import Namespace
 from dataclasses import asdict
 
 from semantic_retriever import Explanation, Hit
+from semantic_retriever.adapters.tool import json_line, text_fields
 from semantic_retriever.cli.highlight import excerpt, matches
 from semantic_retriever.cli.options import chosen_scope, open_existing, search_options
 from semantic_retriever.cli.terminal import counted, printable, wants_color
-from semantic_retriever.tool import json_line, text_fields
 
 
 def search(args: Namespace) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 from tqdm import tqdm
 
 from semantic_retriever import ALL_ROLES, Record, SemanticIndex, SemanticRetrieverError
+from semantic_retriever.adapters.tool import text_fields
 from semantic_retriever.cli.lines import Entry
 from semantic_retriever.cli.options import CommandError
 from semantic_retriever.cli.terminal import counted, note
@@ -22,7 +23,6 @@ from semantic_retriever.documents import (
     strings_at,
 )
 from semantic_retriever.errors import brief
-from semantic_retriever.tool import text_fields
 
 BATCH = 1000
 # An upsert's error ends with its own count, which is only this batch's.

@@ -1,4 +1,4 @@
-"""An encoder, and the card by which an index recognises it again."""
+"""An encoder, and the fingerprint by which an index recognises it again."""
 
 import math
 import secrets
@@ -34,7 +34,7 @@ class Encoder(Protocol):
 
 
 @dataclass(frozen=True)
-class Card:
+class ModelFingerprint:
     """What an index stores about a model. `token` differs between any two registrations."""
 
     sparse: bool = False
@@ -48,16 +48,16 @@ class Card:
     def shape(self) -> str:
         return "sparse" if self.sparse else f"dense ({self.dimension} dimensions, {self.space})"
 
-    def same_model(self, other: "Card") -> bool:
+    def same_model(self, other: "ModelFingerprint") -> bool:
         return self.shape == other.shape and all(map(_close, self.probes, other.probes))
 
 
 @dataclass(frozen=True)
 class Model:
-    """An encoder whose output is checked against its card."""
+    """An encoder whose output is checked against its fingerprint."""
 
     encoder: Encoder
-    card: Card
+    fingerprint: ModelFingerprint
 
     def passages(self, texts: list[str]) -> list[Any]:
         """What the encoder returns for each text, yet to be `checked`."""
@@ -78,8 +78,8 @@ class Model:
         return fluency_of(self.encoder) or (lambda _: 1.0)
 
     def checked(self, embedding: Any) -> Embedding:
-        if not self.card.sparse:
-            return checked_vector(embedding, self.card.dimension)
+        if not self.fingerprint.sparse:
+            return checked_vector(embedding, self.fingerprint.dimension)
         weights = {str(token): float(weight) for token, weight in embedding.items()}
         if not all(abs(weight) < 1e15 for weight in weights.values()):
             raise ValueError("a token's weight is NaN or too large")
@@ -98,9 +98,9 @@ def examine(model_id: str, encoder: Encoder, *, supplied: bool) -> Model:
         (passage,) = encoder.embed_documents([_PROBE])
         sparse = isinstance(passage, Mapping)
         dimension = None if sparse else len(passage)
-        model = Model(encoder, Card(sparse, space, dimension, [], supplied))
+        model = Model(encoder, ModelFingerprint(sparse, space, dimension, [], supplied))
         for probe in (model.checked(passage), model.query(_PROBE)):
-            model.card.probes.append(probe if isinstance(probe, dict) else probe.tolist())
+            model.fingerprint.probes.append(probe if isinstance(probe, dict) else probe.tolist())
     except Exception as error:
         raise MappingError(f"Model {brief(model_id)} failed on a test text: {error}") from error
     return model

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from semantic_retriever import plugins
-from semantic_retriever.encoders.model import Card, Encoder, Model, examine
+from semantic_retriever.encoders.model import Encoder, Model, ModelFingerprint, examine
 from semantic_retriever.encoders.reranker import CrossEncoderReranker, Reranker
 from semantic_retriever.encoders.transformer import TransformerEncoder, is_transformer
 from semantic_retriever.errors import MappingError, brief
@@ -54,13 +54,17 @@ class Models:
         self._verified: dict[str, Model] = {}
         self.supply(supplied, {})
 
-    def supply(self, models: Mapping[str, object] | None, in_use: Mapping[str, Card]) -> None:
+    def supply(
+        self, models: Mapping[str, object] | None, in_use: Mapping[str, ModelFingerprint]
+    ) -> None:
         """Take more encoder objects. One for a model that is in use must be that model."""
         if not isinstance(models, Mapping | None):
             raise MappingError("'models' must be a dict from model_id to encoder.")
         for model_id, encoder in (models or {}).items():
-            if card := in_use.get(model_id):
-                self._verified[card.token] = Models({model_id: encoder}).get(model_id, card)
+            if fingerprint := in_use.get(model_id):
+                self._verified[fingerprint.token] = Models({model_id: encoder}).get(
+                    model_id, fingerprint
+                )
             self.supplied[model_id] = encoder
             self._examined.pop(model_id, None)
 
@@ -77,24 +81,24 @@ class Models:
             self._examined[model_id] = examine(model_id, encoder, supplied=supplied)
         return self._examined[model_id]
 
-    def get(self, model_id: str, card: Card) -> Model:
-        """The model that the card describes, and no other."""
-        if card.token not in self._verified:
+    def get(self, model_id: str, fingerprint: ModelFingerprint) -> Model:
+        """The model that the fingerprint describes, and no other."""
+        if fingerprint.token not in self._verified:
             findable = "/" in model_id or ":" in model_id or os.path.isdir(model_id)
-            if card.supplied and model_id not in self.supplied and not findable:
+            if fingerprint.supplied and model_id not in self.supplied and not findable:
                 raise MappingError(
                     f"This index was built with an encoder object named {brief(model_id)}. "
                     "Pass it again in models=, or as embedding= to a store."
                 )
             model = self.examined(model_id)
-            if not card.same_model(model.card):
+            if not fingerprint.same_model(model.fingerprint):
                 raise MappingError(
                     f"Model {brief(model_id)} does not give the vectors that this index was built "
                     "with. Pass the original, or give the new one a new model_id in "
                     "update_mapping(), which embeds everything again."
                 )
-            self._verified[card.token] = model
-        return self._verified[card.token]
+            self._verified[fingerprint.token] = model
+        return self._verified[fingerprint.token]
 
     def reranker(self, name: str) -> Reranker:
         found = self.supplied.get(name) or _LOADED.get(name, CrossEncoderReranker)

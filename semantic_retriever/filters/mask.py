@@ -10,14 +10,24 @@ from typing import Any
 import numpy as np
 
 from semantic_retriever.documents import Json, Mask
-from semantic_retriever.filters.tree import And, Bound, Facet, Node, Not, OneOf, Or, Pattern, Test
+from semantic_retriever.filters.tree import (
+    And,
+    Bound,
+    ColumnKey,
+    Node,
+    Not,
+    OneOf,
+    Or,
+    Pattern,
+    Predicate,
+)
 
 _FEW_RANGES = 8
 _SHORT = 64
 
 
 class ColumnBuilder:
-    def __init__(self, facet: Facet) -> None:
+    def __init__(self, facet: ColumnKey) -> None:
         self._facet = facet
         self._rows_of: defaultdict[Any, list[int]] = defaultdict(list)
         # Most metadata is a few plain values many times over. Each needs reading only once.
@@ -58,7 +68,7 @@ class Column:
         key_bytes = sum(map(sys.getsizeof, self._keys)) + 16 * len(self._keys)
         self.nbytes = self._rows.nbytes + ranks.nbytes + key_bytes
 
-    def mask(self, test: Test) -> Mask:
+    def mask(self, test: Predicate) -> Mask:
         mask, ranks, ranges = np.zeros(self._size, bool), self._ranks, self._ranges(test)
         for first, last in ranges:
             if ranks is None or len(ranges) > _FEW_RANGES:
@@ -67,7 +77,7 @@ class Column:
                 mask |= ranks == first if last - first == 1 else (ranks >= first) & (ranks < last)
         return mask
 
-    def _ranges(self, test: Test) -> list[tuple[int, int]]:
+    def _ranges(self, test: Predicate) -> list[tuple[int, int]]:
         keys = self._keys
         if isinstance(test, Bound):
             bisect = bisect_left if test.operator in ("$gte", "$lt") else bisect_right
@@ -83,7 +93,7 @@ class Column:
         return [(at, at + 1) for at, key in candidates if test.admits(key)]
 
 
-def mask(node: Node, columns: Mapping[Facet, Column], size: int) -> Mask:
+def mask(node: Node, columns: Mapping[ColumnKey, Column], size: int) -> Mask:
     if isinstance(node, Not):
         return ~mask(node.part, columns, size)
     if not isinstance(node, And | Or):

@@ -13,7 +13,7 @@ from semantic_retriever.errors import FilterError, brief
 from semantic_retriever.filters.tree import (
     NOTHING,
     Bound,
-    Facet,
+    ColumnKey,
     Kind,
     Node,
     OneOf,
@@ -23,8 +23,8 @@ from semantic_retriever.filters.tree import (
     any_of,
     negation,
 )
-from semantic_retriever.mapping.declaration import Declared
-from semantic_retriever.mapping.fields import DATE_TYPES, TEXT_TYPES
+from semantic_retriever.schema.fields import DATE_TYPES, TEXT_TYPES
+from semantic_retriever.schema.mapping import FieldMapping
 from semantic_retriever.text.analyzers import analyzer
 
 LIST_OPERATORS = ("$in", "$nin", "$all", "$except")
@@ -35,10 +35,10 @@ _ON_TEXT = ("$match", "$prefix", *PATTERN_OPERATORS)
 _OPERATORS = ("$eq", "$ne", "$contains", "$exists", "$empty", *LIST_OPERATORS, *_RANGES, *_ON_TEXT)
 
 
-class Subject:
+class FieldRef:
     """The field that a condition is about."""
 
-    def __init__(self, path: str, declared: Declared | None) -> None:
+    def __init__(self, path: str, declared: FieldMapping | None) -> None:
         self._path = path
         self._source_path = declared.source_path if declared else path
         self._options = declared.options if declared else None
@@ -54,7 +54,7 @@ class Subject:
                 if not isinstance(operand, bool):
                     raise self.error(f"{operator} takes true or false, not {brief(operand)}")
                 kind: Kind = "present" if operator == "$exists" else "filled"
-                there = OneOf(Facet(self._source_path, kind), frozenset([True]))
+                there = OneOf(ColumnKey(self._source_path, kind), frozenset([True]))
                 return there if operand == (operator == "$exists") else negation(there)
             case "$eq" | "$contains":
                 return self._one_of([operand])
@@ -104,13 +104,13 @@ class Subject:
         ):
             raise self.error(f"the type {self._type} does not support {operator}")
 
-    def _facet(self, kind: Kind) -> Facet:
+    def _facet(self, kind: Kind) -> ColumnKey:
         options = self._options
         if kind == "number" and self._type == "token_count":
             kind = "term_count"
         if options and options.analyzer and kind in ("term", "term_count"):
-            return Facet(self._source_path, kind, options.analyzer)
-        return Facet(self._source_path, kind, longest=options.ignore_above if options else None)
+            return ColumnKey(self._source_path, kind, options.analyzer)
+        return ColumnKey(self._source_path, kind, longest=options.ignore_above if options else None)
 
     def _scalar(self, operand: Any) -> Any:
         try:

@@ -9,9 +9,9 @@ import numpy as np
 from semantic_retriever import limits
 from semantic_retriever.errors import FilterError, brief
 from semantic_retriever.filters import qdrant
-from semantic_retriever.filters.operators import LIST_OPERATORS, PATTERN_OPERATORS, Subject
+from semantic_retriever.filters.operators import LIST_OPERATORS, PATTERN_OPERATORS, FieldRef
 from semantic_retriever.filters.tree import EVERYTHING, Node, all_of, any_of, negation
-from semantic_retriever.mapping.declaration import Declared
+from semantic_retriever.schema.mapping import FieldMapping
 
 _LIMITS = {
     "clauses": limits.FILTER_CLAUSES,
@@ -21,12 +21,12 @@ _LIMITS = {
 }
 
 
-def parse_filter(given: object, fields: Mapping[str, Declared]) -> Node:
+def parse_filter(given: object, fields: Mapping[str, FieldMapping]) -> Node:
     return EVERYTHING if given is None else _Parser(fields).filter(given, depth=0)
 
 
 class _Parser:
-    def __init__(self, fields: Mapping[str, Declared]) -> None:
+    def __init__(self, fields: Mapping[str, FieldMapping]) -> None:
         self._fields = fields
         self._spent: Counter[str] = Counter()
 
@@ -52,16 +52,16 @@ class _Parser:
             raise FilterError(
                 f"{brief(key)} cannot stand here. Use $and, $or, $not or a field name."
             )
-        return self._conditions(Subject(key, self._fields.get(key)), value, depth)
+        return self._conditions(FieldRef(key, self._fields.get(key)), value, depth)
 
-    def _conditions(self, subject: Subject, given: Any, depth: int) -> Node:
+    def _conditions(self, subject: FieldRef, given: Any, depth: int) -> Node:
         if not isinstance(given, Mapping):
             given = {"$eq": given}
         if not given:
             raise subject.error("an empty condition tests nothing; give an operator such as $eq")
         return all_of(self._condition(subject, one, given[one], depth) for one in given)
 
-    def _condition(self, subject: Subject, operator: Any, operand: Any, depth: int) -> Node:
+    def _condition(self, subject: FieldRef, operator: Any, operand: Any, depth: int) -> Node:
         if operator == "$not":
             self._descend(depth + 1)
             return negation(self._conditions(subject, operand, depth + 1))

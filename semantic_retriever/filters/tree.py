@@ -14,7 +14,7 @@ Kind = Literal[
 ]
 
 
-class Facet(NamedTuple):
+class ColumnKey(NamedTuple):
     """One way to read the values at a path, giving keys that all compare with each other."""
 
     path: str
@@ -50,7 +50,7 @@ class Facet(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class OneOf:
-    facet: Facet
+    facet: ColumnKey
     keys: frozenset[Any]
 
     def admits(self, key: Any) -> bool:
@@ -59,7 +59,7 @@ class OneOf:
 
 @dataclass(frozen=True, slots=True)
 class OtherThan:
-    facet: Facet
+    facet: ColumnKey
     keys: frozenset[Any]
 
     def admits(self, key: Any) -> bool:
@@ -68,7 +68,7 @@ class OtherThan:
 
 @dataclass(frozen=True, slots=True)
 class Bound:
-    facet: Facet
+    facet: ColumnKey
     operator: Literal["$gt", "$gte", "$lt", "$lte"]
     limit: Any
 
@@ -82,7 +82,7 @@ class Bound:
 class Pattern:
     """Strings that start with `prefix` and, if there is an `expression`, match it whole."""
 
-    facet: Facet
+    facet: ColumnKey
     prefix: str
     expression: str | None = None
 
@@ -107,8 +107,8 @@ class Not:
     part: "Node"
 
 
-Test = OneOf | OtherThan | Bound | Pattern
-Node = Test | And | Or | Not
+Predicate = OneOf | OtherThan | Bound | Pattern
+Node = Predicate | And | Or | Not
 EVERYTHING = And(())
 NOTHING = Or(())
 
@@ -127,7 +127,7 @@ def negation(part: Node) -> Node:
     return EVERYTHING if part == NOTHING else NOTHING if part == EVERYTHING else Not(part)
 
 
-def tests(node: Node) -> Iterator[Test]:
+def tests(node: Node) -> Iterator[Predicate]:
     if isinstance(node, And | Or):
         for part in node.parts:
             yield from tests(part)

@@ -4,66 +4,75 @@ from dataclasses import replace
 
 from xxhash import xxh3_64_intdigest
 
-from semantic_retriever.encoders.model import Card
+from semantic_retriever.encoders.model import ModelFingerprint
 from semantic_retriever.encoders.query_analyzers import query_analyzer
 from semantic_retriever.encoders.registry import Models
 from semantic_retriever.errors import MappingError, brief
-from semantic_retriever.mapping.declaration import Declaration, Declared
-from semantic_retriever.mapping.fields import EXTERNAL, TEXT_TYPES, UPDATABLE
-from semantic_retriever.storage.catalog import Catalog
+from semantic_retriever.schema.catalog import Catalog
+from semantic_retriever.schema.fields import EXTERNAL, TEXT_TYPES, UPDATABLE
+from semantic_retriever.schema.mapping import FieldMapping, Mapping
 from semantic_retriever.text.analyzers import analyzer
 
 
-def catalog_for(declaration: Declaration, current: Catalog, models: Models) -> Catalog:
+def catalog_for(mapping: Mapping, current: Catalog, models: Models) -> Catalog:
     """`current` with this mapping. A layer keeps its id unless it has to be built anew."""
-    cards: dict[str, Card] = {}
+    fingerprints: dict[str, ModelFingerprint] = {}
     layer_ids: dict[str, int] = {}
-    for path, field in declaration.fields.items():
+    for path, field in mapping.fields.items():
         for model_id in field.semantic.model_ids if field.semantic else ():
-            cards[model_id] = cards.get(model_id) or _card(model_id, current, models)
+            fingerprints[model_id] = fingerprints.get(model_id) or _fingerprint(
+                model_id, current, models
+            )
         try:
-            _check(field, cards)
+            _check(field, fingerprints)
         except MappingError as error:
             raise MappingError(f"Field {brief(path)}: {error}") from None
         if field.semantic or (field.options.value_type in TEXT_TYPES and field.options.index):
-            old = current.declaration.semantic.get(path)
+            old = current.mapping.semantic.get(path)
             new_model = old and field.semantic and old.model_id != field.semantic.model_id
             if new_model and field.semantic and field.semantic.external:
                 raise MappingError(f"Field {brief(path)} cannot become external. Add a new field.")
             kept = None if new_model else current.layer_ids.get(path)
-            layer_ids[path] = kept or _layer_id(field, cards)
+            layer_ids[path] = kept or _layer_id(field, fingerprints)
     if not layer_ids:
         raise MappingError("The mapping needs a field of type 'semantic' or 'text' to search.")
-    return replace(current, mapping=declaration.written, cards=cards, layer_ids=layer_ids)
+    return replace(current, written=mapping.written, fingerprints=fingerprints, layer_ids=layer_ids)
 
 
-def _card(model_id: str, current: Catalog, models: Models) -> Card:
-    if model_id in current.cards_in_use:
-        return current.cards[model_id]
+def _fingerprint(model_id: str, current: Catalog, models: Models) -> ModelFingerprint:
+    if model_id in current.fingerprints_in_use:
+        return current.fingerprints[model_id]
     if model_id == EXTERNAL:
-        return Card()
-    card, known = models.examined(model_id).card, current.cards.get(model_id)
-    # An interrupted update left its card behind. If the model is the same, so is the layer.
-    return known if known and known.same_model(card) else card
+        return ModelFingerprint()
+    fingerprint, known = models.examined(model_id).fingerprint, current.fingerprints.get(model_id)
+    # An interrupted update left its fingerprint behind. If the model is the same, so is the layer.
+    return known if known and known.same_model(fingerprint) else fingerprint
 
 
-def _layer_id(field: Declared, cards: dict[str, Card]) -> int:
-    token = field.semantic and cards[field.semantic.model_id].token
+def _layer_id(field: FieldMapping, fingerprints: dict[str, ModelFingerprint]) -> int:
+    token = field.semantic and fingerprints[field.semantic.model_id].token
     fixed = field.options.model_dump_json(exclude={*UPDATABLE, "fields"})
     return xxh3_64_intdigest(ascii((field.path, token, fixed)).encode()) >> 1
 
 
-def _check(field: Declared, cards: dict[str, Card]) -> None:
+def _check(field: FieldMapping, fingerprints: dict[str, ModelFingerprint]) -> None:
     for name in filter(None, (field.options.analyzer, field.options.search_analyzer)):
         analyzer(name)
     if (semantic := field.semantic) is None:
         return
-    card = cards[semantic.model_id]
+    fingerprint = fingerprints[semantic.model_id]
     other_kind = ("sparse_encoding_config", "semantic_field_search_analyzer")
-    for option in ("dense_embedding_config",) if card.sparse else other_kind:
+    for option in ("dense_embedding_config",) if fingerprint.sparse else other_kind:
         if getattr(semantic, option) is not None:
-            raise MappingError(f"{option!r} does not apply, since the model is {card.shape}.")
+            raise MappingError(
+                f"{option!r} does not apply, since the model is {fingerprint.shape}."
+            )
     if semantic.semantic_field_search_analyzer:
         query_analyzer(semantic.semantic_field_search_analyzer)
-    if semantic.search_model_id and (other := cards[semantic.search_model_id]).shape != card.shape:
-        raise MappingError(f"search_model_id is {other.shape}, but model_id is {card.shape}.")
+    if (
+        semantic.search_model_id
+        and (other := fingerprints[semantic.search_model_id]).shape != fingerprint.shape
+    ):
+        raise MappingError(
+            f"search_model_id is {other.shape}, but model_id is {fingerprint.shape}."
+        )

@@ -12,10 +12,10 @@ from semantic_retriever.documents import Record
 from semantic_retriever.encoders.model import Model
 from semantic_retriever.engine import Engine
 from semantic_retriever.errors import DocumentError, brief
-from semantic_retriever.ingest.intake import refused
-from semantic_retriever.mapping.values import texts
-from semantic_retriever.storage.catalog import Layer
-from semantic_retriever.storage.rows import SPAN, Passages
+from semantic_retriever.ingest.validation import refused
+from semantic_retriever.ledger.rows import SPAN, Passages
+from semantic_retriever.schema.catalog import IndexedField
+from semantic_retriever.schema.values import texts
 from semantic_retriever.text.analyzers import analyzer
 from semantic_retriever.text.bags import bag
 from semantic_retriever.text.chunking import check_passage_count, chunk_spans
@@ -24,7 +24,7 @@ from semantic_retriever.text.pruning import Pruning
 _DEFAULT_PRUNING = Pruning.model_validate({})
 
 
-class Built(NamedTuple):
+class EncodedDocument(NamedTuple):
     """A document's passages by layer, and the digests under which they can be reused."""
 
     passages: dict[int, Passages]
@@ -38,8 +38,8 @@ class _Cut(NamedTuple):
 
 
 def build(
-    engine: Engine, layers: Sequence[Layer], batch: Sequence[tuple[str, Record]]
-) -> Iterator[Built]:
+    engine: Engine, layers: Sequence[IndexedField], batch: Sequence[tuple[str, Record]]
+) -> Iterator[EncodedDocument]:
     """Each (tenant, record) in order, with one call per model. A bad one raises in its turn."""
     models = {layer.id: engine.model(layer) for layer in layers}
     cuts: list[dict[int, _Cut]] = []
@@ -67,7 +67,9 @@ def build(
     }
 
     for (tenant, record), cut in zip(batch, cuts, strict=True):
-        built = Built({}, {_digest(one, text) for one in reusing for text in cut[one.id].texts})
+        built = EncodedDocument(
+            {}, {_digest(one, text) for one in reusing for text in cut[one.id].texts}
+        )
         for layer in layers:
             if model := models[layer.id]:
                 vectors = [
@@ -85,13 +87,13 @@ def build(
         raise failure
 
 
-def _reuses(layer: Layer) -> bool:
-    return bool(layer.field.semantic and layer.field.semantic.skip_existing_embedding)
+def _reuses(layer: IndexedField) -> bool:
+    return bool(layer.semantic and layer.semantic.skip_existing_embedding)
 
 
-def _cut(layer: Layer, model: Model | None, record: Record) -> _Cut:
-    strings = texts(layer.field, record.source)
-    stages = layer.field.semantic.chunking if layer.field.semantic else ()
+def _cut(layer: IndexedField, model: Model | None, record: Record) -> _Cut:
+    strings = texts(layer, record.source)
+    stages = layer.semantic.chunking if layer.semantic else ()
     spans = []
     for item, string in enumerate(strings):
         for start, end in chunk_spans(string, stages or ()):
@@ -105,7 +107,7 @@ def _cut(layer: Layer, model: Model | None, record: Record) -> _Cut:
 
 def _stored_vectors(
     engine: Engine,
-    layers: Sequence[Layer],
+    layers: Sequence[IndexedField],
     batch: Sequence[tuple[str, Record]],
     cuts: Sequence[dict[int, _Cut]],
 ) -> dict[tuple[str, int, str], bytes]:
@@ -125,14 +127,14 @@ def _stored_vectors(
             for donor, passages in reader.documents_with_passages(tenant.key, serials).values():
                 source = donor.record().source
                 for layer in (one for one in layers if one.id in passages):
-                    strings = texts(layer.field, source)
+                    strings = texts(layer, source)
                     for ordinal, vector in enumerate(passages[layer.id].pieces("vectors")):
                         item, start, end = passages[layer.id].span(ordinal)
                         found[name, layer.id, strings[item][start:end]] = vector
     return found
 
 
-def _digest(layer: Layer, text: str) -> int:
+def _digest(layer: IndexedField, text: str) -> int:
     return xxh3_64_intdigest(text.encode(), layer.id) >> 1
 
 
@@ -148,25 +150,25 @@ def _embed(
         ) from error
 
 
-def _as_stored(layer: Layer, model: Model, output: Any, record: Record) -> bytes:
-    assert layer.field.semantic
+def _as_stored(layer: IndexedField, model: Model, output: Any, record: Record) -> bytes:
+    assert layer.semantic
     try:
         embedding = model.checked(output)
         if not isinstance(embedding, dict):
             return embedding.astype("<f4", copy=False).tobytes()
-        pruning = layer.field.semantic.sparse_encoding_config or _DEFAULT_PRUNING
+        pruning = layer.semantic.sparse_encoding_config or _DEFAULT_PRUNING
         return bag(pruning.apply(embedding)).tobytes()
     except (ValueError, TypeError, AttributeError) as error:
         raise DocumentError(refused(record.id, f"the model failed on it: {error}")) from None
 
 
-def _assemble(layer: Layer, cut: _Cut, vectors: list[bytes]) -> Passages:
+def _assemble(layer: IndexedField, cut: _Cut, vectors: list[bytes]) -> Passages:
     bags, whole = [b""] * len(cut.texts), None
     if layer.analyzer:
         terms = analyzer(layer.analyzer).document_terms
         strings, units = cut.strings, [[text] for text in cut.texts]
         if layer.analyzer == "keyword":  # The term is the whole value, in each of its passages.
-            longest = layer.field.options.ignore_above
+            longest = layer.options.ignore_above
             kept = [[one] if longest is None or len(one) <= longest else [] for one in strings]
             strings, units = list(chain(*kept)), [kept[item] for item, _, _ in cut.spans]
         bags = [_counted(terms, unit) for unit in units]

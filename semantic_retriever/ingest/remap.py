@@ -10,28 +10,30 @@ from dataclasses import replace
 from semantic_retriever.engine import Engine
 from semantic_retriever.errors import MappingError, brief
 from semantic_retriever.ingest.cataloguing import catalog_for
-from semantic_retriever.ingest.passages import Built, build
+from semantic_retriever.ingest.passages import EncodedDocument, build
 from semantic_retriever.ingest.progress import progress_bar
-from semantic_retriever.mapping.changes import updated
-from semantic_retriever.mapping.declaration import Declaration
-from semantic_retriever.mapping.values import check_values, texts
-from semantic_retriever.storage.catalog import Catalog, Layer, new_token
-from semantic_retriever.storage.ledger import Reader, Writer
-from semantic_retriever.storage.rows import StoredDocument, Tenant
+from semantic_retriever.ledger import Reader, Writer
+from semantic_retriever.ledger.rows import StoredDocument, Tenant
+from semantic_retriever.schema.catalog import Catalog, IndexedField, new_token
+from semantic_retriever.schema.changes import updated
+from semantic_retriever.schema.mapping import Mapping
+from semantic_retriever.schema.values import check_values, texts
 
 
-def update_mapping(engine: Engine, given: Declaration, *, progress: bool) -> None:
+def update_mapping(engine: Engine, given: Mapping, *, progress: bool) -> None:
     ledger = engine.ledger
     start = ledger.catalog()
-    target = catalog_for(updated(start.declaration, given), start, engine.models)
-    layers = [one for one in target.layers.values() if one.id not in start.layer_ids.values()]
+    target = catalog_for(updated(start.mapping, given), start, engine.models)
+    layers = [one for one in target.fields.values() if one.id not in start.layer_ids.values()]
     with ledger.read() as reader:
         checked = _check_documents(reader, start, target, {})
         tenants = reader.tenants()
         total = sum(reader.count_outside(layer.id) for layer in layers)
     with ledger.write("exclusive") as writer:
         current = _unchanged(writer, start)
-        writer.save_catalog(replace(current, cards=current.cards | target.cards))
+        writer.save_catalog(
+            replace(current, fingerprints=current.fingerprints | target.fingerprints)
+        )
 
     work = (one for layer in layers for t in tenants for one in _fill(engine, target, layer, t))
     with progress_bar(work, "Embedding", shown=progress, total=total) as counted:
@@ -48,15 +50,17 @@ def update_mapping(engine: Engine, given: Declaration, *, progress: bool) -> Non
                     writer.add_passages(tenant.key, _built(engine, layer, tenant, batch))
                     after = batch[-1].serial
         kept = target.layer_ids.values()
-        retired = any(one.dense and one.id not in kept for one in current.layers.values())
+        retired = any(one.dense and one.id not in kept for one in current.fields.values())
         switched = replace(
             current,
-            mapping=target.mapping,
+            written=target.written,
             layer_ids=target.layer_ids,
             # An external field may have learnt its dimension since the start.
-            cards={
-                name: now if (now := current.cards.get(name)) and now.token == card.token else card
-                for name, card in target.cards.items()
+            fingerprints={
+                name: now
+                if (now := current.fingerprints.get(name)) and now.token == fingerprint.token
+                else fingerprint
+                for name, fingerprint in target.fingerprints.items()
             },
             generation=new_token() if retired else current.generation,
         )
@@ -74,8 +78,8 @@ def _check_documents(
     reader: Reader, start: Catalog, target: Catalog, checked: dict[int, int]
 ) -> dict[int, int]:
     """Hold the documents after each tenant's `checked` version against the new fields."""
-    new = target.declaration
-    if new.fields.keys() == start.declaration.fields.keys() and not new.strict:
+    new = target.mapping
+    if new.fields.keys() == start.mapping.fields.keys() and not new.strict:
         return {}
     external = target.external if not start.external else None
     tenants = reader.tenants()
@@ -86,7 +90,7 @@ def _check_documents(
             for record in (stored.record() for stored in page):
                 try:
                     check_values(new, record.source)
-                    if external and texts(external.field, record.source):
+                    if external and texts(external, record.source):
                         raise ValueError(f"it has no vector for {brief(external.path)}")
                 except ValueError as error:
                     raise MappingError(
@@ -96,7 +100,7 @@ def _check_documents(
     return {tenant.key: tenant.version for tenant in tenants}
 
 
-def _fill(engine: Engine, target: Catalog, layer: Layer, tenant: Tenant) -> Iterator[int]:
+def _fill(engine: Engine, target: Catalog, layer: IndexedField, tenant: Tenant) -> Iterator[int]:
     """Build a tenant's part of a layer, giving each serial once it is stored."""
     after = 0
     while after < tenant.version:
@@ -114,13 +118,13 @@ def _fill(engine: Engine, target: Catalog, layer: Layer, tenant: Tenant) -> Iter
 
 
 def _next_batch(
-    reader: Reader, target: Catalog, layer: Layer, tenant: Tenant, after: int
+    reader: Reader, target: Catalog, layer: IndexedField, tenant: Tenant, after: int
 ) -> list[StoredDocument]:
     return reader.documents_outside(tenant.key, layer.id, after, target.settings.batch_size)
 
 
 def _built(
-    engine: Engine, layer: Layer, tenant: Tenant, batch: Sequence[StoredDocument]
-) -> dict[int, Built]:
+    engine: Engine, layer: IndexedField, tenant: Tenant, batch: Sequence[StoredDocument]
+) -> dict[int, EncodedDocument]:
     built = build(engine, [layer], [(tenant.name, stored.record()) for stored in batch])
     return dict(zip((stored.serial for stored in batch), built, strict=True))

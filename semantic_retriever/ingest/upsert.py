@@ -10,24 +10,24 @@ from dataclasses import replace
 from itertools import islice
 
 from semantic_retriever.access import TENANT_NEEDED, Access
+from semantic_retriever.chroma.replay import ROUND
 from semantic_retriever.documents import DEFAULT_TENANT, Record
 from semantic_retriever.engine import Engine
 from semantic_retriever.errors import DocumentError, ScopeError, SemanticRetrieverError
-from semantic_retriever.ingest.intake import Intake, refused, take_in
-from semantic_retriever.ingest.passages import Built, build
+from semantic_retriever.ingest.passages import EncodedDocument, build
 from semantic_retriever.ingest.progress import progress_bar
-from semantic_retriever.mapping.fields import EXTERNAL
-from semantic_retriever.storage.catalog import Catalog
-from semantic_retriever.storage.chroma.replay import ROUND
-from semantic_retriever.storage.ledger import Writer
-from semantic_retriever.storage.rows import NewDocument, StoredDocument, Tenant
+from semantic_retriever.ingest.validation import ValidatedDocument, refused, validate
+from semantic_retriever.ledger import Writer
+from semantic_retriever.ledger.rows import NewDocument, StoredDocument, Tenant
+from semantic_retriever.schema.catalog import Catalog
+from semantic_retriever.schema.fields import EXTERNAL
 
 # A transaction is committed at whichever comes first.
 _FIRST_COMMIT_DOCUMENTS, _COMMIT_DOCUMENTS = 1000, 4000
 _COMMIT_BYTES = 16 * 2**20
 _COMMIT_SECONDS = 10.0
 
-_Ready = tuple[Intake, Built]
+_Ready = tuple[ValidatedDocument, EncodedDocument]
 
 
 def upsert(
@@ -86,14 +86,14 @@ class _Stream:
     def _prepare(self, documents: Iterator[object], ready: list[_Ready]) -> bool:
         """Fill `ready` with one transaction's worth. Returns whether there may be more."""
         catalog = self._catalog
-        layers = list(catalog.layers.values())
+        layers = list(catalog.fields.values())
         deadline, size = time.monotonic() + _COMMIT_SECONDS, 0
         most = _COMMIT_DOCUMENTS if self.stored else _FIRST_COMMIT_DOCUMENTS
         while len(ready) < most and size < _COMMIT_BYTES:
-            batch: list[Intake] = []
+            batch: list[ValidatedDocument] = []
             try:
                 for given in islice(documents, catalog.settings.batch_size):
-                    batch.append(take_in(given, catalog, self._access))
+                    batch.append(validate(given, catalog, self._access))
             finally:
                 records = [(one.tenant, one.record) for one in batch]
                 built = build(self._engine, layers, records) if batch else ()
@@ -110,7 +110,7 @@ class _Stream:
     def _commit(self, made_for: Catalog, ready: Sequence[_Ready]) -> None:
         if not ready:
             return
-        unsized = made_for.external and made_for.cards[EXTERNAL].dimension is None
+        unsized = made_for.external and made_for.fingerprints[EXTERNAL].dimension is None
         with self._engine.ledger.write("exclusive" if unsized else "write") as writer:
             catalog = self._catalog = writer.catalog
             outdated = (catalog.mapping, catalog.layer_ids) != (
@@ -172,11 +172,15 @@ class _Stream:
             return ScopeError(refused(record.id, "it would replace one that the scope cannot see"))
         if record.vector is not None:
             catalog, given = writer.catalog, len(record.vector)
-            card = catalog.cards[EXTERNAL]
-            if card.dimension is None:
-                cards = catalog.cards | {EXTERNAL: replace(card, dimension=given)}
-                writer.save_catalog(replace(catalog, cards=cards))
-            elif card.dimension != given:
-                cause = f"the vector has {given} dimensions, and the field has {card.dimension}"
+            fingerprint = catalog.fingerprints[EXTERNAL]
+            if fingerprint.dimension is None:
+                fingerprints = catalog.fingerprints | {
+                    EXTERNAL: replace(fingerprint, dimension=given)
+                }
+                writer.save_catalog(replace(catalog, fingerprints=fingerprints))
+            elif fingerprint.dimension != given:
+                cause = (
+                    f"the vector has {given} dimensions, and the field has {fingerprint.dimension}"
+                )
                 return DocumentError(refused(record.id, cause))
         return None

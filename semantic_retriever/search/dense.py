@@ -2,14 +2,14 @@
 
 import numpy as np
 
+from semantic_retriever.chroma.mirror import Mirror
 from semantic_retriever.documents import Floats, Ints, Mask
+from semantic_retriever.ledger.rows import Passages
 from semantic_retriever.search import plans
-from semantic_retriever.search.leg import Ground, Scale, leaders, look_up
+from semantic_retriever.search.leg import Scale, SearchContext, leaders, look_up
 from semantic_retriever.search.queries import LegQuery
 from semantic_retriever.search.similarity import Similarity
-from semantic_retriever.storage.chroma.mirror import Mirror
-from semantic_retriever.storage.rows import Passages
-from semantic_retriever.storage.side_index.vectors import Vectors
+from semantic_retriever.segments.vectors import Vectors
 
 #: Against 1 for the best keyword match. Ranking changes little between 1.5 and 2.
 _WEIGHT = 1.6
@@ -19,14 +19,14 @@ _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
 class DenseLeg:
-    def __init__(self, ground: Ground, query: LegQuery, mirror: Mirror) -> None:
-        assert query.layer.card and not isinstance(query.embedding, dict)
+    def __init__(self, ground: SearchContext, query: LegQuery, mirror: Mirror) -> None:
+        assert query.layer.fingerprint and not isinstance(query.embedding, dict)
         self.query = query
         self.plan = "exact"
         self._ground = ground
         self._mirror = mirror
         self._layout = ground.view.layout(query.layer)
-        self._similarity = Similarity(query.embedding, query.layer.card.space)
+        self._similarity = Similarity(query.embedding, query.layer.fingerprint.space)
         #: The cosines of the items that were last scored.
         self.cosines: Floats = np.zeros(0, np.float32)
 

@@ -10,11 +10,11 @@ import numpy as np
 from semantic_retriever.access import Access
 from semantic_retriever.documents import Floats, Hit, values_at
 from semantic_retriever.errors import StorageError
-from semantic_retriever.mapping.values import texts
-from semantic_retriever.search.leg import Ground, Leg, Scale
+from semantic_retriever.ledger.rows import Passages
+from semantic_retriever.schema.catalog import IndexedField
+from semantic_retriever.schema.values import texts
+from semantic_retriever.search.leg import Leg, Scale, SearchContext
 from semantic_retriever.search.ranking import Ranked
-from semantic_retriever.storage.catalog import Layer
-from semantic_retriever.storage.rows import Passages
 
 
 class Loaded(NamedTuple):
@@ -25,7 +25,11 @@ class Loaded(NamedTuple):
 
 
 def load(
-    ground: Ground, access: Access, legs: Sequence[Leg], ranked: list[Ranked], scales: list[Scale]
+    ground: SearchContext,
+    access: Access,
+    legs: Sequence[Leg],
+    ranked: list[Ranked],
+    scales: list[Scale],
 ) -> list[Loaded]:
     view = ground.view
     stored = view.reader.documents_with_passages(view.tenant.key, {one.serial for one in ranked})
@@ -43,13 +47,13 @@ def load(
         record, passages = records[item.serial], stored[item.serial][1]
         layer, ordinal = item.passage or _best_passage(legs, scales, item, passages)
         which, start, end = passages[layer.id].span(ordinal)
-        values = values_at(record.source, layer.field.source_path)
+        values = values_at(record.source, layer.source_path)
         scores = zip(names, item.leg_scores, strict=True)
         hit = Hit(
             id=record.id,
             score=item.score,
-            text=texts(layer.field, record.source)[which][start:end],
-            field=layer.field.source_path,
+            text=texts(layer, record.source)[which][start:end],
+            field=layer.source_path,
             start=start,
             end=end,
             source=record.source,
@@ -69,7 +73,7 @@ def load(
 
 def _best_passage(
     legs: Sequence[Leg], scales: list[Scale], item: Ranked, passages: dict[int, Passages]
-) -> tuple[Layer, int]:
+) -> tuple[IndexedField, int]:
     """The passage that adds most to its document's score."""
     scoring = [
         (leg, scale, score)

@@ -7,16 +7,16 @@ import numpy as np
 
 from semantic_retriever.documents import Floats, Ints, Mask
 from semantic_retriever.filters.tree import Node
+from semantic_retriever.ledger.rows import Passages
 from semantic_retriever.search.queries import LegQuery
 from semantic_retriever.search.request import Request
-from semantic_retriever.storage.rows import Passages
-from semantic_retriever.storage.side_index.view import View
+from semantic_retriever.segments.view import View
 
 _SAMPLING = 32
 
 
 @dataclass(frozen=True)
-class Ground:
+class SearchContext:
     """What a search runs over.
 
     Statistics come from the documents that the scope sees, `visible`, which `scope_key` names.

@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from semantic_retriever.documents import Floats, Ints
-from semantic_retriever.search.leg import Ground, Scale, leaders, look_up
+from semantic_retriever.ledger.rows import Passages
+from semantic_retriever.search.leg import Scale, SearchContext, leaders, look_up
 from semantic_retriever.search.queries import LegQuery
-from semantic_retriever.storage.rows import Passages
-from semantic_retriever.storage.side_index.postings import Matches
-from semantic_retriever.storage.side_index.view import Blob
-from semantic_retriever.text.bags import Bag, bag
+from semantic_retriever.segments.postings import Matches
+from semantic_retriever.segments.view import Blob
+from semantic_retriever.text.bags import TermVector, bag
 
 K1 = 1.2
 B = 0.75
@@ -48,7 +48,7 @@ class _PostingsLeg:
     def score(self, items: Ints) -> Floats:
         return look_up(self._items, self._scores, items)
 
-    def _find(self, ground: Ground, blob: Blob) -> tuple[list[_Found], Ints]:
+    def _find(self, ground: SearchContext, blob: Blob) -> tuple[list[_Found], Ints]:
         """The postings to score, and in how many visible rows each term occurs."""
         view, layer = ground.view, self.query.layer
         visible, self._selected = ground.visible, ground.selected
@@ -79,7 +79,7 @@ class _PostingsLeg:
         self._items = np.flatnonzero((totals > 0) & self._selected)
         self._scores = totals.take(self._items)
 
-    def _shared(self, entries: Bag) -> Floats:
+    def _shared(self, entries: TermVector) -> Floats:
         """The weight of each of the query's terms in a bag."""
         order = entries["term"].argsort()
         found = look_up(entries["term"][order], entries["weight"][order], self._bag["term"])
@@ -89,7 +89,7 @@ class _PostingsLeg:
 class KeywordLeg(_PostingsLeg):
     """BM25 as Lucene has it. Documents are scored whole, however they were chunked."""
 
-    def __init__(self, ground: Ground, query: LegQuery) -> None:
+    def __init__(self, ground: SearchContext, query: LegQuery) -> None:
         super().__init__(query)
         if not len(self._bag):
             return
@@ -108,7 +108,7 @@ class KeywordLeg(_PostingsLeg):
 
         self._sum(found, self._boosts, saturated)
         self._ceiling = float(self._boosts.sum())
-        if query.layer.field.options.value_type in ("match_only_text", "wildcard"):
+        if query.layer.options.value_type in ("match_only_text", "wildcard"):
             self._scores, self._ceiling = np.ones_like(self._scores), 1
 
     def scale(self, best: float) -> Scale:
@@ -122,7 +122,7 @@ class KeywordLeg(_PostingsLeg):
         scores: Floats = _saturation(counts, lengths, float(lengths.mean())) @ self._boosts
         return scores * (score / (scores.max() or 1))
 
-    def _corpus(self, ground: Ground, blob: Blob) -> _Corpus:
+    def _corpus(self, ground: SearchContext, blob: Blob) -> _Corpus:
         view, layer = ground.view, self.query.layer
         lengths = np.concatenate(
             [view.postings(s, layer, blob).lengths for s in view.roster.segments]
@@ -136,7 +136,7 @@ class KeywordLeg(_PostingsLeg):
 class SparseLeg(_PostingsLeg):
     """The dot product of token weights. A document scores as its best passage."""
 
-    def __init__(self, ground: Ground, query: LegQuery) -> None:
+    def __init__(self, ground: SearchContext, query: LegQuery) -> None:
         super().__init__(query)
         if not len(self._bag):
             return

@@ -2,15 +2,15 @@
 
 import numpy as np
 
+from semantic_retriever.chroma.client import QUOTA
+from semantic_retriever.chroma.mirror import Mirror
+from semantic_retriever.chroma.where import chroma_where
 from semantic_retriever.documents import Floats, Ints, Mask
-from semantic_retriever.filters.where import chroma_where
-from semantic_retriever.search.leg import Ground
+from semantic_retriever.schema.catalog import IndexedField
+from semantic_retriever.search.leg import SearchContext
 from semantic_retriever.search.similarity import Similarity
-from semantic_retriever.storage.catalog import Layer
-from semantic_retriever.storage.chroma.client import QUOTA
-from semantic_retriever.storage.chroma.mirror import Mirror
-from semantic_retriever.storage.side_index.vectors import GATHER_SHARE, Vectors, pick
-from semantic_retriever.storage.side_index.view import View
+from semantic_retriever.segments.vectors import GATHER_SHARE, Vectors, pick
+from semantic_retriever.segments.view import View
 
 #: From this many values on, a scan waits for memory, so reading a quarter of the bytes pays.
 _MANY_VALUES = 1_000_000
@@ -20,13 +20,19 @@ _FEW_ROWS = 5000
 _MANY_ROWS = 10_000
 
 
-def prefers_chroma(view: View, layer: Layer, rows: Mask) -> bool:
+def prefers_chroma(view: View, layer: IndexedField, rows: Mask) -> bool:
     """What `auto` chooses. A large graph can beat a scan, but misses some neighbours."""
     return not view.vectors_fit(layer) and int(np.count_nonzero(rows)) > _FEW_ROWS
 
 
 def scan(
-    view: View, layer: Layer, similarity: Similarity, rows: Mask, least: float | None, *, keep: bool
+    view: View,
+    layer: IndexedField,
+    similarity: Similarity,
+    rows: Mask,
+    least: float | None,
+    *,
+    keep: bool,
 ) -> tuple[Ints, Floats]:
     """The exact plan: score every one of `rows` whose cosine is `least` or more.
 
@@ -64,7 +70,9 @@ def worth_rounding(similarity: Similarity, rows: Mask) -> bool:
     return int(np.count_nonzero(rows)) * len(similarity.vector) >= _MANY_VALUES
 
 
-def ceilings(view: View, layer: Layer, similarity: Similarity, rows: Mask) -> tuple[Ints, Floats]:
+def ceilings(
+    view: View, layer: IndexedField, similarity: Similarity, rows: Mask
+) -> tuple[Ints, Floats]:
     """The exact plan's first pass over many rows: for each, a score that it cannot exceed."""
     scores = []
     for segment, part in zip(view.roster.segments, view.layout(layer).slices, strict=True):
@@ -76,7 +84,12 @@ def ceilings(view: View, layer: Layer, similarity: Similarity, rows: Mask) -> tu
 
 
 def shortlist(
-    mirror: Mirror, ground: Ground, layer: Layer, vector: Floats, rows: Mask, depth: int
+    mirror: Mirror,
+    ground: SearchContext,
+    layer: IndexedField,
+    vector: Floats,
+    rows: Mask,
+    depth: int,
 ) -> Mask | None:
     """The Chroma plan: of `rows`, those that Chroma puts forward and those it has not applied.
 

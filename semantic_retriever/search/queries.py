@@ -7,8 +7,8 @@ from semantic_retriever.encoders.model import Embedding
 from semantic_retriever.encoders.query_analyzers import query_analyzer
 from semantic_retriever.encoders.registry import Models
 from semantic_retriever.errors import QueryError, brief
+from semantic_retriever.schema.catalog import Catalog, IndexedField
 from semantic_retriever.search.request import Request
-from semantic_retriever.storage.catalog import Catalog, Layer
 from semantic_retriever.text.analyzers import analyzer
 
 
@@ -16,7 +16,7 @@ class LegQuery(NamedTuple):
     """`embedding` is a dense vector, or weights by token or term."""
 
     kind: Literal["semantic", "keyword"]
-    layer: Layer
+    layer: IndexedField
     weight: float
     embedding: Embedding
     fluency: float = 1.0
@@ -27,13 +27,13 @@ class LegQuery(NamedTuple):
 
 
 def leg_queries(request: Request, catalog: Catalog, models: Models) -> list[LegQuery]:
-    weights = request.fields or dict.fromkeys(catalog.layers, 1.0)
-    for path in weights.keys() - catalog.layers.keys():
-        raise QueryError(f"{brief(path)} cannot be searched. Use {', '.join(catalog.layers)}.")
-    layers = [layer for path, layer in catalog.layers.items() if weights.get(path)]
+    weights = request.fields or dict.fromkeys(catalog.fields, 1.0)
+    for path in weights.keys() - catalog.fields.keys():
+        raise QueryError(f"{brief(path)} cannot be searched. Use {', '.join(catalog.fields)}.")
+    layers = [layer for path, layer in catalog.fields.items() if weights.get(path)]
     if request.unit == "passage":  # A multi-field would give its parent's text a second time.
         paths = {layer.path for layer in layers}
-        layers = [one for one in layers if one.field.source_path not in paths - {one.path}]
+        layers = [one for one in layers if one.source_path not in paths - {one.path}]
     legs = []
     if request.mode != "keyword":
         given = _takers_of_vector(request, layers)
@@ -41,13 +41,13 @@ def leg_queries(request: Request, catalog: Catalog, models: Models) -> list[LegQ
         for layer in layers:
             if layer.id in given and request.vector is not None:
                 legs.append(LegQuery("semantic", layer, weights[layer.path], request.vector))
-            elif layer.card and request.query:
+            elif layer.fingerprint and request.query:
                 embedding = _encode(request, layer, catalog, models, encoded)
                 legs.append(LegQuery("semantic", layer, weights[layer.path], *embedding))
     if request.mode != "semantic" and request.query:
         for layer in layers:
             if layer.analyzer:
-                name = layer.field.options.search_analyzer or layer.analyzer
+                name = layer.options.search_analyzer or layer.analyzer
                 terms = Counter(analyzer(name).query_terms(request.query))
                 legs.append(LegQuery("keyword", layer, weights[layer.path], dict(terms)))
     if not legs:
@@ -61,31 +61,32 @@ def leg_queries(request: Request, catalog: Catalog, models: Models) -> list[LegQ
     return legs
 
 
-def _takers_of_vector(request: Request, layers: list[Layer]) -> set[int]:
+def _takers_of_vector(request: Request, layers: list[IndexedField]) -> set[int]:
     if request.vector is None:
         return set()
     dense = [one for one in layers if one.external] or [one for one in layers if one.dense]
-    cards = {layer.card.token: layer.card for layer in dense if layer.card}
-    if len(cards) != 1:
+    fingerprints = {
+        layer.fingerprint.token: layer.fingerprint for layer in dense if layer.fingerprint
+    }
+    if len(fingerprints) != 1:
         raise QueryError("'vector' needs dense fields of exactly one model. Choose with fields=.")
-    (card,) = cards.values()
-    if card.dimension not in (None, given := len(request.vector)):
-        raise QueryError(
-            f"The vector has {given} dimensions, and {brief(dense[0].path)} has {card.dimension}."
-        )
-    if card.space == "cosinesimil" and not request.vector.any():
+    (fingerprint,) = fingerprints.values()
+    if fingerprint.dimension not in (None, given := len(request.vector)):
+        path, dimension = brief(dense[0].path), fingerprint.dimension
+        raise QueryError(f"The vector has {given} dimensions, and {path} has {dimension}.")
+    if fingerprint.space == "cosinesimil" and not request.vector.any():
         raise QueryError("The vector is all zeros, which has no cosine.")
     return {layer.id for layer in dense}
 
 
 def _encode(
     request: Request,
-    layer: Layer,
+    layer: IndexedField,
     catalog: Catalog,
     models: Models,
     encoded: dict[str, tuple[Embedding, float]],
 ) -> tuple[Embedding, float]:
-    field, text = layer.field.semantic, request.query
+    field, text = layer.semantic, request.query
     assert field and text
     if field.external:
         raise QueryError(
@@ -95,7 +96,7 @@ def _encode(
         return query_analyzer(field.semantic_field_search_analyzer)(text), 1.0
     model_id = field.search_model_id or field.model_id
     if model_id not in encoded:
-        model = models.get(model_id, catalog.cards[model_id])
+        model = models.get(model_id, catalog.fingerprints[model_id])
         try:
             fluency = model.fluency(text) if request.mode == "hybrid" else 1.0
             encoded[model_id] = model.query(text), fluency

@@ -6,17 +6,17 @@ from typing import NamedTuple
 import numpy as np
 
 from semantic_retriever.documents import Floats, Ints
+from semantic_retriever.schema.catalog import IndexedField
 from semantic_retriever.search.dense import DenseLeg
 from semantic_retriever.search.fusion import normalised_sum, scaled_sum
-from semantic_retriever.search.leg import Ground, Leg, Scale
-from semantic_retriever.storage.catalog import Layer
+from semantic_retriever.search.leg import Leg, Scale, SearchContext
 
 
 class Ranked(NamedTuple):
     """`passage` is (layer, ordinal), or None where a whole document was ranked."""
 
     serial: int
-    passage: tuple[Layer, int] | None
+    passage: tuple[IndexedField, int] | None
     score: float
     leg_scores: list[float]
     relevance: float | None
@@ -35,7 +35,7 @@ class _Pool(NamedTuple):
         return _Pool._make(part[places] for part in self)
 
 
-def rank(ground: Ground, legs: Sequence[Leg]) -> tuple[list[Ranked], list[Scale]]:
+def rank(ground: SearchContext, legs: Sequence[Leg]) -> tuple[list[Ranked], list[Scale]]:
     """The best items, and the scale that makes each leg's scores comparable."""
     request, roster = ground.request, ground.view.roster
     fusion = request.fusion
@@ -83,7 +83,7 @@ def rank(ground: Ground, legs: Sequence[Leg]) -> tuple[list[Ranked], list[Scale]
     ], scales
 
 
-def _chosen_weight(ground: Ground, leg: Leg) -> float:
+def _chosen_weight(ground: SearchContext, leg: Leg) -> float:
     fusion = ground.request.fusion
     if fusion.weights is not None:
         return fusion.weights[leg.query.kind]
@@ -98,7 +98,9 @@ def _scale(leg: Leg, scores: Floats, weight: float) -> Scale:
     return Scale(floor, slope * weight)
 
 
-def _pool(ground: Ground, legs: Sequence[Leg], layers: list[Layer], depth: int) -> _Pool:
+def _pool(
+    ground: SearchContext, legs: Sequence[Leg], layers: list[IndexedField], depth: int
+) -> _Pool:
     """Documents are scored by all legs; a passage by the legs of its own field."""
     parts = []
     for number, layer in enumerate(layers[:1] if ground.by_document else layers):

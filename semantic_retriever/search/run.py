@@ -6,21 +6,21 @@ from typing import NamedTuple
 import numpy as np
 
 from semantic_retriever.access import Access
+from semantic_retriever.chroma.where import chroma_where
 from semantic_retriever.documents import Hit, Json
 from semantic_retriever.engine import Engine
 from semantic_retriever.errors import SemanticRetrieverError
 from semantic_retriever.filters.parse import parse_filter
 from semantic_retriever.filters.tree import Node, all_of
-from semantic_retriever.filters.where import chroma_where
 from semantic_retriever.search.dense import DenseLeg
 from semantic_retriever.search.hits import Loaded, load
-from semantic_retriever.search.leg import Ground, Leg
+from semantic_retriever.search.leg import Leg, SearchContext
 from semantic_retriever.search.lexical import KeywordLeg, SparseLeg
 from semantic_retriever.search.queries import LegQuery, leg_queries
 from semantic_retriever.search.ranking import rank
 from semantic_retriever.search.reorder import diversify, rerank
 from semantic_retriever.search.request import Request
-from semantic_retriever.storage.side_index.view import View
+from semantic_retriever.segments.view import View
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Explanation:
 
 class _Outcome(NamedTuple):
     loaded: list[Loaded]
-    ground: Ground
+    ground: SearchContext
     legs: list[Leg]
 
 
@@ -58,7 +58,7 @@ def _run(engine: Engine, access: Access, request: Request) -> _Outcome:
     catalog = engine.ledger.latest_catalog
     while True:
         try:
-            node = parse_filter(request.filter, catalog.declaration.fields)
+            node = parse_filter(request.filter, catalog.mapping.fields)
             queries = leg_queries(request, catalog, engine.models)
         except SemanticRetrieverError:
             tried, catalog = catalog, engine.ledger.catalog()
@@ -81,14 +81,14 @@ def _retrieve(
 ) -> _Outcome:
     visible, passing = view.masks(access.filter, node)
     both = all_of([access.filter, node])
-    ground = Ground(request, view, visible, visible & passing, access.key, both)
+    ground = SearchContext(request, view, visible, visible & passing, access.key, both)
     if not ground.selected.any():
         return _Outcome([], ground, [])
     legs = [_leg(engine, ground, query) for query in queries]
     return _Outcome(load(ground, access, legs, *rank(ground, legs)), ground, legs)
 
 
-def _leg(engine: Engine, ground: Ground, query: LegQuery) -> Leg:
+def _leg(engine: Engine, ground: SearchContext, query: LegQuery) -> Leg:
     if query.dense:
         return DenseLeg(ground, query, engine.mirror)
     return (KeywordLeg if query.kind == "keyword" else SparseLeg)(ground, query)

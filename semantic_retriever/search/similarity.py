@@ -4,7 +4,7 @@ import numpy as np
 
 from semantic_retriever.documents import Floats
 from semantic_retriever.encoders.model import Space
-from semantic_retriever.storage.side_index.vectors import Vectors
+from semantic_retriever.segments.vectors import Vectors
 
 _TINY = np.float32(1e-30)
 _ROUNDING = 1e-5

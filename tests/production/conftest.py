@@ -1,7 +1,7 @@
 import pytest
 
 from benchmarks.workers import PROCESSES
-from semantic_retriever.storage.chroma import mirror
+from semantic_retriever.chroma import mirror
 from tests.servers import ChromaServer
 
 

@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 from semantic_retriever import SemanticIndex, StorageError
-from semantic_retriever.storage.chroma.client import server_options
-from semantic_retriever.storage.ledger import writer
+from semantic_retriever.chroma.client import server_options
+from semantic_retriever.ledger import writer
 from tests.fakes import MAPPING
 from tests.production.notes import assert_sound, best, notes
 

@@ -9,8 +9,8 @@ from chromadb.api.async_client import AsyncClient
 from chromadb.api.models.Collection import Collection
 
 from semantic_retriever import StorageError
-from semantic_retriever.storage.chroma import client
-from semantic_retriever.storage.chroma.client import server_options
+from semantic_retriever.chroma import client
+from semantic_retriever.chroma.client import server_options
 from tests.fakes import WordEncoder, field
 from tests.production.notes import assert_sound, best, notes
 from tests.servers import PASSWORD, free_port

@@ -9,8 +9,8 @@ from typing import Any, Self
 from llama_index.core.schema import BaseNode, MetadataMode
 
 from semantic_retriever import Encoder, Hit, MappingError, QueryError, Record, Scope
+from semantic_retriever.adapters.passages import readable_hits
 from semantic_retriever.errors import brief
-from semantic_retriever.stores.passages import readable_hits
 
 from .nodes import to_node, to_record
 

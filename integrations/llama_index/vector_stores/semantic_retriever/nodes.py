@@ -19,9 +19,9 @@ from llama_index.core.schema import (
 )
 
 from semantic_retriever import DocumentError, Hit, Record
+from semantic_retriever.adapters.content import attached, join, split
 from semantic_retriever.documents import ROLES_KEY, TENANT_KEY, Json
 from semantic_retriever.errors import brief
-from semantic_retriever.stores.content import attached, join, split
 
 _CLASSES: dict[str, type[BaseNode]] = {
     kind.__name__: kind for kind in (ImageDocument, Document, Node, IndexNode, ImageNode, TextNode)

@@ -18,10 +18,10 @@ from pydantic import Field, PrivateAttr
 
 from semantic_retriever import DocumentError, Encoder, Scope, ScopeError
 from semantic_retriever.access import OMITTED, Marker, Roles
+from semantic_retriever.adapters.opening import open_index
+from semantic_retriever.adapters.tool import SearchTool
 from semantic_retriever.documents import PARENT_KEY, Json
 from semantic_retriever.errors import brief
-from semantic_retriever.stores.opening import open_index
-from semantic_retriever.tool import SearchTool
 
 from .corpus import Corpus
 from .embeddings import as_encoder

@@ -10,8 +10,8 @@ from llama_index.core.tools import FunctionTool, ToolMetadata
 from llama_index.core.workflow import Context
 
 from semantic_retriever import Hit, QueryError, Scope, ScopeError
+from semantic_retriever.adapters.tool import SearchTool
 from semantic_retriever.documents import Json
-from semantic_retriever.tool import SearchTool
 
 from .corpus import Corpus
 from .identity import Identity, scope_of_run, takes_context

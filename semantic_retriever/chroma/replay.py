@@ -5,11 +5,11 @@ from collections.abc import Iterable
 import numpy as np
 from pydantic_core import from_json
 
-from semantic_retriever.filters.where import chroma_metadata
-from semantic_retriever.storage.catalog import Layer
-from semantic_retriever.storage.chroma.client import Collection, Entry, parse_record_id, record_id
-from semantic_retriever.storage.ledger import Ledger, Reader
-from semantic_retriever.storage.rows import Cursor, Tenant, Tombstone
+from semantic_retriever.chroma.client import Collection, Entry, parse_record_id, record_id
+from semantic_retriever.chroma.where import chroma_metadata
+from semantic_retriever.ledger import Ledger, Reader
+from semantic_retriever.ledger.rows import Cursor, Tenant, Tombstone
+from semantic_retriever.schema.catalog import IndexedField
 
 #: Large, because Chroma rewrites its whole id map after each call of 1,000 records or more.
 ROUND = 5000
@@ -19,7 +19,7 @@ def replay_round(
     ledger: Ledger,
     generation: str,
     collection: Collection,
-    layer: Layer,
+    layer: IndexedField,
     keys: list[int] | None,
     most: float,
 ) -> bool:
@@ -63,15 +63,20 @@ def replay_round(
 
 
 def collect(
-    reader: Reader, key: int, layer: Layer, after: int, entries: list[Entry], most: int = ROUND
+    reader: Reader,
+    key: int,
+    layer: IndexedField,
+    after: int,
+    entries: list[Entry],
+    most: int = ROUND,
 ) -> int | None:
     """Add a tenant's later records. Returns the serial it stopped at, if the round filled up."""
-    assert layer.card
+    assert layer.fingerprint
     rows = reader.vectors_after(key, layer.id, after, most)
     for seen, (serial, source, vectors) in enumerate(rows, 1):
         if vectors:
             metadata = chroma_metadata(key, from_json(source))
-            matrix = np.frombuffer(vectors, "<f4").reshape(-1, layer.card.dimension or 1)
+            matrix = np.frombuffer(vectors, "<f4").reshape(-1, layer.fingerprint.dimension or 1)
             entries += [Entry(record_id(key, serial, n), v, metadata) for n, v in enumerate(matrix)]
         if max(seen, len(entries)) >= most:
             return int(serial)

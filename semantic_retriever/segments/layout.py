@@ -6,7 +6,7 @@ from itertools import accumulate, pairwise
 import numpy as np
 
 from semantic_retriever.documents import Floats, Ints, Mask
-from semantic_retriever.storage.side_index.roster import Segment
+from semantic_retriever.segments.roster import Segment
 
 
 class Layout:

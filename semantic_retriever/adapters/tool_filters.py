@@ -24,8 +24,8 @@ from pydantic import (
 from semantic_retriever.dates import instant
 from semantic_retriever.documents import Json
 from semantic_retriever.errors import QueryError, brief
-from semantic_retriever.mapping.declaration import Declared
-from semantic_retriever.mapping.fields import DATE_TYPES, FLOAT_TYPES, INTEGER_RANGES, TEXT_TYPES
+from semantic_retriever.schema.fields import DATE_TYPES, FLOAT_TYPES, INTEGER_RANGES, TEXT_TYPES
+from semantic_retriever.schema.mapping import FieldMapping
 
 _BOUNDS = ("gte", "gt", "lte", "lt")
 _QUOTED = re.compile(r"true|false|-?(0|[1-9][0-9]{0,17})(\.[0-9]{1,17})?")
@@ -105,7 +105,7 @@ def _unquoted(value: Any) -> Any:
     return json.loads(value) if isinstance(value, str) and _QUOTED.fullmatch(value) else value
 
 
-def field_filter(path: str, given: Any, declared: Declared | None) -> FieldFilter:
+def field_filter(path: str, given: Any, declared: FieldMapping | None) -> FieldFilter:
     if declared and (not declared.options.index or declared.options.value_type == "binary"):
         raise QueryError(f"The mapping does not let {brief(path)} be filtered on.")
     kind = given or (declared.options.value_type if declared else None)

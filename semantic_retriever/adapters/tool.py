@@ -18,15 +18,15 @@ from pydantic import (
     create_model,
 )
 
+from semantic_retriever.adapters.tool_filters import FieldFilter, argument_name, field_filter
 from semantic_retriever.documents import ROLES_KEY, TENANT_KEY, Hit, Json, entries_at
 from semantic_retriever.errors import FilterError, QueryError, brief
 from semantic_retriever.filters.parse import parse_filter
-from semantic_retriever.mapping.declaration import Declared, parse_mapping
-from semantic_retriever.mapping.fields import TEXT_TYPES
-from semantic_retriever.mapping.values import texts
+from semantic_retriever.schema.fields import TEXT_TYPES
+from semantic_retriever.schema.mapping import FieldMapping, parse_mapping
+from semantic_retriever.schema.values import texts
 from semantic_retriever.scope import Scope
 from semantic_retriever.search.request import Request, parse_request
-from semantic_retriever.tool.filters import FieldFilter, argument_name, field_filter
 
 NOTHING_MATCHED = "No results: nothing matched. Try other words, or fewer filters."
 
@@ -185,7 +185,7 @@ class SearchTool:
         return ToolResult(text[: self._max_chars], [], refused=True)
 
 
-def text_fields(mapping: Json) -> dict[str, Declared]:
+def text_fields(mapping: Json) -> dict[str, FieldMapping]:
     """The fields that a search reads, semantic ones first."""
     fields = parse_mapping(mapping)[0].fields
     plain = {
@@ -206,7 +206,7 @@ def _cut(value: Any, longest: int) -> Any:
     return value if len(text) <= longest else text[:longest] + "…"
 
 
-def _checked_options(k: int, options: Json, declared: Mapping[str, Declared]) -> Request:
+def _checked_options(k: int, options: Json, declared: Mapping[str, FieldMapping]) -> Request:
     if unknown := sorted(options.keys() - _OPTIONS):
         raise QueryError(
             f"{brief(unknown[0])} is not an option of the search tool. Beside k, filterable, "

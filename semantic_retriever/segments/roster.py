@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 from semantic_retriever.documents import Ints, Mask
-from semantic_retriever.storage.ledger import Reader
-from semantic_retriever.storage.rows import Tenant
+from semantic_retriever.ledger import Reader
+from semantic_retriever.ledger.rows import Tenant
 
 #: Segments this small always merge: reloading them costs less than searching them apart.
 _TINY = 16

@@ -18,9 +18,9 @@ from semantic_retriever.documents import (
     json_copy,
 )
 from semantic_retriever.errors import MappingError, brief
-from semantic_retriever.mapping.fields import AnyField, PlainField, SemanticField
-from semantic_retriever.mapping.settings import flat_settings, parse_settings
 from semantic_retriever.options import Flag, Options, parse_options
+from semantic_retriever.schema.fields import AnyField, PlainField, SemanticField
+from semantic_retriever.schema.settings import flat_settings, parse_settings
 
 DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 DEFAULT_MAPPING = {"properties": {"text": {"type": "semantic", "model_id": DEFAULT_MODEL}}}
@@ -52,7 +52,7 @@ class _Body(Options):
 
 
 @dataclass(frozen=True)
-class Declared:
+class FieldMapping:
     """One field. A multi-field such as `title.raw` reads the values of its parent."""
 
     path: str
@@ -73,14 +73,14 @@ class Declared:
 
 
 @dataclass(frozen=True)
-class Declaration:
+class Mapping:
     """A mapping as it was given. `written` has every field and object, the root under ""."""
 
     written: dict[str, Json]
 
     @cached_property
-    def fields(self) -> dict[str, Declared]:
-        fields: dict[str, Declared] = {}
+    def fields(self) -> dict[str, FieldMapping]:
+        fields: dict[str, FieldMapping] = {}
         for path, options in self.written.items():
             if not _is_object(options):
                 fields |= {field.path: field for field in _declare(path, options)}
@@ -108,7 +108,7 @@ class Declaration:
         return strict
 
 
-def parse_mapping(given: object) -> tuple[Declaration, Json]:
+def parse_mapping(given: object) -> tuple[Mapping, Json]:
     """The fields and the flattened settings of a mapping or a create-index body."""
     mapping = plain_json(given, "The mapping")
     settings: Json = {}
@@ -136,7 +136,7 @@ def parse_mapping(given: object) -> tuple[Declaration, Json]:
     for excluded in root.source.excludes:
         if "_semantic_info" not in excluded and excluded.partition(".")[0] not in infos:
             raise MappingError(f"'_source' cannot exclude {brief(excluded)}: sources stay whole.")
-    return checked_declaration(written), settings
+    return checked_mapping(written), settings
 
 
 def plain_json(given: object, subject: str) -> Any:
@@ -146,18 +146,18 @@ def plain_json(given: object, subject: str) -> Any:
         raise MappingError(f"{subject} cannot be used: {error}.") from None
 
 
-def checked_declaration(written: dict[str, Json]) -> Declaration:
-    declaration = Declaration(written)
+def checked_mapping(written: dict[str, Json]) -> Mapping:
+    mapping = Mapping(written)
     for path, options in written.items():
-        if path.rpartition(".")[0] in declaration.fields:
+        if path.rpartition(".")[0] in mapping.fields:
             raise MappingError(f"Field {brief(path)} lies inside a field that is not an object.")
         if path in (ID_KEY, PARENT_KEY, VECTOR_KEY):
             raise MappingError(f"The field name {path!r} is reserved. Choose another.")
         if path in (TENANT_KEY, ROLES_KEY) and options.get("type") != "keyword":
             raise MappingError(f"Field {path!r} controls access, so its type must be 'keyword'.")
-    if sum(field.external for field in declaration.semantic.values()) > 1:
+    if sum(field.external for field in mapping.semantic.values()) > 1:
         raise MappingError("Only one field can have the model_id 'external'.")
-    return declaration
+    return mapping
 
 
 def _is_object(options: Json) -> bool:
@@ -185,7 +185,7 @@ def _flatten(path: str, options: Any, written: dict[str, Json]) -> None:
         _flatten(child_path, child, written)
 
 
-def _declare(path: str, options: Json) -> Iterator[Declared]:
+def _declare(path: str, options: Json) -> Iterator[FieldMapping]:
     field = _declare_one(path, path, options)
     yield field
     for name, given in field.options.fields.items():
@@ -198,8 +198,8 @@ def _declare(path: str, options: Json) -> Iterator[Declared]:
         yield multi
 
 
-def _declare_one(path: str, source_path: str, options: Any) -> Declared:
+def _declare_one(path: str, source_path: str, options: Any) -> FieldMapping:
     subject = f"Field {brief(path)}"
     if isinstance(options, dict) and options.get("type") == "semantic":
-        return Declared(path, source_path, parse_options(SemanticField, options, subject))
-    return Declared(path, source_path, parse_options(PlainField, options, subject))
+        return FieldMapping(path, source_path, parse_options(SemanticField, options, subject))
+    return FieldMapping(path, source_path, parse_options(PlainField, options, subject))

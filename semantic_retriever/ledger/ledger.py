@@ -12,11 +12,11 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from semantic_retriever.errors import StorageError
 from semantic_retriever.forks import ForkAware, abandon
-from semantic_retriever.storage.catalog import Catalog, new_token
-from semantic_retriever.storage.ledger.databases import LEDGER_FILE, database
-from semantic_retriever.storage.ledger.reader import Reader
-from semantic_retriever.storage.ledger.schema import FORMAT, state, tables
-from semantic_retriever.storage.ledger.writer import Writer
+from semantic_retriever.ledger.databases import LEDGER_FILE, database
+from semantic_retriever.ledger.reader import Reader
+from semantic_retriever.ledger.schema import FORMAT, state, tables
+from semantic_retriever.ledger.writer import Writer
+from semantic_retriever.schema.catalog import Catalog, new_token
 
 #: SQLite files that another thread had open when this process was forked. SQLite would take the
 #: parent's locks for its own here, and could lose writes.

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array, get_index_dtype
 
 from semantic_retriever.documents import Floats, Ints, Mask
-from semantic_retriever.text.bags import ENTRY, Bag
+from semantic_retriever.text.bags import ENTRY, TermVector
 
 _Terms = NDArray[np.uint64]
 
@@ -34,7 +34,7 @@ class Matches(NamedTuple):
 
 
 class Postings:
-    def __init__(self, pages: list[Bag], sizes: Ints) -> None:
+    def __init__(self, pages: list[TermVector], sizes: Ints) -> None:
         """`pages` has the bags of all rows end to end, and `sizes` their lengths."""
         pages = pages or [np.zeros(0, ENTRY)]
         ends = np.append(0, sizes.cumsum()).astype(get_index_dtype(maxval=sizes.sum()))

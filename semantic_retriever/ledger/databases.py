@@ -12,7 +12,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import ArgumentError
 
 from semantic_retriever.errors import StorageError
-from semantic_retriever.storage.ledger.schema import tables
+from semantic_retriever.ledger.schema import tables
 
 #: "read" sees one snapshot. "write" runs beside other writes, and "exclusive" alone.
 Mode = Literal["read", "write", "exclusive"]

@@ -10,16 +10,16 @@ from pydantic_core import from_json
 
 from semantic_retriever.documents import ADDED_KEYS, Floats, Ints, Mask, filterable
 from semantic_retriever.filters.mask import Column, ColumnBuilder, mask
-from semantic_retriever.filters.tree import EVERYTHING, Facet, Node, tests
-from semantic_retriever.storage.catalog import Layer
-from semantic_retriever.storage.ledger import Ledger, Reader
-from semantic_retriever.storage.rows import SPAN, Tenant
-from semantic_retriever.storage.side_index.cache import Cache
-from semantic_retriever.storage.side_index.layout import Layout
-from semantic_retriever.storage.side_index.postings import Postings
-from semantic_retriever.storage.side_index.roster import Roster, Segment, advance
-from semantic_retriever.storage.side_index.vectors import Rounded, Vectors
-from semantic_retriever.text.bags import ENTRY, Bag
+from semantic_retriever.filters.tree import EVERYTHING, ColumnKey, Node, tests
+from semantic_retriever.ledger import Ledger, Reader
+from semantic_retriever.ledger.rows import SPAN, Tenant
+from semantic_retriever.schema.catalog import IndexedField
+from semantic_retriever.segments.cache import Cache
+from semantic_retriever.segments.layout import Layout
+from semantic_retriever.segments.postings import Postings
+from semantic_retriever.segments.roster import Roster, Segment, advance
+from semantic_retriever.segments.vectors import Rounded, Vectors
+from semantic_retriever.text.bags import ENTRY, TermVector
 
 
 class _Sized(Protocol):
@@ -83,7 +83,7 @@ class View:
             self._cache.put(self.roster.token, name, value, value.nbytes)
         return value
 
-    def layout(self, layer: Layer) -> Layout:
+    def layout(self, layer: IndexedField) -> Layout:
         if layer.id not in self._layouts:
             build = partial(Layout, self.roster.segments, layer.id)
             self._layouts[layer.id] = self.remember(layer.id, build)
@@ -100,7 +100,7 @@ class View:
                     result[rows] &= mask(node, columns, len(segment))
         return results
 
-    def postings(self, segment: Segment, layer: Layer, blob: Blob) -> Postings:
+    def postings(self, segment: Segment, layer: IndexedField, blob: Blob) -> Postings:
         """Rows are documents for "whole_terms", and passages otherwise."""
         name = (layer.id, blob)
         found: Postings = self._parts(segment, [name], self._load_postings)[name]
@@ -109,8 +109,10 @@ class View:
     def load(self, segments: list[Segment], parts: list[Any]) -> None:
         """Load parts by their names in the cache."""
         for segment in segments:
-            self._parts(segment, [one for one in parts if type(one) is Facet], self._load_columns)
-            for layer in self.reader.catalog.layers.values():
+            self._parts(
+                segment, [one for one in parts if type(one) is ColumnKey], self._load_columns
+            )
+            for layer in self.reader.catalog.fields.values():
                 if layer.id in parts and self.vectors_fit(layer):
                     self.vectors(segment, layer)
                     if (layer.id, "rounded") in parts:
@@ -119,18 +121,18 @@ class View:
                     if (layer.id, blob) in parts:
                         self.postings(segment, layer, blob)
 
-    def vectors_fit(self, layer: Layer) -> bool:
+    def vectors_fit(self, layer: IndexedField) -> bool:
         """A tenant's unrounded vectors may take half of the budget. Smaller fields come first."""
-        dense = [one for one in self.reader.catalog.layers.values() if one.dense]
+        dense = [one for one in self.reader.catalog.fields.values() if one.dense]
         sizes = {one.id: 4 * _dimension(one) * self.layout(one).size for one in dense}
         taken = sum(size for at, size in sizes.items() if (size, at) <= (sizes[layer.id], layer.id))
         return taken <= self._cache.budget // 2
 
-    def hot_vectors(self, segment: Segment, layer: Layer) -> Vectors | None:
+    def hot_vectors(self, segment: Segment, layer: IndexedField) -> Vectors | None:
         found: Vectors | None = self._cached(segment, layer.id)
         return found
 
-    def vectors(self, segment: Segment, layer: Layer) -> Vectors:
+    def vectors(self, segment: Segment, layer: IndexedField) -> Vectors:
         def load(segment: Segment, _: object) -> dict[int, Vectors]:
             return {layer.id: self._load_vectors(segment, layer)}
 
@@ -139,13 +141,13 @@ class View:
         found: Vectors = self._parts(segment, [layer.id], load)[layer.id]
         return found
 
-    def rounded(self, segment: Segment, layer: Layer) -> Rounded:
+    def rounded(self, segment: Segment, layer: IndexedField) -> Rounded:
         name = (layer.id, "rounded")
         vectors = self.vectors(segment, layer)
         found: Rounded = self._parts(segment, [name], lambda *_: {name: Rounded.of(vectors)})[name]
         return found
 
-    def vectors_at(self, layer: Layer, rows: Ints) -> Floats:
+    def vectors_at(self, layer: IndexedField, rows: Ints) -> Floats:
         """The vectors of a few ascending rows: from memory if they are hot, else the ledger."""
         layout = self.layout(layer)
         matrix = np.empty((len(rows), _dimension(layer)), np.float32)
@@ -186,7 +188,7 @@ class View:
                         parts[name] = part
         return parts
 
-    def _load_columns(self, segment: Segment, facets: list[Facet]) -> dict[Facet, Column]:
+    def _load_columns(self, segment: Segment, facets: list[ColumnKey]) -> dict[ColumnKey, Column]:
         builders = {facet: ColumnBuilder(facet) for facet in facets}
         key, first, last, _ = segment.key
         # Adding these keys is a third of the work, and few filters look at them.
@@ -208,7 +210,7 @@ class View:
         ((layer_id, blob),) = names
         whole = blob == "whole_terms"
         sizes = np.zeros(len(segment) if whole else segment.passages[layer_id], np.int64)
-        bags: list[Bag] = []
+        bags: list[TermVector] = []
         key, first, last, _ = segment.key
         pages = self.reader.blobs_between(key, layer_id, first, last, blob, "spans")
         rows_of = _row_finder(segment, layer_id)
@@ -220,7 +222,7 @@ class View:
                 sizes[rows_of(serials)] = np.frombuffer(b"".join(spans), SPAN)[blob]
         return {names[0]: Postings(bags, sizes // ENTRY.itemsize)}
 
-    def _load_vectors(self, segment: Segment, layer: Layer) -> Vectors:
+    def _load_vectors(self, segment: Segment, layer: IndexedField) -> Vectors:
         matrix = np.zeros((segment.passages[layer.id], _dimension(layer)), np.float32)
         key, first, last, _ = segment.key
         rows_of = _row_finder(segment, layer.id)
@@ -236,5 +238,5 @@ def _row_finder(segment: Segment, layer_id: int) -> Callable[[Any], Ints]:
     return lambda serials: layout.rows(segment.serials.searchsorted(serials))
 
 
-def _dimension(layer: Layer) -> int:
-    return (layer.card and layer.card.dimension) or 1
+def _dimension(layer: IndexedField) -> int:
+    return (layer.fingerprint and layer.fingerprint.dimension) or 1

@@ -13,37 +13,37 @@ from semantic_retriever.documents import (
     values_at,
 )
 from semantic_retriever.errors import brief
-from semantic_retriever.mapping.declaration import Declaration, Declared
-from semantic_retriever.mapping.fields import DATE_TYPES, FLOAT_TYPES, INTEGER_RANGES
+from semantic_retriever.schema.fields import DATE_TYPES, FLOAT_TYPES, INTEGER_RANGES
+from semantic_retriever.schema.mapping import FieldMapping, Mapping
 
 
-def texts(field: Declared, source: Json) -> list[str]:
+def texts(field: FieldMapping, source: Json) -> list[str]:
     """The strings of a field, as they are embedded and shown."""
     strings = strings_at(source, field.source_path)
     return list(map(_decoded, strings)) if field.options.value_type == "binary" else strings
 
 
-def check_values(declaration: Declaration, source: Json) -> None:
-    """Raise a ValueError for the first value that its declaration does not admit."""
-    for field in declaration.fields.values():
+def check_values(mapping: Mapping, source: Json) -> None:
+    """Raise a ValueError for the first value that its mapping does not admit."""
+    for field in mapping.fields.values():
         for value in values_at(source, field.source_path):
             if value is not None and (expected := _expected(field, value)):
                 raise ValueError(f"field {brief(field.path)} takes {expected}, not {brief(value)}")
-    for path in declaration.objects:
+    for path in mapping.objects:
         for value in values_at(source, path):
             if not isinstance(value, dict | None):
                 raise ValueError(f"field {brief(path)} takes objects, not {brief(value)}")
-    for path in declaration.strict:
+    for path in mapping.strict:
         for node in values_at(source, path) if path else [source]:
             for key in node if isinstance(node, dict) else ():
                 child = f"{path}.{key}" if path else key
-                if child not in declaration.written and child not in (TENANT_KEY, ROLES_KEY):
+                if child not in mapping.written and child not in (TENANT_KEY, ROLES_KEY):
                     raise ValueError(f"{brief(child)} is not declared, and the mapping is strict")
 
 
-def drop_generated(declaration: Declaration, source: Json) -> None:
+def drop_generated(mapping: Mapping, source: Json) -> None:
     """Remove the embeddings that a document exported from OpenSearch carries beside its text."""
-    for field in declaration.fields.values():
+    for field in mapping.fields.values():
         if field.info_path and strings_at(source, field.path):
             parent, _, name = field.info_path.rpartition(".")
             for node in values_at(source, parent) if parent else [source]:
@@ -51,7 +51,7 @@ def drop_generated(declaration: Declaration, source: Json) -> None:
                     node.pop(name, None)
 
 
-def _expected(field: Declared, value: Any) -> str | None:
+def _expected(field: FieldMapping, value: Any) -> str | None:
     """What the field takes, if that is not this value."""
     kind = field.options.value_type
     if (allowed := INTEGER_RANGES.get(kind)) is not None:

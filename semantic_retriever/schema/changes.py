@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 
 from semantic_retriever.errors import MappingError, brief
-from semantic_retriever.mapping.declaration import Declaration, checked_declaration
-from semantic_retriever.mapping.fields import UPDATABLE, AnyField
+from semantic_retriever.schema.fields import UPDATABLE, AnyField
+from semantic_retriever.schema.mapping import Mapping, checked_mapping
 
 
 class MappingConflict(MappingError):
     """The index was opened with another mapping than the stored one."""
 
 
-def require_same(stored: Declaration, given: Declaration) -> None:
+def require_same(stored: Mapping, given: Mapping) -> None:
     """Refuse a mapping that says anything the stored one does not."""
     advice = "Open the index without a mapping, and use update_mapping() to change it."
     for path, field in given.fields.items():
@@ -24,7 +24,7 @@ def require_same(stored: Declaration, given: Declaration) -> None:
             raise MappingConflict(f"'dynamic' differs from the stored mapping. {advice}")
 
 
-def updated(stored: Declaration, given: Declaration) -> Declaration:
+def updated(stored: Mapping, given: Mapping) -> Mapping:
     """The stored mapping with the given fields added or restated."""
     written = dict(stored.written)
     for path, options in given.written.items():
@@ -36,7 +36,7 @@ def updated(stored: Declaration, given: Declaration) -> Declaration:
             written[path] = options | {"fields": kept | options.get("fields", {})}
         else:
             written[path] = options
-    merged = checked_declaration(written)
+    merged = checked_mapping(written)
     for path, field in stored.fields.items():
         for option, difference in _differences(field.options, merged.fields[path].options):
             if option not in UPDATABLE:

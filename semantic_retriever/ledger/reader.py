@@ -8,8 +8,8 @@ from typing import Any
 
 from sqlalchemy import Connection, Executable, Table, bindparam, exists, func, or_, select
 
-from semantic_retriever.storage.catalog import Catalog
-from semantic_retriever.storage.ledger.schema import (
+from semantic_retriever.ledger.rows import Cursor, Passages, StoredDocument, Tenant, Tombstone
+from semantic_retriever.ledger.schema import (
     cursors,
     digests,
     documents,
@@ -18,7 +18,7 @@ from semantic_retriever.storage.ledger.schema import (
     tenants,
     tombstones,
 )
-from semantic_retriever.storage.rows import Cursor, Passages, StoredDocument, Tenant, Tombstone
+from semantic_retriever.schema.catalog import Catalog
 
 _MOST_PARAMETERS = 5000
 _LISTED: Any = bindparam("listed", expanding=True)

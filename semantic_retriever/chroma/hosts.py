@@ -12,11 +12,11 @@ from typing import Any, Protocol
 
 from filelock import FileLock, Timeout
 
+from semantic_retriever.chroma.client import Client, server_options
 from semantic_retriever.errors import StorageError
 from semantic_retriever.forks import ForkAware, abandon
-from semantic_retriever.storage.catalog import Catalog
-from semantic_retriever.storage.chroma.client import Client, server_options
-from semantic_retriever.storage.ledger import Ledger
+from semantic_retriever.ledger import Ledger
+from semantic_retriever.schema.catalog import Catalog
 
 _log = logging.getLogger(__name__)
 

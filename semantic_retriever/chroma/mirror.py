@@ -8,21 +8,21 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
-from semantic_retriever.documents import Floats, Json
-from semantic_retriever.errors import StorageError
-from semantic_retriever.forks import ForkAware, abandon
-from semantic_retriever.mapping.fields import DenseConfig
-from semantic_retriever.storage.catalog import Catalog, Layer
-from semantic_retriever.storage.chroma.client import (
+from semantic_retriever.chroma.client import (
     ChromaUnavailable,
     Client,
     Collection,
     parse_record_id,
 )
-from semantic_retriever.storage.chroma.hosts import Host, collection_prefix
-from semantic_retriever.storage.chroma.replay import ROUND, replay_round
-from semantic_retriever.storage.ledger import Ledger
-from semantic_retriever.storage.rows import Tenant
+from semantic_retriever.chroma.hosts import Host, collection_prefix
+from semantic_retriever.chroma.replay import ROUND, replay_round
+from semantic_retriever.documents import Floats, Json
+from semantic_retriever.errors import StorageError
+from semantic_retriever.forks import ForkAware, abandon
+from semantic_retriever.ledger import Ledger
+from semantic_retriever.ledger.rows import Tenant
+from semantic_retriever.schema.catalog import Catalog, IndexedField
+from semantic_retriever.schema.fields import DenseConfig
 
 _log = logging.getLogger(__name__)
 
@@ -90,7 +90,7 @@ class Mirror(ForkAware):
                 raise
 
     def nearest(
-        self, layer: Layer, tenant: Tenant, vector: Floats, count: int, where: Json | None
+        self, layer: IndexedField, tenant: Tenant, vector: Floats, count: int, where: Json | None
     ) -> Neighbours | None:
         """None if Chroma cannot be asked now."""
         if time.monotonic() < self._paused_until:
@@ -152,7 +152,7 @@ class Mirror(ForkAware):
         """Returns whether it got to the end. What others write meanwhile is not chased."""
         catalog = self._ledger.catalog()
         ledger, generation, finished = self._ledger, catalog.generation, True
-        for layer in catalog.layers.values():
+        for layer in catalog.fields.values():
             if layer.dense and (collection := self._collection(catalog, layer)):
                 left = most
                 while left > 0 and replay_round(ledger, generation, collection, layer, keys, left):
@@ -165,7 +165,7 @@ class Mirror(ForkAware):
             return self._replay(keys, most)
         return finished
 
-    def _collection(self, catalog: Catalog, layer: Layer) -> Collection | None:
+    def _collection(self, catalog: Catalog, layer: IndexedField) -> Collection | None:
         if self._generation != catalog.generation:
             self._disconnect(sound=True)
         if self._client is None:
@@ -176,15 +176,15 @@ class Mirror(ForkAware):
             if self._client.embedded:
                 self._host.discard_old(self._ledger, self._client)
         if layer.id not in self._collections:
-            assert layer.card and layer.field.semantic
-            given = (layer.field.semantic.dense_embedding_config or DenseConfig()).method.parameters
+            assert layer.fingerprint and layer.semantic
+            given = (layer.semantic.dense_embedding_config or DenseConfig()).method.parameters
             hnsw = {
                 "max_neighbors": given.m,
                 "ef_construction": given.ef_construction,
                 "ef_search": given.ef_search or catalog.settings.ef_search,
             }
             name = f"{collection_prefix(catalog)}{layer.id:x}"
-            collection = self._client.collection(name, layer.card.space, hnsw)
+            collection = self._client.collection(name, layer.fingerprint.space, hnsw)
             if self._client.embedded:
                 collection.count()  # Loading writes files, and that must precede their wiping.
             self._collections[layer.id] = collection

@@ -4,7 +4,7 @@ import os
 
 from semantic_retriever.encoders.model import Encoder
 from semantic_retriever.index import SemanticIndex
-from semantic_retriever.mapping.changes import MappingConflict
+from semantic_retriever.schema.changes import MappingConflict
 
 _MODEL_ID = "embedding"
 _MAPPING = {"properties": {"text": {"type": "semantic", "model_id": _MODEL_ID}}}

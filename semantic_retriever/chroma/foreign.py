@@ -7,9 +7,9 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
+from semantic_retriever.chroma.client import Client
 from semantic_retriever.documents import Floats, Json
 from semantic_retriever.errors import StorageError, brief
-from semantic_retriever.storage.chroma.client import Client
 
 _DATABASE = "chroma.sqlite3"
 _SEGMENTS = "????????-????-????-????-????????????"

@@ -10,9 +10,9 @@ from typing import Any
 from sqlalchemy import Connection, Table, bindparam, func, select
 
 from semantic_retriever.dates import DAY
-from semantic_retriever.storage.catalog import Catalog, new_token
-from semantic_retriever.storage.ledger.reader import Reader, in_parts, of_tenant
-from semantic_retriever.storage.ledger.schema import (
+from semantic_retriever.ledger.reader import Reader, in_parts, of_tenant
+from semantic_retriever.ledger.rows import Cursor, NewDocument, Passages, Tenant
+from semantic_retriever.ledger.schema import (
     cursors,
     digests,
     documents,
@@ -21,7 +21,7 @@ from semantic_retriever.storage.ledger.schema import (
     tenants,
     tombstones,
 )
-from semantic_retriever.storage.rows import Cursor, NewDocument, Passages, Tenant
+from semantic_retriever.schema.catalog import Catalog, new_token
 
 _TOMBSTONE_LIFE = 7 * DAY
 

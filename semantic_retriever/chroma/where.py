@@ -15,7 +15,7 @@ from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 
 from semantic_retriever.dates import instant
 from semantic_retriever.documents import ADDED_KEYS, ROLES_KEY, Json
-from semantic_retriever.filters.tree import And, Bound, Node, Not, OneOf, Or, Test
+from semantic_retriever.filters.tree import And, Bound, Node, Not, OneOf, Or, Predicate
 
 # Chroma Cloud allows 32 keys, values of 8 kB, and 8 predicates in a `where`.
 _SLOTS = 28
@@ -80,7 +80,7 @@ def _compile(node: Node, negated: bool, room: int) -> _Compiled:
     return _group("$and" if conjunction else "$or", clauses, used)
 
 
-def _compile_test(test: Test, negated: bool, room: int) -> _Compiled:
+def _compile_test(test: Predicate, negated: bool, room: int) -> _Compiled:
     path, kind, _, longest = test.facet
     needed = len(test.keys) if isinstance(test, OneOf) else 1
     if needed > room or path in ADDED_KEYS or longest is not None:

@@ -6,7 +6,7 @@ import numpy as np
 from pydantic_core import from_json
 
 from semantic_retriever.documents import Floats, Record
-from semantic_retriever.text.bags import ENTRY, Bag
+from semantic_retriever.text.bags import ENTRY, TermVector
 
 #: One passage: which of the field's strings it is in, where, and its bytes in the two blobs.
 SPAN = np.dtype([(name, "<i4") for name in ("item", "start", "end", "terms", "vectors")])
@@ -64,7 +64,7 @@ class Passages(NamedTuple):
         data, ends = getattr(self, blob), np.frombuffer(self.spans, SPAN)[blob].cumsum().tolist()
         return [data[start:end] for start, end in zip([0, *ends], ends, strict=False)]
 
-    def bags(self, blob: str) -> list[Bag]:
+    def bags(self, blob: str) -> list[TermVector]:
         return [np.frombuffer(piece, ENTRY) for piece in self.pieces(blob)]
 
 

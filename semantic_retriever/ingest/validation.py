@@ -22,11 +22,11 @@ from semantic_retriever.documents import (
     strings_at,
 )
 from semantic_retriever.errors import DocumentError, ScopeError, brief
-from semantic_retriever.mapping.values import check_values, drop_generated
-from semantic_retriever.storage.catalog import Catalog
+from semantic_retriever.schema.catalog import Catalog
+from semantic_retriever.schema.values import check_values, drop_generated
 
 
-class Intake(NamedTuple):
+class ValidatedDocument(NamedTuple):
     record: Record
     tenant: str
     implicit: bool
@@ -38,7 +38,7 @@ def refused(document_id: object, cause: object) -> str:
     return f"Document {brief(document_id)} was refused: {cause}."
 
 
-def take_in(given: object, catalog: Catalog, access: Access | None) -> Intake:
+def validate(given: object, catalog: Catalog, access: Access | None) -> ValidatedDocument:
     """`access` is None for the operator, whose documents go where their `tenant_id` says."""
     raw = _as_record(given)
     try:
@@ -47,7 +47,7 @@ def take_in(given: object, catalog: Catalog, access: Access | None) -> Intake:
         attachment = None if record.attachment is None else to_json(record.attachment)
         _check_size(record.source, len(source), len(attachment or b""), catalog)
         _check_roles(record.source)
-        check_values(catalog.declaration, record.source)
+        check_values(catalog.mapping, record.source)
         named = TENANT_KEY in record.source
         tenant = access.tenant if access else DEFAULT_TENANT
         if named:
@@ -60,7 +60,9 @@ def take_in(given: object, catalog: Catalog, access: Access | None) -> Intake:
     if access and not access.sees(record):
         cause = "the scope could not read it back; check allowed_roles and the scope's filter"
         raise ScopeError(refused(record.id, cause))
-    return Intake(record, tenant, access.implicit if access else not named, source, attachment)
+    return ValidatedDocument(
+        record, tenant, access.implicit if access else not named, source, attachment
+    )
 
 
 def _as_record(given: Any) -> Record:
@@ -81,7 +83,7 @@ def _copy(raw: Record, catalog: Catalog) -> Record:
     if not isinstance(raw.source, Mapping):
         raise ValueError(f"its source must be a dict, not {type(raw.source).__name__}")
     source = json_copy(raw.source)
-    drop_generated(catalog.declaration, source)
+    drop_generated(catalog.mapping, source)
     parent = None if raw.parent is None else checked_name(raw.parent, "its parent")
     attachment = None if raw.attachment is None else json_copy(raw.attachment)
     return Record(document_id, source, parent, attachment, vector=_vector(raw, source, catalog))
@@ -89,7 +91,7 @@ def _copy(raw: Record, catalog: Catalog) -> Record:
 
 def _vector(raw: Record, source: Json, catalog: Catalog) -> Any:
     layer = catalog.external
-    if layer is None or layer.card is None:
+    if layer is None or layer.fingerprint is None:
         if raw.vector is not None:
             raise ValueError("it has a vector, but no field has the model_id 'external'")
         return None
@@ -101,7 +103,7 @@ def _vector(raw: Record, source: Json, catalog: Catalog) -> Any:
         )
     if raw.vector is None:
         return None
-    vector = checked_vector(raw.vector, layer.card.dimension)
+    vector = checked_vector(raw.vector, layer.fingerprint.dimension)
     if not vector.any():
         raise ValueError("its vector is all zeros, which has no cosine")
     return vector
@@ -111,7 +113,7 @@ def _check_size(source: Json, size: int, attached: int, catalog: Catalog) -> Non
     if size + attached > limits.DOCUMENT_BYTES:
         raise ValueError(f"it is larger than the limit of {limits.DOCUMENT_BYTES:,} bytes")
     if size > limits.METADATA_BYTES:
-        paths = {layer.field.source_path for layer in catalog.layers.values()}
+        paths = {layer.source_path for layer in catalog.fields.values()}
         if size - sum(len(to_json(strings_at(source, at))) for at in paths) > limits.METADATA_BYTES:
             raise ValueError(
                 f"its metadata is larger than the limit of {limits.METADATA_BYTES:,} bytes; "

@@ -1,0 +1,97 @@
+"""What an index knows about itself: its mapping, settings, models and indexed fields."""
+
+import secrets
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from pydantic import TypeAdapter
+from pydantic_core import from_json
+
+from semantic_retriever.documents import Json
+from semantic_retriever.encoders.model import ModelFingerprint
+from semantic_retriever.schema.fields import TEXT_TYPES
+from semantic_retriever.schema.mapping import FieldMapping, Mapping
+from semantic_retriever.schema.settings import Settings, parse_settings
+
+
+def new_token() -> str:
+    return secrets.token_hex(8)
+
+
+@dataclass(frozen=True)
+class IndexedField(FieldMapping):
+    """A searchable field, with the model that embeds it. Under a new model it gets a new `id`."""
+
+    id: int
+    fingerprint: ModelFingerprint | None
+
+    @cached_property
+    def dense(self) -> bool:
+        return self.fingerprint is not None and not self.fingerprint.sparse
+
+    @cached_property
+    def external(self) -> bool:
+        return self.semantic is not None and self.semantic.external
+
+    @cached_property
+    def analyzer(self) -> str | None:
+        """None for a field that takes no part in keyword search."""
+        options = self.options
+        if not options.index or options.value_type in ("token_count", "binary"):
+            return None
+        return (options.analyzer or "default") if options.value_type in TEXT_TYPES else "keyword"
+
+
+@dataclass(frozen=True)
+class Catalog:
+    """`written` is the mapping as it was given. `revision` changes with anything in here."""
+
+    written: dict[str, Json] = field(default_factory=dict)
+    given_settings: Json = field(default_factory=dict)
+    fingerprints: dict[str, ModelFingerprint] = field(default_factory=dict)
+    layer_ids: dict[str, int] = field(default_factory=dict)
+    index_id: str = field(default_factory=new_token)
+    generation: str = field(default_factory=new_token)
+    revision: str = field(default_factory=new_token)
+
+    @cached_property
+    def mapping(self) -> Mapping:
+        return Mapping(self.written)
+
+    @cached_property
+    def settings(self) -> Settings:
+        return parse_settings(self.given_settings)
+
+    @cached_property
+    def fields(self) -> dict[str, IndexedField]:
+        """The searchable fields by path, semantic ones first."""
+        indexed = []
+        for path, field_id in self.layer_ids.items():
+            declared = self.mapping.fields[path]
+            model = self.fingerprints[declared.semantic.model_id] if declared.semantic else None
+            indexed.append(
+                IndexedField(path, declared.source_path, declared.options, field_id, model)
+            )
+        indexed.sort(key=lambda field: field.fingerprint is None)
+        return {field.path: field for field in indexed}
+
+    @cached_property
+    def fingerprints_in_use(self) -> dict[str, ModelFingerprint]:
+        """Without those of an unfinished update."""
+        used = {name for field in self.mapping.semantic.values() for name in field.model_ids}
+        return {name: model for name, model in self.fingerprints.items() if name in used}
+
+    @cached_property
+    def external(self) -> IndexedField | None:
+        return next((field for field in self.fields.values() if field.external), None)
+
+    def dump(self) -> bytes:
+        return _JSON.dump_json(self)
+
+    @staticmethod
+    def load(stored: bytes) -> "Catalog":
+        return _JSON.validate_python({_RENAMED.get(k, k): v for k, v in from_json(stored).items()})
+
+
+_RENAMED = {"mapping": "written", "cards": "fingerprints"}
+_JSON = TypeAdapter(Catalog)
