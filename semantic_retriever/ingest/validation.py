@@ -22,6 +22,7 @@ from semantic_retriever.documents import (
     strings_at,
 )
 from semantic_retriever.errors import DocumentError, ScopeError, brief
+from semantic_retriever.schema.access_keys import lookalikes
 from semantic_retriever.schema.catalog import Catalog
 from semantic_retriever.schema.values import check_values, drop_generated
 
@@ -47,6 +48,7 @@ def validate(given: object, catalog: Catalog, access: Access | None) -> Validate
         attachment = None if record.attachment is None else to_json(record.attachment)
         _check_size(record.source, len(source), len(attachment or b""), catalog)
         _check_roles(record.source)
+        _check_access_keys(record.source, catalog, access)
         check_values(catalog.mapping, record.source)
         named = TENANT_KEY in record.source
         tenant = access.tenant if access else DEFAULT_TENANT
@@ -130,3 +132,14 @@ def _check_roles(source: Json) -> None:
         )
     for role in [roles] if isinstance(roles, str) else roles:
         checked_name(role, f"each of {ROLES_KEY!r}")
+
+
+def _check_access_keys(source: Json, catalog: Catalog, access: Access | None) -> None:
+    """A misspelt key would leave the document open, or put two customers in one tenant."""
+    for path, meant in lookalikes(source):
+        scoped = meant == TENANT_KEY and access is not None and not access.implicit
+        if not (meant in source or scoped or path in catalog.mapping.written):
+            raise ValueError(
+                f"{brief(path)} controls no access; the key for that is {meant!r}, at the top "
+                "level. Rename it, or declare it in the mapping if it is ordinary metadata"
+            )

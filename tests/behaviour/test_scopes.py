@@ -134,3 +134,35 @@ def test_a_filter_that_can_never_hold_matches_nothing(index, nothing):
         assert scope.delete(filter=nothing) == scope.delete(EVERY_ID, nothing) == 0
         assert pinned.clear() == 0
     assert ids(index.scope("acme", ALL_ROLES).scan()) == EVERY_ID
+
+
+@pytest.mark.parametrize(
+    ("misspelt", "meant"),
+    [
+        ({"allowedRoles": ["x"]}, "allowed_roles"),
+        ({"Allowed_Roles": ["x"]}, "allowed_roles"),
+        ({"allowed_role": "x"}, "allowed_roles"),
+        ({"allowed roles ": "x"}, "allowed_roles"),
+        ({"metadata": {"allowed_roles": ["x"]}}, "allowed_roles"),
+        ({"metadata.allowed_roles": ["x"]}, "allowed_roles"),
+        ({"acl": [{"allowed-roles": []}]}, "allowed_roles"),
+        ({"tenantId": "acme"}, "tenant_id"),
+        ({"TENANT_IDS": ["acme"]}, "tenant_id"),
+        ({"metadata": {"tenant_id": "acme"}}, "tenant_id"),
+    ],
+)
+def test_a_key_that_only_looks_like_an_access_key_is_refused(open_index, misspelt, meant):
+    index, document = open_index(), {"_id": "a", "text": "x", **misspelt}
+    for door in (index, index.scope()):
+        with pytest.raises(DocumentError, match=f"the key for that is '{meant}'"):
+            door.upsert([document])
+    assert index.upsert([document | {meant: "default"}]) == ["a"]
+
+
+def test_a_lookalike_is_metadata_where_the_scope_or_the_mapping_settles_it(open_index):
+    index = open_index({"properties": {"text": {"type": "text"}, "allowedRoles": {"type": "text"}}})
+    acme = index.scope("acme")
+    acme.upsert([{"_id": "a", "tenantId": "t-17", "allowedRoles": "x", "roles": ["x"]}])
+    assert acme.count({"tenantId": "t-17"}) == 1
+    with pytest.raises(DocumentError, match="allowed_roles"):
+        acme.upsert([{"_id": "a", "AllowedRoles": "x"}])
