@@ -3,9 +3,12 @@ import os
 import re
 import subprocess
 import sys
+from graphlib import TopologicalSorter
+from importlib.util import resolve_name
 
 import pytest
 
+import semantic_retriever
 from tests.test_docs import ROOT, code_blocks
 
 LAYERS = [
@@ -20,7 +23,9 @@ LAYERS = [
     "ingest search maintenance",
     "scope index",
     "__init__",
-    "adapters cli __main__",
+    "adapters",
+    "cli",
+    "__main__",
 ]
 SOLE_IMPORTERS = {
     "sqlalchemy": "ledger/",
@@ -47,19 +52,57 @@ def without(*modules):
     return f"import sys; sys.modules.update(dict.fromkeys({modules}))\n"
 
 
+def modules(base, folder):
+    """Each module's file, by its dotted name."""
+    files = folder.rglob("*.py")
+    names = {".".join(file.relative_to(base).with_suffix("").parts): file for file in files}
+    return {name.removesuffix(".__init__"): file for name, file in names.items()}
+
+
+CORE = modules(ROOT, ROOT / "semantic_retriever")
+INTEGRATIONS = modules(ROOT / "integrations", ROOT / "integrations")
+MODULES = CORE | INTEGRATIONS
+
+
+def imports(module):
+    """The dotted name of all that a module imports, inside functions and for typing too."""
+    file = MODULES[module]
+    package = module if file.name == "__init__.py" else module.rpartition(".")[0]
+    for node in ast.walk(ast.parse(file.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            source = resolve_name("." * node.level + (node.module or ""), package)
+            yield from (f"{source}.{alias.name}" for alias in node.names)
+
+
+def imported_modules(module):
+    found = {name if name in MODULES else name.rpartition(".")[0] for name in imports(module)}
+    return found & MODULES.keys()
+
+
 def test_imports_follow_the_layers():
     rank = {name: number for number, names in enumerate(LAYERS) for name in names.split()}
-    for file in (ROOT / "semantic_retriever").rglob("*.py"):
+    for module, file in CORE.items():
         place = file.relative_to(ROOT / "semantic_retriever").as_posix()
-        for node in ast.walk(ast.parse(file.read_text())):
-            if not isinstance(node, ast.Import | ast.ImportFrom):
-                continue
-            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-            for package, *rest in (f"{prefix}{one.name}".split(".") for one in node.names):
-                assert place.startswith(SOLE_IMPORTERS.get(package, "")), (place, package)
-                if package == "semantic_retriever":
-                    imported = rank.get(rest[0], rank["__init__"])
-                    assert imported <= rank[re.split("[/.]", place)[0]], (place, rest)
+        assert not imported_modules(module) & INTEGRATIONS.keys(), place
+        for package, *rest in (name.split(".") for name in imports(module)):
+            assert place.startswith(SOLE_IMPORTERS.get(package, "")), (place, package)
+            if package == "semantic_retriever":
+                imported = rank.get(rest[0], rank["__init__"])
+                assert imported <= rank[re.split("[/.]", place)[0]], (place, rest)
+
+
+def test_integrations_import_only_the_public_names_and_the_adapters():
+    for module in INTEGRATIONS:
+        for package, *rest in (name.split(".") for name in imports(module)):
+            if package == "semantic_retriever":
+                assert rest[0] in {*semantic_retriever.__all__, "adapters"}, (module, rest)
+
+
+def test_there_is_no_import_cycle():
+    graph = {module: imported_modules(module) for module in MODULES}
+    assert set(TopologicalSorter(graph).static_order()) == MODULES.keys()
 
 
 def test_importing_loads_nothing_heavy():

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from datetime import date
 from enum import Enum
 from typing import Literal
@@ -211,3 +212,23 @@ def test_fetch_pages_through_a_document(index):
         offset = json.loads(answer).get("next_offset")
     assert "".join(parts) == text
     assert tool.fetch(index.scope(), "long", -1).refused
+
+
+def test_a_line_has_the_headings_of_a_hit_that_has_any(scope):
+    first, second = scope.search("refund")
+    shown = lines(SearchTool().render([replace(first, headings=("Billing", "Refunds")), second]))
+    assert [line.get("headings") for line in shown] == [["Billing", "Refunds"], None]
+
+
+def test_a_bound_that_the_stored_dates_refuse_is_answered(index):
+    scope = index.scope("acme")
+    scope.upsert([{"_id": "a", "text": "refund", "created": "2024-03-01"}])
+    tool = SearchTool(filterable=["created"])
+    for bound in ("now-365d", 2024, "7"):
+        result = tool.run(scope, {"query": "refund", "created": {"gte": bound}})
+        assert result.refused and "not a date" in result.text
+    for bound, count in (("2024", 1), ("2024-03", 1), ("2025", 0)):
+        result = tool.run(scope, {"query": "refund", "created": {"gte": bound}})
+        assert (result.refused, len(result.hits)) == (False, count)
+    with pytest.raises(FilterError, match="not a date"):
+        SearchTool(filter={"created": {"$lt": "now"}}).run(scope, {"query": "refund"})

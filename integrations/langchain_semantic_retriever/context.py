@@ -18,14 +18,28 @@ def run_context() -> Any:
         from langgraph.runtime import get_runtime
 
         context = getattr(get_runtime(), "context", None)
-    if context is None:
-        context = ensure_config()["configurable"].get("context")
+    if context is not None:
+        return context
+    context = ensure_config()["configurable"].get("context")
     if context is None:
         raise ScopeError(
             "This store takes its scope from the run's context, and there is none. Call "
             "agent.invoke(..., context=...), or pass config={'configurable': {'context': ...}}."
         )
+    if _is_json(context):
+        raise ScopeError(
+            "The context in the config's 'configurable' is plain JSON, which a client could have "
+            "sent. Pass an object of your own, such as a dataclass, made after authentication."
+        )
     return context
+
+
+def _is_json(value: object) -> bool:
+    if type(value) is dict:
+        return all(map(_is_json, value.values()))
+    if type(value) is list:
+        return all(map(_is_json, value))
+    return value is None or type(value) in (str, int, float, bool)
 
 
 @contextmanager

@@ -1,34 +1,16 @@
 """Keyword arguments, which LangChain passes along unchecked."""
 
-import inspect
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from semantic_retriever import DocumentError, QueryError, Scope, SemanticRetrieverError
-from semantic_retriever.errors import brief
-
-_CORE = inspect.signature(Scope.search).parameters.keys() - {"self", "query"}
+from semantic_retriever import DocumentError, QueryError, SemanticRetrieverError
+from semantic_retriever.adapters import brief
+from semantic_retriever.adapters.options import SEARCH_OPTIONS
 
 
 def search_options(search_type: str | None = None) -> set[str]:
     of_type = ("fetch_k", "lambda_mult") if search_type == "mmr" else ()
-    return {*_CORE, "score_threshold", "offsets", *of_type}
-
-
-def refuse_unknown(
-    given: Mapping[str, Any],
-    known: Collection[str],
-    error: type[SemanticRetrieverError] = QueryError,
-) -> None:
-    for name in given:
-        if name not in known:
-            raise error(f"{brief(name)} is not an option here. Use {', '.join(sorted(known))}.")
-
-
-def all_of(*filters: Any) -> Any:
-    """One filter that passes only what each of them does. None is no filter."""
-    given = [one for one in filters if one is not None]
-    return {"$and": given} if len(given) > 1 else next(iter(given), None)
+    return {*SEARCH_OPTIONS, "score_threshold", "offsets", *of_type}
 
 
 def in_core_terms(options: Mapping[str, Any]) -> dict[str, Any]:

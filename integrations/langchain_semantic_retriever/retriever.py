@@ -13,8 +13,9 @@ from langchain_core.vectorstores import VectorStoreRetriever
 from pydantic import ConfigDict, Field
 
 from langchain_semantic_retriever.context import running_with
-from langchain_semantic_retriever.options import all_of, refuse_unknown, search_options
+from langchain_semantic_retriever.options import search_options
 from semantic_retriever import QueryError
+from semantic_retriever.adapters.options import all_of, refuse_unknown
 
 
 class SemanticFieldRetriever(VectorStoreRetriever):

@@ -12,7 +12,7 @@ from langchain_core.structured_query import (
     Visitor,
 )
 
-from semantic_retriever.documents import Json
+from semantic_retriever.adapters import Json
 
 
 class SemanticFieldTranslator(Visitor):

@@ -3,8 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import islice
-from types import EllipsisType
-from typing import Any, Self
+from typing import Any, Literal, Self
 from uuid import uuid4
 
 from langchain_core.documents import Document
@@ -14,23 +13,16 @@ from langchain_core.tools import BaseTool
 from langchain_core.vectorstores import VectorStore
 
 from langchain_semantic_retriever.context import run_context
-from langchain_semantic_retriever.corpus import Corpus
-from langchain_semantic_retriever.documents import from_hit, from_record, to_record
-from langchain_semantic_retriever.options import (
-    all_of,
-    in_core_terms,
-    one_each,
-    positive,
-    refuse_unknown,
-    search_options,
-)
+from langchain_semantic_retriever.documents import from_hit, from_record, refuse_passages, to_record
+from langchain_semantic_retriever.options import in_core_terms, one_each, positive, search_options
 from langchain_semantic_retriever.retriever import SemanticFieldRetriever
 from langchain_semantic_retriever.tool import SemanticFieldTool
-from semantic_retriever import DocumentError, FilterError, Hit, Mmr, Scope, ScopeError
-from semantic_retriever.access import Roles
-from semantic_retriever.adapters.opening import open_index
+from semantic_retriever import DocumentError, FilterError, Hit, Mmr, Scope
+from semantic_retriever.adapters import OMITTED, Marker, Roles, brief
+from semantic_retriever.adapters.binding import Binding
+from semantic_retriever.adapters.opening import identifying, returned_scope, store_scope
+from semantic_retriever.adapters.options import all_of, refuse_unknown
 from semantic_retriever.adapters.tool import SearchTool
-from semantic_retriever.errors import brief
 
 Scored = list[tuple[Document, float]]
 
@@ -54,28 +46,16 @@ class SemanticFieldStore(VectorStore):
         *,
         embedding: Embeddings | None = None,
         persist_directory: str | os.PathLike[str] | None = None,
-        tenant: str | EllipsisType = ...,
+        tenant: str | Literal[Marker.OMITTED] = OMITTED,
         roles: Roles = (),
         content_field: str | None = None,
     ) -> None:
-        if scope is None:
-            index = open_index(persist_directory, embedding)
-            scope = index.scope(roles=roles) if tenant is ... else index.scope(tenant, roles)
-        elif persist_directory is not None or tenant is not ... or roles != ():
-            raise ScopeError(
-                "A scope has its own index, tenant and roles, so leave out 'persist_directory', "
-                "'tenant' and 'roles'. For fewer roles, pass scope.narrow(roles=...)."
-            )
-        self._embedding = embedding
-        self._corpus: Callable[[], Corpus]
-        self._per_request = callable(scope)
-        if callable(scope):
-            self._corpus = lambda: Corpus.of(scope(run_context()), content_field, embedding)
-        else:
-            corpus = Corpus.of(scope, content_field, embedding)
-            self._corpus = lambda: corpus
-            if isinstance(own := scope.encoders.get(corpus.field), Embeddings):
-                self._embedding = own
+        self._source = store_scope(
+            scope, embedding, persist_directory, tenant, roles, content_field
+        )
+        self._content_field, self._embedding = content_field, embedding
+        if isinstance(self._source, Scope):
+            self._content_field = self._binding().field
 
     @classmethod
     def from_texts(
@@ -116,10 +96,19 @@ class SemanticFieldStore(VectorStore):
     @property
     def scope(self) -> Scope:
         """The scope, or that of the current request."""
-        return self._corpus().scope
+        if isinstance(self._source, Scope):
+            return self._source
+        context = run_context()
+        with identifying():
+            found = self._source(context)
+        return returned_scope(found)
 
     @property
     def embeddings(self) -> Embeddings | None:
+        if isinstance(self._source, Scope):
+            own = self._source.encoders.get(self._binding().field)
+            if isinstance(own, Embeddings):
+                return own
         return self._embedding
 
     def add_texts(
@@ -139,25 +128,28 @@ class SemanticFieldStore(VectorStore):
     def add_documents(
         self, documents: Iterable[Document], ids: list[str] | None = None, **kwargs: Any
     ) -> list[str]:
-        """Store documents, each replacing any with its id. `progress=True` shows a bar.
+        """Store documents, each replacing any with its id. A passage cannot replace its document.
 
-        `batch_size` is how many texts go to `embedding` at once for an "external" field.
+        `batch_size` is how many texts go to a model at once. `progress=True` shows a bar.
         """
         refuse_unknown(kwargs, ("ids", "batch_size", "progress"), DocumentError)
-        batch_size = positive("batch_size", kwargs.get("batch_size", 64), DocumentError)
-        corpus, documents, records = self._corpus(), list(documents), []
+        if kwargs.get("batch_size") is not None:
+            positive("batch_size", kwargs["batch_size"], DocumentError)
+        binding, documents, records, named = self._binding(), list(documents), [], []
         for given, document in zip(one_each("ids", ids, len(documents)), documents, strict=True):
             if not isinstance(document, Document):
                 raise DocumentError(f"{brief(document)} is not a Document. Try add_texts().")
-            key = (document.id or str(uuid4())) if given is None else given
-            records.append(to_record(key, document, corpus.field))
-        embedded = corpus.embedded(records, batch_size)
-        return corpus.scope.upsert(embedded, progress=kwargs.get("progress", False))
+            key = (document.id or None) if given is None else given
+            if key is not None:
+                named.append((key, document))
+            records.append(to_record(str(uuid4()) if key is None else key, document, binding.field))
+        refuse_passages(binding, named)
+        return binding.upsert(records, **kwargs)
 
     def get_by_ids(self, ids: Sequence[str], /) -> list[Document]:
         """Whole documents. Unknown and hidden ids are left out."""
-        corpus = self._corpus()
-        return [from_record(record, corpus.field) for record in corpus.scope.get(ids)]
+        binding = self._binding()
+        return [from_record(record, binding.field) for record in binding.scope.get(ids)]
 
     def delete(self, ids: list[str] | None = None, **kwargs: Any) -> bool:
         """Delete the documents that have one of `ids` and pass `filter`."""
@@ -230,9 +222,9 @@ class SemanticFieldStore(VectorStore):
             kwargs["filter"] = all_of(kwargs.get("filter"), kwargs.pop("generated_filter"))
             if not query.strip():
                 refuse_unknown(kwargs, search_options(search_type))
-                corpus, k = self._corpus(), positive("k", kwargs.get("k", 4))
-                records = islice(corpus.scope.scan(kwargs["filter"]), k)
-                return [from_record(record, corpus.field) for record in records]
+                binding, k = self._binding(), positive("k", kwargs.get("k", 4))
+                records = islice(binding.scope.scan(kwargs["filter"]), k)
+                return [from_record(record, binding.field) for record in records]
         return super().search(query, search_type, **kwargs)
 
     async def asearch(self, query: str, search_type: str, **kwargs: Any) -> list[Document]:
@@ -259,28 +251,29 @@ class SemanticFieldStore(VectorStore):
         `mapping` gives those fields their types where the scope comes with each request.
         `options` are `metadata` (the fields that the model sees), `max_chars` and search options.
         """
-        if mapping is None and not self._per_request:
-            mapping = self.scope.mapping
-        search = SearchTool(mapping, k=k, filterable=filterable, **in_core_terms(options))
+        typed = self._source if mapping is None and isinstance(self._source, Scope) else mapping
+        search = SearchTool(typed, k=k, filterable=filterable, **in_core_terms(options))
         return SemanticFieldTool(
             name=name,
             description=description,
             args_schema=search.arguments,
             return_direct=return_direct,
             search=search,
-            corpus=self._corpus,
+            binding=self._binding,
         )
+
+    def _binding(self) -> Binding:
+        return Binding.of(self.scope, self._content_field, self._embedding)
 
     def _search(self, query: str | None, k: int, **options: Any) -> list[tuple[Document, Hit]]:
         refuse_unknown(options, search_options())
-        offsets = options.pop("offsets", False)
-        hits = self._corpus().search(query, k, **{"unit": "passage", **in_core_terms(options)})
-        return [(from_hit(hit, offsets=offsets), hit) for hit in hits]
+        binding, offsets = self._binding(), options.pop("offsets", False)
+        hits = binding.search(query, k, **{"unit": "passage", **in_core_terms(options)})
+        return [(from_hit(hit, binding.field, offsets=offsets), hit) for hit in hits]
 
     def __repr__(self) -> str:
-        return (
-            f"<SemanticFieldStore on {'a scope per request' if self._per_request else self.scope}>"
-        )
+        scope = self._source if isinstance(self._source, Scope) else "a scope per request"
+        return f"<SemanticFieldStore on {scope}>"
 
     def __deepcopy__(self, memo: object) -> Self:
         return self

@@ -8,8 +8,8 @@ from langchain_core.messages import ToolMessage
 from langchain_core.tools import BaseTool
 from pydantic import Field
 
-from langchain_semantic_retriever.corpus import Corpus
 from langchain_semantic_retriever.documents import from_hit
+from semantic_retriever.adapters.binding import Binding
 from semantic_retriever.adapters.tool import SearchTool
 
 
@@ -18,7 +18,7 @@ class SemanticFieldTool(BaseTool):
 
     response_format: Literal["content", "content_and_artifact"] = "content_and_artifact"
     search: SearchTool = Field(repr=False, exclude=True)
-    corpus: Callable[[], Corpus] = Field(repr=False, exclude=True)
+    binding: Callable[[], Binding] = Field(repr=False, exclude=True)
 
     def _to_args_and_kwargs(
         self, tool_input: str | dict[str, Any], tool_call_id: str | None
@@ -30,9 +30,10 @@ class SemanticFieldTool(BaseTool):
     def _run(
         self, arguments: dict[str, Any], call_id: str | None
     ) -> tuple[str | ToolMessage, list[Document]]:
-        result = self.search.run(self.corpus(), arguments)
+        binding = self.binding()
+        result = self.search.run(binding, arguments)
         if result.refused and call_id is not None:
             return ToolMessage(
                 result.text, artifact=[], tool_call_id=call_id, name=self.name, status="error"
             ), []
-        return result.text, [from_hit(hit) for hit in result.hits]
+        return result.text, [from_hit(hit, binding.field) for hit in result.hits]

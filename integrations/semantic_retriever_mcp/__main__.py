@@ -1,5 +1,7 @@
+"""`python -m semantic_retriever_mcp` is short for `python -m semantic_retriever mcp`."""
+
+import runpy
 import sys
 
-from semantic_retriever.cli import main
-
-sys.exit(main(["mcp", *sys.argv[1:]]))
+sys.argv.insert(1, "mcp")
+runpy.run_module("semantic_retriever", run_name="__main__")

@@ -2,19 +2,28 @@
 
 from typing import Any
 
-from semantic_retriever.documents import Hit, Json, Record, strings_at
+from semantic_retriever.documents import Hit, Json, Record, json_copy, strings_at
 
 
 def join(text: str, metadata: Json, field: str) -> tuple[Json, Json]:
     """The source, and the metadata that it cannot give back, having stood in the text's way."""
     source = _placed(text, _without(metadata, field), field.split("."))
     left = _without(source, field)
-    return source, {key: value for key, value in metadata.items() if left.get(key, ...) != value}
+    return source, {key: value for key, value in metadata.items() if not holds(left, key, value)}
 
 
-def split(stored: Record | Hit, field: str) -> tuple[str, Json]:
-    """The text and the metadata."""
-    return "\n\n".join(strings_at(stored.source, field)), metadata_of(stored, field)
+def holds(metadata: Json, key: str, value: Any) -> bool:
+    """Compares values as they are stored, since `==` fails on NaN, `pd.NA` and arrays."""
+    try:
+        return key in metadata and (
+            metadata[key] is value or json_copy(metadata[key]) == json_copy(value)
+        )
+    except ValueError:  # The index refuses such a value itself, and says where it is.
+        return False
+
+
+def text_of(stored: Record | Hit, field: str) -> str:
+    return "\n\n".join(strings_at(stored.source, field))
 
 
 def metadata_of(stored: Record | Hit, field: str) -> Json:
@@ -36,9 +45,12 @@ def _placed(text: str, node: Any, keys: list[str]) -> Any:
 
 def _without(node: Any, path: str) -> Any:
     if isinstance(node, list):
-        return [left for item in node if (left := _without(item, path)) != {} or not item]
+        pairs = ((item, _without(item, path)) for item in node)
+        return [rest for item, rest in pairs if not isinstance(item, dict) or rest or not item]
     if not isinstance(node, dict):
         return node
+    if "." not in path:
+        return {key: value for key, value in node.items() if key != path}
     kept = {}
     for key, value in node.items():
         rest = _without(value, path[len(key) + 1 :]) if path.startswith(f"{key}.") else value

@@ -1,20 +1,160 @@
-"""The index that a store opens when it is given no scope."""
+"""Where a store's scope comes from: the caller, a function of the request, or a folder."""
 
 import os
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
 
+from semantic_retriever.access import OMITTED, Marker, Roles
+from semantic_retriever.adapters.binding import Binding, same_model
+from semantic_retriever.documents import Json
 from semantic_retriever.encoders.model import Encoder
+from semantic_retriever.errors import ScopeError, StorageError, brief
+from semantic_retriever.forks import ForkAware
 from semantic_retriever.index import SemanticIndex
+from semantic_retriever.ledger import LEDGER_FILE
 from semantic_retriever.schema.changes import MappingConflict
+from semantic_retriever.schema.fields import EXTERNAL
+from semantic_retriever.scope import Scope
 
 _MODEL_ID = "embedding"
 _MAPPING = {"properties": {"text": {"type": "semantic", "model_id": _MODEL_ID}}}
+_FOLDERS_KEPT_OPEN = 8
+
+Folder = str | os.PathLike[str] | None
 
 
-def open_index(path: str | os.PathLike[str] | None, encoder: Encoder | None) -> SemanticIndex:
-    """The index in `path`. A new one has a field `text` on `encoder`, or on the default model."""
-    if encoder is None:
-        return SemanticIndex(path)
+def store_scope(
+    scope: Scope | Callable[..., Any] | None,
+    embedding: Encoder | None,
+    folder: Folder,
+    tenant: str | Literal[Marker.OMITTED],
+    roles: Roles,
+    content_field: str | None,
+) -> Scope | Callable[..., Any]:
+    """The scope or scope function that a store's constructor arguments stand for."""
+    if scope is None:
+        return _OPEN.index(folder, embedding, content_field).scope(tenant, roles)
+    if not isinstance(scope, Scope) and not callable(scope):
+        raise ScopeError(
+            f"The store needs a Scope, such as index.scope(tenant), not {brief(scope)}."
+        )
+    if folder is not None or tenant is not OMITTED or type(roles) is not tuple or roles:
+        raise ScopeError(
+            "Give a scope or 'persist_directory', 'tenant' and 'roles', not both. A scope has its "
+            "own, so leave out those three. For fewer roles, pass scope.narrow(roles=...)."
+        )
+    return scope
+
+
+@contextmanager
+def identifying() -> Iterator[None]:
+    """Wraps the call of a scope function. Whatever goes wrong in it, nothing is searched."""
     try:
-        return SemanticIndex(path, _MAPPING, models={_MODEL_ID: encoder})
-    except MappingConflict:  # An index that was made or changed another way keeps its mapping.
-        return SemanticIndex(path, models={_MODEL_ID: encoder})
+        yield
+    except Exception as error:
+        # An agent may show the model this message, so the cause's own text stays out of it.
+        raise ScopeError(
+            f"This request has no identity: the scope function raised {type(error).__name__}. "
+            "Check the run's context."
+        ) from error
+
+
+def returned_scope(found: object) -> Scope:
+    if not isinstance(found, Scope):
+        raise ScopeError(
+            f"This request has no identity: the scope function returned {type(found).__name__}, "
+            "and the store needs a Scope, such as index.scope(tenant, roles)."
+        )
+    return found
+
+
+@dataclass(frozen=True)
+class _Opened:
+    """An index, and all that must be unchanged for it to serve another store."""
+
+    index: SemanticIndex
+    embedding: Encoder | None
+    content_field: str | None
+    file: tuple[int, int] | None
+    mapping: Json
+
+
+class _OpenIndexes(ForkAware):
+    """The last few folders that stores opened, so that a store made for each request is cheap.
+
+    An index that drops out of here stays open for as long as a store uses it.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._by_folder: dict[Path, _Opened] = {}
+        self.after_fork()
+
+    def after_fork(self) -> None:
+        self._lock = threading.Lock()
+
+    def index(self, folder: Folder, embedding: Encoder | None, field: str | None) -> SemanticIndex:
+        if (path := _resolved(folder)) is None:
+            return _open(folder, embedding, field)
+        opened = self._reusable(path, embedding, field)
+        if opened is None:
+            # The old index is let go first, since it may hold files that have been replaced.
+            with self._lock:
+                self._by_folder.pop(path, None)
+            index = _open(path, embedding, field)
+            opened = _Opened(index, embedding, field, _file_identity(path), index.mapping)
+        with self._lock:
+            self._by_folder.pop(path, None)
+            self._by_folder[path] = opened
+            if len(self._by_folder) > _FOLDERS_KEPT_OPEN:
+                del self._by_folder[next(iter(self._by_folder))]
+        return opened.index
+
+    def _reusable(self, path: Path, embedding: Encoder | None, field: str | None) -> _Opened | None:
+        with self._lock:
+            opened = self._by_folder.get(path)
+        if opened is None or (opened.content_field, opened.file) != (field, _file_identity(path)):
+            return None
+        with suppress(StorageError):
+            if same_model(opened.embedding, embedding) and opened.index.mapping == opened.mapping:
+                return opened
+        return None
+
+
+_OPEN = _OpenIndexes()
+
+
+def _resolved(folder: Folder) -> Path | None:
+    """None for a temporary index, and for a bad path, which the index refuses with the reason."""
+    with suppress(OSError, TypeError, ValueError):
+        return Path(folder).expanduser().resolve() if folder else None
+    return None
+
+
+def _file_identity(folder: Path) -> tuple[int, int] | None:
+    """It changes when the folder is deleted, or another index is moved into its place."""
+    try:
+        status = (folder / LEDGER_FILE).stat()
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
+
+
+def _open(folder: Folder, embedding: Encoder | None, field: str | None) -> SemanticIndex:
+    """A new index has a field `text` on `embedding`, or on the default model."""
+    if embedding is None:
+        return SemanticIndex(folder)
+    with suppress(MappingConflict):
+        return SemanticIndex(folder, _MAPPING, models={_MODEL_ID: embedding})
+    # An index that was made or changed another way keeps its mapping. The embedding then stands
+    # for the content field's model under whatever id that has, and is checked against it.
+    with SemanticIndex(folder) as index:
+        scope = index.scope("any tenant")
+        model_id = scope.semantic_fields[Binding.of(scope, field, None).field]
+    return SemanticIndex(
+        folder, models={_MODEL_ID if model_id == EXTERNAL else model_id: embedding}
+    )

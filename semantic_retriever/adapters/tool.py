@@ -3,21 +3,17 @@
 The model chooses a query and values for allow-listed fields. The scope comes from the developer.
 """
 
-import inspect
 import json
+import re
 from bisect import bisect_right
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
-from pydantic import (
-    BaseModel,
-    ConfigDict,
-    Field,
-    ValidationError,
-    create_model,
-)
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 
+from semantic_retriever.adapters.binding import Binding
+from semantic_retriever.adapters.options import SEARCH_OPTIONS, all_of, refuse_unknown
 from semantic_retriever.adapters.tool_filters import FieldFilter, argument_name, field_filter
 from semantic_retriever.documents import ROLES_KEY, TENANT_KEY, Hit, Json, entries_at
 from semantic_retriever.errors import FilterError, QueryError, brief
@@ -30,19 +26,12 @@ from semantic_retriever.search.request import Request, parse_request
 
 NOTHING_MATCHED = "No results: nothing matched. Try other words, or fewer filters."
 
-_OPTIONS = inspect.signature(parse_request).parameters.keys() - {"query", "k", "vector"}
+_OPTIONS = SEARCH_OPTIONS - {"vector"} | {"filterable", "metadata", "max_chars"}
 _LEFT_OUT = "({} more left out for lack of room.)"
 _LEAST_CHARS = 100
 # JSON leaves these unescaped, yet they can end a line or command a terminal.
-_CONTROLS = {code: f"\\u{code:04x}" for code in (*range(0x7F, 0xA0), 0x2028, 0x2029)}
-
-
-class Searchable(Protocol):
-    """A scope, or a store's wrapper around one that supplies query vectors."""
-
-    def narrow(self, *, filter: Any) -> "Searchable": ...
-
-    def search(self, query: str, *, k: int, filter: Any) -> list[Hit]: ...
+_CONTROLS = re.compile("[\x7f-\x9f\u2028\u2029]")
+_dumps = json.JSONEncoder(ensure_ascii=False).encode
 
 
 @dataclass(frozen=True)
@@ -58,7 +47,7 @@ class SearchTool:
     """Searches passages with a model's arguments, and answers with one JSON object a line.
 
     Args:
-        mapping: `scope.mapping`, which gives declared fields their types.
+        mapping: A mapping, or a scope of the index that has it. It gives fields their types.
         filterable: The fields that the model may filter on, as names or as `{name: type}`. A type
             is `str`, `int`, `float`, `bool`, `date`, a `Literal`, an `Enum` or a mapping type.
         metadata: The fields that the model is shown beside each passage.
@@ -68,7 +57,7 @@ class SearchTool:
 
     def __init__(
         self,
-        mapping: Mapping[str, Any] | None = None,
+        mapping: Scope | Mapping[str, Any] | None = None,
         *,
         k: int = 4,
         filterable: Iterable[str] | Mapping[str, Any] | None = (),
@@ -76,7 +65,10 @@ class SearchTool:
         max_chars: int = 8000,
         **search_options: Any,
     ) -> None:
-        declared = parse_mapping(mapping)[0].fields if mapping else {}
+        if isinstance(mapping, Scope):
+            declared = mapping._catalog.mapping.fields
+        else:
+            declared = parse_mapping(mapping)[0].fields if mapping else {}
         if type(max_chars) is not int or max_chars < _LEAST_CHARS:
             raise QueryError(f"'max_chars' must be {_LEAST_CHARS} or more, not {brief(max_chars)}.")
         self._searched = _checked_options(k, search_options, declared).fields
@@ -89,7 +81,7 @@ class SearchTool:
             given = filterable[path] if isinstance(filterable, Mapping) else None
             name = argument_name(path, self._filters)
             self._filters[name] = field_filter(path, given, declared.get(path))
-        fields: Json = {name: one.field() for name, one in self._filters.items()}
+        fields: Json = {name: filter.field() for name, filter in self._filters.items()}
         self.arguments: type[BaseModel] = create_model(
             "SearchArguments",
             __config__=ConfigDict(extra="forbid", protected_namespaces=()),
@@ -97,8 +89,8 @@ class SearchTool:
             **fields,
         )
 
-    def run(self, scope: Searchable, arguments: Mapping[str, Any]) -> ToolResult:
-        """Search `scope`. A bad argument is answered; scope and storage errors are raised."""
+    def run(self, target: Scope | Binding, arguments: Mapping[str, Any]) -> ToolResult:
+        """Search `target`. A bad argument is answered; scope and storage errors are raised."""
         try:
             given = dict(self.arguments.model_validate(arguments))
         except ValidationError as error:
@@ -106,17 +98,23 @@ class SearchTool:
         query = given.pop("query")
         if not query.strip():
             return self._refuse("'query' is empty. Say what to look for.")
-        conditions = [
-            self._filters[name].condition(value)
-            for name, value in given.items()
-            if value not in (None, [], {})
-        ]
         try:
             parse_request(query, 1)
-            narrowed = scope.narrow(filter={"$and": conditions})
-        except (QueryError, FilterError) as error:
+        except QueryError as error:
             return self._refuse(str(error))
-        return self.render(narrowed.search(query, filter=self._pinned, **self._options))
+        scope = target if isinstance(target, Scope) else target.scope
+        try:
+            conditions = [
+                self._filters[name].condition(value, scope)
+                for name, value in given.items()
+                if value not in (None, [], {})
+            ]
+            hits = target.search(query, filter=all_of(self._pinned, *conditions), **self._options)
+        except FilterError as error:
+            # This raises if the developer's own filter is at fault, which no model can correct.
+            scope.count(self._pinned)
+            return self._refuse(str(error))
+        return self.render(hits)
 
     def fetch(self, scope: Scope, document_id: str, offset: int = 0) -> ToolResult:
         """A document's searched text from `offset` on, with `next_offset` if there is more."""
@@ -124,12 +122,15 @@ class SearchTool:
         if not found:  # A hidden document gets the same answer as a missing one.
             return self._refuse(f"No document has the id {brief(document_id)}.")
         source, searched = found[0].source, self._searched
-        fields = text_fields(scope.mapping).values()
-        paths = {one.source_path: one for one in fields if not searched or searched.get(one.path)}
-        whole = "\n\n".join(text for one in paths.values() for text in texts(one, source))
+        fields = {
+            field.source_path: field
+            for path, field in scope._catalog.fields.items()
+            if not searched or searched.get(path)
+        }
+        whole = "\n\n".join(text for field in fields.values() for text in texts(field, source))
         if not 0 <= offset <= len(whole):
             return self._refuse(f"'offset' must be from 0 to {len(whole)}.")
-        cited = self._cited(document_id, source, self._max_chars // 20)
+        cited = _cited(document_id, self.shown_metadata(source), self._max_chars // 20)
 
         def page(size: int) -> str:
             more = {"next_offset": offset + size} if offset + size < len(whole) else {}
@@ -161,24 +162,20 @@ class SearchTool:
         if not hits:
             return ToolResult(NOTHING_MATCHED, [])
 
+        shown = [(hit, self.shown_metadata(hit.source)) for hit in hits]
+
         def text(count: int, longest: int) -> str:
-            lines = [self._line(hit, longest) for hit in hits[:count]]
+            lines = [_line(hit, metadata, longest) for hit, metadata in shown[:count]]
             note = [_LEFT_OUT.format(len(hits) - count)] if count < len(hits) else []
             return "\n".join(lines + note)
 
-        room = self._max_chars
-        counts, lengths = range(1, len(hits) + 1), range(1, room + 1)
-        count = bisect_right(counts, room, key=lambda count: len(text(count, room // 100)))
-        longest = bisect_right(lengths, room, key=lambda longest: len(text(count, longest)))
+        room, count = self._max_chars, len(hits)
+        if len(whole := text(count, room)) <= room:
+            return ToolResult(whole, hits)
+        if len(text(count, room // 100)) > room:
+            count = bisect_right(range(1, count), room, key=lambda n: len(text(n, room // 100)))
+        longest = bisect_right(range(1, room + 1), room, key=lambda n: len(text(count, n)))
         return ToolResult(text(count, longest), hits[:count])
-
-    def _line(self, hit: Hit, longest: int) -> str:
-        cited = self._cited(hit.id, hit.source, longest)
-        return json_line({**cited, "text": _cut(hit.text, longest)})
-
-    def _cited(self, document_id: str, source: Json, longest: int) -> Json:
-        shown = {key: _cut(got, longest) for key, got in self.shown_metadata(source).items()}
-        return {"id": document_id, "metadata": shown} if shown else {"id": document_id}
 
     def _refuse(self, cause: str) -> ToolResult:
         text = f"Invalid arguments. {cause} Correct this and call the tool again."
@@ -198,20 +195,28 @@ def text_fields(mapping: Json) -> dict[str, FieldMapping]:
 
 def json_line(value: Any) -> str:
     """One line that no string inside can end, with text in any script left readable."""
-    return json.dumps(value, ensure_ascii=False).translate(_CONTROLS)
+    return _CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", _dumps(value))
+
+
+def _line(hit: Hit, metadata: Json, longest: int) -> str:
+    line = _cited(hit.id, metadata, longest)
+    if hit.headings:
+        line["headings"] = [_cut(heading, longest) for heading in hit.headings]
+    return json_line(line | {"text": _cut(hit.text, longest)})
+
+
+def _cited(document_id: str, metadata: Json, longest: int) -> Json:
+    shown = {key: _cut(value, longest) for key, value in metadata.items()}
+    return {"id": document_id, "metadata": shown} if shown else {"id": document_id}
 
 
 def _cut(value: Any, longest: int) -> Any:
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    text = value if isinstance(value, str) else _dumps(value)
     return value if len(text) <= longest else text[:longest] + "…"
 
 
 def _checked_options(k: int, options: Json, declared: Mapping[str, FieldMapping]) -> Request:
-    if unknown := sorted(options.keys() - _OPTIONS):
-        raise QueryError(
-            f"{brief(unknown[0])} is not an option of the search tool. Beside k, filterable, "
-            f"metadata and max_chars it takes {', '.join(sorted(_OPTIONS))}."
-        )
+    refuse_unknown(options, _OPTIONS)
     request = parse_request("any query", k, **options)
     parse_filter(request.filter, declared)
     for name in request.fields or ():

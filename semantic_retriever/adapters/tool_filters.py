@@ -23,9 +23,10 @@ from pydantic import (
 
 from semantic_retriever.dates import instant
 from semantic_retriever.documents import Json
-from semantic_retriever.errors import QueryError, brief
+from semantic_retriever.errors import FilterError, QueryError, brief
 from semantic_retriever.schema.fields import DATE_TYPES, FLOAT_TYPES, INTEGER_RANGES, TEXT_TYPES
 from semantic_retriever.schema.mapping import FieldMapping
+from semantic_retriever.scope import Scope
 
 _BOUNDS = ("gte", "gt", "lte", "lt")
 _QUOTED = re.compile(r"true|false|-?(0|[1-9][0-9]{0,17})(\.[0-9]{1,17})?")
@@ -41,9 +42,9 @@ def argument_name(path: str, taken: Iterable[str]) -> str:
     kept = {"query", "self", "config", "runtime", "callbacks", "run_manager", "ctx", *taken}
     candidates = (name, f"{name}_filter", *(f"{name}_{n}" for n in range(2, len(kept) + 2)))
     return next(
-        one
-        for one in candidates
-        if one not in kept and not keyword.iskeyword(one) and not hasattr(BaseModel, one)
+        name
+        for name in candidates
+        if name not in kept and not keyword.iskeyword(name) and not hasattr(BaseModel, name)
     )
 
 
@@ -63,17 +64,21 @@ class FieldFilter(NamedTuple):
 
     def field(self) -> tuple[Any, Any]:
         value, takes = self.value, self.takes
-        accepted, one = value, TypeAdapter(value).json_schema()
-        forms = list(one.get("anyOf", [one]))
+        accepted, single = value, TypeAdapter(value).json_schema()
+        singles = single.get("anyOf", [single])
+        forms = list(singles)
         if value is not bool and self.kind != "words":
             accepted = accepted | list[value]  # type: ignore[valid-type]
-            forms.append({"type": "array", "items": one})
+            forms.append({"type": "array", "items": single})
             takes += ", or a list of which any may match"
         if self.kind in ("number", "date", "untyped"):
             accepted = accepted | dict[Literal[_BOUNDS], value | None]  # type: ignore[valid-type]
-            bounds = dict.fromkeys(_BOUNDS, one)
+            # Strict tool calling makes every key required, so an unused bound is sent as null.
+            bounds = {bound: {"anyOf": [*singles, {"type": "null"}]} for bound in _BOUNDS}
             forms.append({"type": "object", "properties": bounds, "additionalProperties": False})
-            takes += ', or a range such as {"gte": low, "lte": high} (also gt, lt; each optional)'
+            takes += (
+                ', or a range such as {"gte": low, "lte": high} (also gt, lt; each may be null)'
+            )
 
         def check(given: Any, validate: Any) -> Any:
             try:
@@ -87,18 +92,29 @@ class FieldFilter(NamedTuple):
         annotation = Annotated[accepted | None, WrapValidator(check), schema]  # type: ignore[valid-type]
         return annotation, Field(None, description=description)
 
-    def condition(self, given: Any) -> Json:
+    def condition(self, given: Any, scope: Scope) -> Json:
         if isinstance(given, dict):
             ends = {f"${end}": value for end, value in given.items() if value is not None}
             unquoted = {end: _unquoted(value) for end, value in ends.items()}
-            readings = [ends, unquoted] if self.kind == "untyped" else [ends]
-            return {"$or": [{self.path: one} for one in readings]} if ends else {}
+            if self.kind != "untyped" or unquoted == ends:
+                return {self.path: ends} if ends else {}
+            # "2024" may mean a number or a year, and the stored values may refuse either reading.
+            readings = [{self.path: ends}, {self.path: unquoted}]
+            return {"$or": [reading for reading in readings if _usable(reading, scope)] or readings}
         values = given if isinstance(given, list) else [given]
         if self.kind == "date":  # As a range, a bare date covers its whole day.
             return {"$or": [{self.path: {"$gte": day, "$lte": day}} for day in values]}
         if self.kind == "untyped":  # Not told the type, a model may write "2024" for 2024.
             values = [*values, *map(_unquoted, values)]
         return {self.path: {"$match": given} if self.kind == "words" else {"$in": values}}
+
+
+def _usable(filter: Json, scope: Scope) -> bool:
+    try:
+        scope.count(filter)
+    except FilterError:
+        return False
+    return True
 
 
 def _unquoted(value: Any) -> Any:

@@ -48,7 +48,7 @@ def export(args: Namespace) -> None:
 
 def mcp(args: Namespace) -> None:
     try:
-        from semantic_retriever_mcp import serve
+        from semantic_retriever.adapters.mcp_server import serve
     except ImportError as error:
         raise CommandError(str(error)) from None
     typed = (one.partition(":") for one in args.filterable)

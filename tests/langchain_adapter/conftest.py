@@ -30,4 +30,4 @@ def store(desk):
 
 @pytest.fixture
 def per_request(desk):
-    return SemanticFieldStore(lambda user: desk.scope(user["tenant"], user.get("roles", ())))
+    return SemanticFieldStore(lambda user: desk.scope(user.tenant, user.roles))

@@ -4,6 +4,7 @@ import asyncio
 import json
 from dataclasses import dataclass
 
+import jsonschema
 import pytest
 from langchain.agents import create_agent
 from langchain_core.language_models import BaseChatModel
@@ -11,6 +12,8 @@ from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.tools import create_retriever_tool
 from langchain_core.utils.function_calling import convert_to_openai_tool
+from langgraph.graph import MessagesState, StateGraph
+from langgraph.prebuilt import ToolNode
 
 from langchain_semantic_retriever import SemanticFieldStore
 from semantic_retriever import QueryError, ScopeError
@@ -75,7 +78,9 @@ def test_a_model_gets_nothing_outside_the_scope(request, kind):
     tool = request.getfixturevalue(kind).as_tool("search", k=10, filterable=["lang"])
     calls = [{"query": "SECRET globex", **extra} for extra in [*OUTSIDE, {"lang": ["en", "ko"]}]]
     *refused, found = answers(agent(tool, *calls).invoke(QUESTION, context=User("acme")))
-    assert [(one.status, one.artifact) for one in refused] == [("error", [])] * len(OUTSIDE)
+    assert [(answer.status, answer.artifact) for answer in refused] == [("error", [])] * len(
+        OUTSIDE
+    )
     assert "the arguments are query, lang" in refused[0].content
     assert {document.id for document in found.artifact} == {"window", "card", "korean", "parcel"}
     assert "SECRET" not in found.content
@@ -149,3 +154,40 @@ def test_the_tool_takes_conventional_arguments(store):
     tool = store.as_tool("help", "Search help.", 1, None, return_direct=True)
     assert (list(tool.args), tool.return_direct) == (["query"], True)
     assert len(tool.invoke("refund").splitlines()) == 1
+
+
+def test_a_graphs_own_context_may_be_a_dict(desk):
+    tool = SemanticFieldStore(lambda user: desk.scope(user["tenant"])).as_tool("search")
+    loop = create_agent(Scripted(calls=[{"query": "refund window"}]), [tool])
+    (answer,) = answers(loop.invoke(QUESTION, context={"tenant": "acme"}))
+    assert "thirty days" in answer.content
+    with pytest.raises(ScopeError, match="plain JSON"):
+        loop.invoke(QUESTION, {"configurable": {"context": {"tenant": "acme"}}})
+
+
+@pytest.mark.parametrize("outcome", [KeyError("SECRET"), ScopeError("SECRET"), "SECRET"])
+def test_what_a_scope_function_raises_or_returns_reaches_no_model(outcome):
+    def scope_of(user):
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
+
+    store = SemanticFieldStore(scope_of)
+    asked = AIMessage("", tool_calls=[{"name": "search", "args": {"query": "x"}, "id": "1"}])
+    for tool in (
+        store.as_tool("search"),
+        create_retriever_tool(store.as_retriever(), "search", ""),
+    ):
+        graph = StateGraph(MessagesState).add_node(ToolNode([tool], handle_tool_errors=True))
+        run = graph.set_entry_point("tools").compile().invoke
+        (answer,) = answers(run({"messages": [asked]}, context=User("acme")))
+        assert "no identity" in answer.content and "SECRET" not in answer.content
+
+
+@pytest.mark.parametrize("filterable", [{"year": int}, ["year"]])
+def test_a_strict_schema_admits_a_range_with_one_bound(store, filterable):
+    tool = store.as_tool(filterable=filterable)
+    schema = convert_to_openai_tool(tool, strict=True)["function"]["parameters"]
+    arguments = {"query": "refund", "year": {"gte": None, "gt": None, "lte": None, "lt": 2023}}
+    jsonschema.validate(arguments, schema)
+    assert [document.id for document in call(tool, **arguments).artifact] == ["card"]

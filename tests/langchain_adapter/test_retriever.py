@@ -1,5 +1,6 @@
 import asyncio
 import copy
+from types import SimpleNamespace
 
 import pytest
 from langchain_classic.retrievers import EnsembleRetriever
@@ -25,8 +26,8 @@ def ids(documents):
     return {document.id for document in documents}
 
 
-def as_user(tenant, **more):
-    return {"configurable": {"context": {"tenant": tenant, **more}}}
+def as_user(tenant, roles=()):
+    return {"configurable": {"context": SimpleNamespace(tenant=tenant, roles=roles)}}
 
 
 @pytest.fixture
@@ -127,3 +128,14 @@ async def test_a_request_without_context_is_refused(per_request):
 
 def test_context_cannot_move_a_store_that_has_a_scope(english):
     assert ids(english.invoke("refund", as_user("globex"))) == ENGLISH
+
+
+@pytest.mark.parametrize("sent", ["acme", 7, True, {}, ["acme"], {"tenant": "acme", "roles": []}])
+async def test_a_context_that_a_client_could_have_sent_is_refused(desk, sent):
+    store = SemanticFieldStore(lambda _: desk.scope("acme"))
+    for runnable in (store.as_retriever(), store.as_tool()):
+        with pytest.raises(ScopeError, match="plain JSON"):
+            runnable.invoke("refund", {"configurable": {"context": sent}})
+        with pytest.raises(ScopeError, match="plain JSON"):
+            await runnable.ainvoke("refund", {"configurable": {"context": sent}})
+        assert runnable.invoke("refund", {"configurable": {"context": {"user": object()}}})

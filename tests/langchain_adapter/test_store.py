@@ -231,9 +231,10 @@ def test_arguments_that_would_go_unused_are_refused(index, tmp_path):
         SemanticFieldStore(index)
     with pytest.raises(MappingError, match="content_field"):
         SemanticFieldStore(scope, content_field="body")
-    for where in ({"scope": scope}, {"persist_directory": tmp_path / "index"}):
-        with pytest.raises(MappingError, match="unused"):
-            SemanticFieldStore(embedding=WordEncoder(), **where)
+    with pytest.raises(MappingError, match="unused"):
+        SemanticFieldStore(scope, embedding=WordEncoder())
+    with pytest.raises(MappingError, match="does not give the vectors"):
+        SemanticFieldStore(embedding=WordEncoder(seed=1), persist_directory=tmp_path / "index")
 
 
 def test_the_store_embeds_for_an_external_field(open_index, tmp_path):

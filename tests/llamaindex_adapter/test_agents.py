@@ -2,12 +2,13 @@ import asyncio
 import json
 from contextvars import ContextVar, copy_context
 
+import jsonschema
 import pytest
 from llama_index.core import Document
 from llama_index.core.agent.workflow import FunctionAgent, ToolCallResult
 from llama_index.core.llms import MockLLM
 from llama_index.core.retrievers import VectorIndexAutoRetriever
-from llama_index.core.tools import ToolSelection
+from llama_index.core.tools import RetrieverTool, ToolSelection
 from llama_index.core.tools.calling import call_tool_with_selection
 from llama_index.core.vector_stores.types import VectorStoreInfo
 from llama_index.core.workflow import Context
@@ -166,3 +167,25 @@ def test_a_mapping_types_the_arguments_of_a_tool_per_request(helpdesk):
     mapping = {"properties": {"text": {"type": "text"}, "year": {"type": "integer"}}}
     tool = SemanticFieldStore(lambda: helpdesk.scope).as_tool(filterable=["year"], mapping=mapping)
     assert "a whole number" in tool.call("refund", year="soon").content
+
+
+@pytest.mark.parametrize("error", [KeyError("SECRET"), ScopeError("SECRET")])
+async def test_what_a_scope_function_raises_reaches_no_model(error):
+    def failing():
+        raise error
+
+    store = SemanticFieldStore(failing)
+    for tool in (
+        store.as_tool(name="search"),
+        SemanticFieldStore(lambda ctx: failing()).as_tool(name="search"),
+        RetrieverTool.from_defaults(store.as_retriever(), name="search"),
+    ):
+        answer, _ = await run(FunctionAgent(tools=[tool], llm=scripted({"query": "refund"})))
+        assert "no identity" in answer and "SECRET" not in answer
+
+
+def test_a_range_may_give_null_for_the_bounds_that_it_does_not_use(helpdesk):
+    tool = helpdesk.as_tool(filterable={"year": int})
+    arguments = {"query": "refund", "year": {"gte": 2024, "gt": None, "lte": None, "lt": None}}
+    jsonschema.validate(arguments, tool.metadata.to_openai_tool()["function"]["parameters"])
+    assert ids(tool.call(**arguments).raw_output.source_nodes) == ["refund"]

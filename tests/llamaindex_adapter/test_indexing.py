@@ -219,3 +219,15 @@ def test_a_stock_index_embeds_queries_for_a_scope_per_request(external):
     index = stock(SemanticFieldStore(lambda: external.scope), WordEmbedding())
     index.insert_nodes([node("a", "red apple"), node("b", "blue sky")])
     assert ids(index.as_retriever(similarity_top_k=1).retrieve("sky")) == ["b"]
+
+
+@pytest.mark.parametrize("steps", [None, SPLIT, [HierarchicalNodeParser.from_defaults()]])
+def test_as_index_takes_long_metadata(store, encoder, steps):
+    metadata = {"abstract": "long " * 3000, "private": "p", **ACCESS}
+    document = Document(text="red apple", metadata=metadata, excluded_llm_metadata_keys=["private"])
+    store.as_index(transformations=steps).insert(document)
+    assert set(encoder.take_embedded()) == {"red apple"}
+    for stored in store.get_nodes():
+        assert stored.metadata == metadata
+        assert stored.excluded_llm_metadata_keys == ["private", *ACCESS]
+    assert document.excluded_llm_metadata_keys == ["private"]

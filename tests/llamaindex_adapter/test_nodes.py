@@ -93,7 +93,7 @@ def test_a_nested_content_field(open_index):
 
 
 def test_bad_nodes_are_named(store):
-    for bad in (node("bad", "x", score=float("nan")), IndexNode(id_="bad", index_id="i", obj=len)):
+    for bad in (node("bad", "x", score=object()), IndexNode(id_="bad", index_id="i", obj=len)):
         with pytest.raises(DocumentError, match="'bad'"):
             store.add([bad])
     with pytest.raises(DocumentError, match="nodes"):

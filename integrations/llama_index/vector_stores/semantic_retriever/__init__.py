@@ -8,9 +8,9 @@ if find_spec("llama_index.core") is None:
         "Install the extra: pip install 'semantic-retriever[llamaindex]'"
     )
 
+from .access import HideAccessKeys
 from .embeddings import DeferredEmbedding
 from .index import SemanticFieldIndex
-from .nodes import HideAccessKeys
 from .retriever import SemanticFieldRetriever
 from .store import SemanticFieldStore
 

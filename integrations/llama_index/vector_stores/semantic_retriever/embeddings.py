@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from llama_index.core.base.embeddings.base import BaseEmbedding
 
 from semantic_retriever import Encoder, MappingError
-from semantic_retriever.errors import brief
+from semantic_retriever.adapters import brief
 
 
 class DeferredEmbedding(BaseEmbedding):

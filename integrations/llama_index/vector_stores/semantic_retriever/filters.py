@@ -1,8 +1,7 @@
 """LlamaIndex's `MetadataFilters` in the index's filter language."""
 
 import re
-from collections.abc import Iterator, Sequence
-from functools import cached_property
+from collections.abc import Sequence
 from typing import Any
 
 from llama_index.core.vector_stores.types import (
@@ -12,9 +11,9 @@ from llama_index.core.vector_stores.types import (
     MetadataFilters,
 )
 
-from semantic_retriever import FilterError, Scope, limits
-from semantic_retriever.documents import ID_KEY, PARENT_KEY, Json
-from semantic_retriever.errors import brief
+from semantic_retriever import FilterError
+from semantic_retriever.adapters import ID_KEY, PARENT_KEY, Json, brief, limits
+from semantic_retriever.adapters.binding import Binding
 
 _OPERATORS = {
     FilterOperator.EQ: "$eq",
@@ -36,32 +35,24 @@ _PARENT_ALIASES = ("ref_doc_id", "doc_id", "document_id")
 _FLAGS = {"true": True, 1: True, "false": False, 0: False}
 
 
-def translate(filters: Any, scope: Scope) -> Any:
+def translate(filters: Any, binding: Binding) -> Any:
     """A filter that is already in the index's language passes unchanged."""
-    return {} if filters is None else _Translator(scope).filter(filters, depth=0)
+    return None if filters is None else _Translator(binding).filter(filters, depth=0)
 
 
-def of_documents(ids: Sequence[str]) -> Json:
+def of_documents(ids: Sequence[object]) -> Json:
     """The nodes of these documents. A node with no source is a document itself."""
+    ids = list(map(str, ids))
     whole = {ID_KEY: {"$in": ids}, PARENT_KEY: {"$exists": False}}
     return {"$or": [{PARENT_KEY: {"$in": ids}}, whole]}
 
 
-def declared(mapping: Json, prefix: str = "") -> Iterator[tuple[str, Json]]:
-    """Each field of a mapping, with its dotted path."""
-    for name, field in mapping.get("properties", {}).items():
-        yield prefix + name, field
-        yield from declared(field, f"{prefix}{name}.")
-
-
 class _Translator:
-    def __init__(self, scope: Scope) -> None:
-        self._scope = scope
+    def __init__(self, binding: Binding) -> None:
+        self._declared = binding.declared
 
-    @cached_property
-    def _types(self) -> Json:
-        fields = declared(self._scope.mapping)
-        return {path: field.get("raw_field_type", field.get("type")) for path, field in fields}
+    def _type(self, key: str) -> str | None:
+        return self._declared[key].options.value_type if key in self._declared else None
 
     def filter(self, given: Any, depth: int) -> Any:
         if depth > limits.FILTER_DEPTH:
@@ -83,7 +74,7 @@ class _Translator:
 
     def _test(self, key: str, given: MetadataFilter) -> Json:
         if given.operator == FilterOperator.IS_EMPTY:
-            blank = 0 if self._types.get(key) == "token_count" else ""
+            blank = 0 if self._type(key) == "token_count" else ""
             return {"$or": [{key: {"$empty": True}}, {key: blank}]}
         operator, value = _OPERATORS[given.operator], given.value
         if operator in ("$wildcard", "$iwildcard"):
@@ -98,6 +89,6 @@ class _Translator:
     def _coerced(self, key: str, value: Any) -> Any:
         """`MetadataFilter` cannot hold a boolean, so a boolean field takes its usual spellings."""
         if isinstance(value, list):
-            return [self._coerced(key, one) for one in value]
+            return [self._coerced(key, item) for item in value]
         flag = _FLAGS.get(value.lower() if isinstance(value, str) else value)
-        return flag if flag is not None and self._types.get(key) == "boolean" else value
+        return flag if flag is not None and self._type(key) == "boolean" else value

@@ -1,14 +1,14 @@
 """Taking each request's scope from the developer's function."""
 
 import asyncio
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from inspect import isawaitable, iscoroutinefunction, signature
 from typing import Any
 
 from llama_index.core.workflow import Context
 
 from semantic_retriever import Scope, ScopeError
+from semantic_retriever.adapters.opening import identifying, returned_scope
 
 #: A scope, or a function that returns one. It takes nothing, or an agent's workflow `Context`.
 Identity = Scope | Callable[[], Any] | Callable[[Context], Any]
@@ -16,7 +16,7 @@ Identity = Scope | Callable[[], Any] | Callable[[Context], Any]
 
 def takes_context(identity: Identity) -> bool:
     parameters = signature(identity).parameters.values() if callable(identity) else ()
-    return any(one.default is one.empty for one in parameters)
+    return any(parameter.default is parameter.empty for parameter in parameters)
 
 
 def scope_now(identity: Any) -> Scope:
@@ -27,35 +27,13 @@ def scope_now(identity: Any) -> Scope:
             "A scope function that is async or takes the agent's Context serves only as_tool(). "
             "Here, use a plain function of no arguments that reads a ContextVar."
         )
-    with _identifying():
-        return _checked(identity())
+    with identifying():
+        found = identity()
+    return returned_scope(found)
 
 
 async def scope_of_run(identity: Any, *context: Context) -> Scope:
-    with _identifying():
+    with identifying():
         found = await asyncio.to_thread(identity, *context)
-        return _checked(await found if isawaitable(found) else found)
-
-
-@contextmanager
-def _identifying() -> Iterator[None]:
-    """Whatever goes wrong in that function, there is no identity, and so no search."""
-    try:
-        yield
-    except ScopeError:
-        raise
-    except Exception as error:
-        # An agent shows the model this message, so the cause's own text stays out of it.
-        raise ScopeError(
-            f"This request has no identity: the scope function raised {type(error).__name__}. "
-            "Set the run's context first."
-        ) from error
-
-
-def _checked(found: object) -> Scope:
-    if not isinstance(found, Scope):
-        raise ScopeError(
-            f"This request has no identity: the scope function returned {type(found).__name__}. "
-            "It must return index.scope(tenant, roles)."
-        )
-    return found
+        found = await found if isawaitable(found) else found
+    return returned_scope(found)

@@ -13,7 +13,6 @@ from llama_index.core.chat_engine import (
     ContextChatEngine,
 )
 from llama_index.core.data_structs.data_structs import IndexDict
-from llama_index.core.ingestion import run_transformations
 from llama_index.core.node_parser import SentenceSplitter
 from llama_index.core.query_engine import RetrieverQueryEngine
 from llama_index.core.schema import BaseNode, Document, TransformComponent
@@ -21,11 +20,12 @@ from llama_index.core.storage.docstore.types import RefDocInfo
 
 from semantic_retriever import SemanticRetrieverError
 
+from .access import HideAccessKeys
 from .embeddings import DeferredEmbedding
 from .filters import of_documents
-from .nodes import HideAccessKeys
 from .retriever import SemanticFieldRetriever
-from .store import SemanticFieldStore
+from .splitting import transformed
+from .vector_store import ScopedVectorStore
 from .versions import is_current
 
 # as_query_engine and as_chat_engine hand all their options to as_retriever too.
@@ -51,7 +51,7 @@ class SemanticFieldIndex(VectorStoreIndex):
 
     def __init__(
         self,
-        store: SemanticFieldStore,
+        store: ScopedVectorStore,
         *,
         transformations: Sequence[TransformComponent] | None = None,
         embed_model: object = None,
@@ -86,30 +86,28 @@ class SemanticFieldIndex(VectorStoreIndex):
 
     def insert(self, document: Document, **insert_kwargs: Any) -> None:
         """Store a document in place of any earlier version, which stays if this fails."""
-        with self._callback_manager.as_trace("insert"):
-            nodes = run_transformations(
-                [document], self._transformations, show_progress=self._show_progress
-            )
-            scope = self._store.scope
-            earlier = {node.node_id for node in self._nodes_of(document)}
-            try:
-                self.insert_nodes(nodes, **insert_kwargs)
-            except SemanticRetrieverError as error:
-                scope.delete(set(error.stored) - earlier)
-                raise
-            scope.delete(earlier - {node.node_id for node in nodes})
+        self._replace([document], **insert_kwargs)
 
     def update_ref_doc(self, document: Document, **update_kwargs: Any) -> None:
         self.insert(document, **update_kwargs.pop("insert_kwargs", {}), **update_kwargs)
 
     def refresh_ref_docs(self, documents: Sequence[Document], **update_kwargs: Any) -> list[bool]:
-        """Store the documents that are new or have changed, and say which those were."""
-        changed = []
+        """Store the documents that are new or have changed, and say which those were.
+
+        Documents that share an id are the pages of one, and are compared and stored together.
+        """
+        options = update_kwargs.pop("insert_kwargs", {}) | update_kwargs
+        documents = list(documents)
+        by_id: dict[str, dict[str, Document]] = {}
         for document in documents:
-            changed.append(not is_current(self._nodes_of(document), document))
-            if changed[-1]:
-                self.update_ref_doc(document, **update_kwargs)
-        return changed
+            by_id.setdefault(document.id_, {}).setdefault(document.hash, document)
+        changed = {}
+        for document_id, by_hash in by_id.items():
+            pages = list(by_hash.values())
+            changed[document_id] = not is_current(self._nodes_of(document_id), pages)
+            if changed[document_id]:
+                self._replace(pages, **options)
+        return [changed[document.id_] for document in documents]
 
     async def ainsert(self, document: Document, **insert_kwargs: Any) -> None:
         await asyncio.to_thread(self.insert, document, **insert_kwargs)
@@ -137,5 +135,18 @@ class SemanticFieldIndex(VectorStoreIndex):
         if nodes:
             self._store.add(nodes, show_progress=show_progress, **insert_kwargs)
 
-    def _nodes_of(self, document: Document) -> list[BaseNode]:
-        return self._store.get_nodes(filters=of_documents([document.id_]))
+    def _replace(self, pages: Sequence[Document], **insert_kwargs: Any) -> None:
+        with self._callback_manager.as_trace("insert"):
+            # Each page is split alone, or a splitter would give all of them the last's metadata.
+            scope, steps = self._store.scope, self._transformations
+            nodes = [node for page in pages for node in transformed(page, steps, scope)]
+            earlier = {node.node_id for node in self._nodes_of(pages[0].id_)}
+            try:
+                self.insert_nodes(nodes, **insert_kwargs)
+            except SemanticRetrieverError as error:
+                scope.delete(set(error.stored) - earlier)
+                raise
+            scope.delete(earlier - {node.node_id for node in nodes})
+
+    def _nodes_of(self, document_id: str) -> list[BaseNode]:
+        return self._store.get_nodes(filters=of_documents([document_id]))

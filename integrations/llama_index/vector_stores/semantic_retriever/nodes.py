@@ -15,114 +15,142 @@ from llama_index.core.schema import (
     NodeRelationship,
     RelatedNodeInfo,
     TextNode,
-    TransformComponent,
 )
 
 from semantic_retriever import DocumentError, Hit, Record
-from semantic_retriever.adapters.content import attached, join, split
-from semantic_retriever.documents import ROLES_KEY, TENANT_KEY, Json
-from semantic_retriever.errors import brief
+from semantic_retriever.adapters import Json, brief, json_copy
+from semantic_retriever.adapters.binding import Binding
+from semantic_retriever.adapters.content import attached, holds, join, metadata_of, text_of
+from semantic_retriever.adapters.inheritance import ACCESS_KEYS, admits, inherited, widened_key
+
+from .access import ORIGINS, carried_metadata, exclusions, hidden
+from .versions import version
 
 _CLASSES: dict[str, type[BaseNode]] = {
     kind.__name__: kind for kind in (ImageDocument, Document, Node, IndexNode, ImageNode, TextNode)
 }
 _STORED_ELSEWHERE = {"id_", "text", "metadata", "embedding", "relationships"}
+# Among a node's excluded keys, this marks one that was handed out with something left off. There
+# it outlasts copying and splitting, and reaches neither the metadata nor a prompt.
+_INCOMPLETE = "_incomplete"
 
 
-class HideAccessKeys(TransformComponent):
-    """Keeps `tenant_id` and `allowed_roles` out of the text that is embedded or sent to an LLM.
-
-    Put it first in `transformations` wherever LlamaIndex's own embed model or extractors run.
-    """
-
-    @classmethod
-    def class_name(cls) -> str:
-        return "HideAccessKeys"
-
-    def __call__(self, nodes: Sequence[BaseNode], **kwargs: Any) -> list[BaseNode]:
-        return [_hidden(node) for node in nodes]
-
-
-def to_record(node: BaseNode, field: str) -> Record:
+def to_record(node: BaseNode, binding: Binding) -> Record:
     if not isinstance(node, TextNode | Node):
         raise DocumentError(f"add() takes LlamaIndex nodes, not {type(node).__name__}.")
     try:
-        source, displaced = join(node.get_content(MetadataMode.NONE), node.metadata, field)
-        attachment = {"llama_index": _describe(node)}
+        if _INCOMPLETE in node.excluded_llm_metadata_keys:
+            raise ValueError(
+                "it was read without some of its metadata or without its obj, which storing it "
+                "would lose. Take it from get_nodes(), in a scope that may read all of it"
+            )
+        fields = _fields(node)
+        metadata = _with_access(node, fields.get("obj"), binding)
     except ValueError as error:
         raise DocumentError(f"Node {brief(node.node_id)} was refused: {error}.") from error
-    if displaced:
-        attachment["metadata"] = displaced
-    return Record(node.node_id, source, node.ref_doc_id, attachment)
+    source, displaced = join(node.get_content(MetadataMode.NONE), metadata, binding.field)
+    base = next(name for name, kind in _CLASSES.items() if isinstance(node, kind))
+    links = {name.name: _link(other, metadata) for name, other in node.relationships.items()}
+    described: Json = {"class": base, "fields": fields, "relationships": links}
+    if type(node) is not _CLASSES[base]:
+        described["subclass"] = _full_name(type(node))
+    attachment = {"llama_index": described} | ({"metadata": displaced} if displaced else {})
+    vector = node.embedding if node.embedding and binding.accepts(node.embedding) else None
+    return Record(node.node_id, source, node.ref_doc_id, attachment, vector=vector)
 
 
-def to_node(stored: Record | Hit, field: str) -> BaseNode:
-    text, metadata = split(stored, field)
+def to_node(stored: Record | Hit, binding: Binding) -> BaseNode:
+    text, metadata = text_of(stored, binding.field), metadata_of(stored, binding.field)
     described = attached(stored, "llama_index")
     kind = _CLASSES.get(described.get("class", ""), TextNode)
     if name := described.get("subclass"):
         # Stored data never causes an import: a class that is not loaded reads as its base.
-        kind = next((one for one in _subclasses(kind) if _full_name(one) == name), kind)
+        kind = next((child for child in _subclasses(kind) if _full_name(child) == name), kind)
     relationships = {
         NodeRelationship[name]: _related(link, metadata)
         for name, link in described.get("relationships", {}).items()
     }
-    if stored.parent is not None:
-        relationships.setdefault(NodeRelationship.SOURCE, RelatedNodeInfo(node_id=stored.parent))
+    if stored.parent is not None and NodeRelationship.SOURCE not in relationships:
+        relationships[NodeRelationship.SOURCE] = RelatedNodeInfo(node_id=stored.parent)
     fields = dict(described.get("fields", {}))
     if issubclass(kind, TextNode):
         fields["text"] = text
     elif "text_resource" in fields:
         fields["text_resource"] = fields["text_resource"] | {"text": text}
-    node = kind.from_dict(fields, id_=stored.id, metadata=metadata, relationships=relationships)
+    excluded = [key for key in ACCESS_KEYS if key in metadata]
+    obj = fields.get("obj")
+    # A node that was imported, or stored by an earlier version, may be more open than its obj.
+    if obj and not all(admits(carried, binding.scope) for carried in carried_metadata(obj)):
+        fields["obj"] = None
+        excluded.append(_INCOMPLETE)
+    if excluded:
+        fields |= exclusions(fields, excluded)
     if isinstance(stored, Record) and stored.vector is not None:
-        node.embedding = list(stored.vector)
-    return _hidden(node)
+        fields["embedding"] = list(stored.vector)
+    node = kind.from_dict(fields, id_=stored.id, metadata=metadata, relationships=relationships)
+    return hidden(node) if obj else node
 
 
-def _hidden(node: BaseNode) -> BaseNode:
-    changes: Json = {}
-    present = [key for key in (TENANT_KEY, ROLES_KEY) if key in node.metadata]
-    for name in ("excluded_embed_metadata_keys", "excluded_llm_metadata_keys"):
-        excluded = getattr(node, name)
-        changes[name] = [*excluded, *(key for key in present if key not in excluded)]
-    if isinstance(node, IndexNode) and isinstance(node.obj, BaseNode):
-        changes["obj"] = _hidden(node.obj)
-    return node.model_copy(update=changes)
+def with_only(node: BaseNode, keys: Sequence[str]) -> BaseNode:
+    """The node with no other metadata than `keys`."""
+    kept = {key: node.metadata[key] for key in keys if key in node.metadata}
+    marks = exclusions(vars(node), [_INCOMPLETE]) if len(kept) < len(node.metadata) else {}
+    return node.model_copy(update={"metadata": kept, **marks})
 
 
-def _describe(node: BaseNode) -> Json:
-    """What makes the node, beside its id, text, metadata and vector."""
-    fields = node.model_dump(mode="json", exclude=_STORED_ELSEWHERE, exclude_defaults=True)
+def _fields(node: BaseNode) -> Json:
+    """What makes the node, beside its id, text, metadata, links and vector."""
+    fields = node.model_dump(
+        mode="json", exclude=_STORED_ELSEWHERE, exclude_defaults=True, fallback=json_copy
+    )
     fields.pop("class_name", None)
     for name, value in node:
         if isinstance(value, MediaResource) and value.data:  # Left out of every dump.
             fields[name]["data"] = value.data.decode()
     if fields.get("text_resource"):
         fields["text_resource"].pop("text", None)
-    base = next(name for name, kind in _CLASSES.items() if isinstance(node, kind))
-    links = {name.name: _link(other, node) for name, other in node.relationships.items()}
-    described: Json = {"class": base, "fields": fields, "relationships": links}
-    if type(node) is not _CLASSES[base]:
-        described["subclass"] = _full_name(type(node))
-    return described
+    return fields
 
 
-def _link(other: RelatedNodeInfo | list[RelatedNodeInfo], node: BaseNode) -> Any:
+def _with_access(node: BaseNode, obj: Any, binding: Binding) -> Json:
+    """The node's metadata, with the tenant and roles that a splitter may have left out."""
+    carried = list(carried_metadata(obj))
+    links = [node.relationships.get(name) for name in ORIGINS]
+    origins = [link.metadata for link in links if isinstance(link, RelatedNodeInfo)]
+    metadata = node.metadata
+    for origin in (*carried, *origins):
+        metadata = inherited(metadata, origin, binding.scope)
+    if key := widened_key(metadata, carried):
+        raise ValueError(f"its {key!r} admits readers who may not read its obj")
+    # A stored node's links only repeat its own metadata, so its access can be changed freely.
+    if (key := widened_key(metadata, origins)) and not _is_stored(node, binding):
+        raise ValueError(
+            f"its {key!r} admits readers who may not read its source, {brief(node.ref_doc_id)}. "
+            "Change the source too. Pages that differ in access need ids of their own, since a "
+            "splitter gives them all the last page's metadata"
+        )
+    return metadata
+
+
+def _is_stored(node: BaseNode, binding: Binding) -> bool:
+    stored = binding.scope.get([node.node_id])
+    return any(version(to_node(record, binding)) == version(node) for record in stored)
+
+
+def _link(other: RelatedNodeInfo | list[RelatedNodeInfo], own: Json) -> Any:
     """The other node may be hidden from this one's readers, so its metadata is not copied.
 
     Only the names of the entries that both nodes share are kept.
     """
     if isinstance(other, list):
-        return [_link(one, node) for one in other]
-    own = node.metadata
-    shared = [key for key, value in other.metadata.items() if key in own and own[key] == value]
+        return [_link(item, own) for item in other]
+    shared = [key for key, value in other.metadata.items() if holds(own, key, value)]
     return {"id": other.node_id, "type": other.node_type, "hash": other.hash, "shared": shared}
 
 
 def _related(link: Any, metadata: Json) -> Any:
     if isinstance(link, list):
-        return [_related(one, metadata) for one in link]
+        return [_related(item, metadata) for item in link]
     shared = {key: metadata[key] for key in link["shared"] if key in metadata}
     return RelatedNodeInfo(
         node_id=link["id"], node_type=link["type"], hash=link["hash"], metadata=shared

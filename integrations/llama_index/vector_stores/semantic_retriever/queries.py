@@ -6,11 +6,12 @@ from typing import Any
 
 from llama_index.core.vector_stores.types import VectorStoreQuery
 
-from semantic_retriever import Fusion, Mmr, QueryError, Scope, limits
-from semantic_retriever.documents import ID_KEY, Json
-from semantic_retriever.errors import brief
+from semantic_retriever import Fusion, Mmr, QueryError
+from semantic_retriever.adapters import ID_KEY, Json, brief, limits
+from semantic_retriever.adapters.binding import Binding
+from semantic_retriever.adapters.options import SEARCH_OPTIONS, all_of, refuse_unknown
 
-from .filters import declared, of_documents, translate
+from .filters import of_documents, translate
 
 _MODES = {
     "default": "semantic",
@@ -20,7 +21,9 @@ _MODES = {
     "mmr": "semantic",
 }
 _MMR_OPTIONS = ("mmr_threshold", "mmr_prefetch_k", "mmr_prefetch_factor")
-_SEARCH_OPTIONS = ("fields", "plan", "min_relevance", "fusion", "rerank")
+# The query itself says how many nodes it wants and how, and a node is always a whole document.
+_SEARCH_OPTIONS = SEARCH_OPTIONS - {"k", "mode", "vector", "mmr", "unit"}
+_OPTIONS = _SEARCH_OPTIONS.union(_MMR_OPTIONS)
 _BELONGS_TO = {
     "alpha": ("hybrid",),
     "hybrid_top_k": ("hybrid",),
@@ -29,8 +32,8 @@ _BELONGS_TO = {
 }
 
 
-def search_arguments(query: VectorStoreQuery, options: Mapping[str, Any], scope: Scope) -> Json:
-    """All but the query's text and vector."""
+def search_arguments(query: VectorStoreQuery, options: Mapping[str, Any], binding: Binding) -> Json:
+    """All but the query's text."""
     mode = checked_mode(query, options)
     given = {name: value for name, value in {**vars(query), **options}.items() if value is not None}
     top_k = "hybrid_top_k" if mode == "hybrid" else "sparse_top_k"
@@ -38,12 +41,12 @@ def search_arguments(query: VectorStoreQuery, options: Mapping[str, Any], scope:
     k = _positive("top_k", given.get(top_k, query.similarity_top_k))
     arguments |= {"mode": _MODES[mode], "k": k}
 
-    conditions = [translate(query.filters, scope), translate(options.get("filter"), scope)]
+    conditions = [translate(query.filters, binding), translate(options.get("filter"), binding)]
     if query.node_ids:  # The stock retriever sends [] for "any node".
-        conditions.append({ID_KEY: {"$in": query.node_ids}})
+        conditions.append({ID_KEY: {"$in": list(map(str, query.node_ids))}})
     if query.doc_ids is not None:
         conditions.append(of_documents(query.doc_ids))
-    arguments["filter"] = {"$and": conditions}
+    arguments["filter"] = all_of(*conditions)
 
     if query.embedding_field is not None:
         if "fields" in arguments:
@@ -53,8 +56,15 @@ def search_arguments(query: VectorStoreQuery, options: Mapping[str, Any], scope:
         arguments |= _hybrid(query, arguments.get("fusion"))
     elif mode == "mmr":
         arguments["mmr"] = _mmr(given, k)
-    elif mode == "sparse" and "fields" not in arguments and (fields := _sparse_fields(scope)):
+    elif mode == "sparse" and "fields" not in arguments and (fields := binding.sparse_fields):
         arguments |= {"mode": "semantic", "fields": fields}
+
+    vector = query.query_embedding
+    if vector is not None and len(vector) and arguments["mode"] != "keyword":
+        # A vector may be another model's, so it gives way to a text that the field can embed.
+        trusted = binding.accepts(vector) and binding.uses_vector(arguments)
+        if trusted or not (query.query_str or "").strip():
+            arguments["vector"] = vector
     return arguments
 
 
@@ -69,10 +79,7 @@ def checked_mode(query: VectorStoreQuery, options: Mapping[str, Any]) -> str:
     mode = str(getattr(query.mode, "value", query.mode))
     if mode not in _MODES:
         raise QueryError(f"Mode {brief(mode)} is not supported. Use {', '.join(_MODES)}.")
-    known = ("filter", *_SEARCH_OPTIONS, *_MMR_OPTIONS)
-    for name in options:
-        if name not in known:
-            raise QueryError(f"{brief(name)} is not a search option. Use {', '.join(known)}.")
+    refuse_unknown(options, _OPTIONS)
     for name, modes in _BELONGS_TO.items():
         if mode not in modes and options.get(name, getattr(query, name, None)) is not None:
             raise QueryError(f"{name!r} has no meaning in mode {mode!r}. Use {' or '.join(modes)}.")
@@ -110,15 +117,3 @@ def _positive(name: str, value: Any) -> Any:
     if not isinstance(value, int | float) or not 1 <= value <= limits.K:
         raise QueryError(f"{name!r} must be a number from 1 to {limits.K:,}, not {brief(value)}.")
     return value
-
-
-def _sparse_fields(scope: Scope) -> list[str]:
-    """The fields with a learned sparse model, known by the embedding in their generated sibling."""
-    fields, sparse = dict(declared(scope.mapping)), []
-    for path in scope.semantic_fields:
-        parent, dot, name = path.rpartition(".")
-        sibling = fields[path].get("semantic_info_field_name", f"{name}_semantic_info")
-        info = declared(fields[parent + dot + sibling])
-        if any(part.get("type") == "rank_features" for _, part in info):
-            sparse.append(path)
-    return sparse

@@ -17,7 +17,7 @@ from llama_index.core.vector_stores.types import (
 from semantic_retriever import QueryError
 
 from .queries import checked_mode
-from .store import SemanticFieldStore
+from .vector_store import ScopedVectorStore
 
 
 class SemanticFieldRetriever(BaseRetriever):
@@ -29,7 +29,7 @@ class SemanticFieldRetriever(BaseRetriever):
 
     def __init__(
         self,
-        store: SemanticFieldStore,
+        store: ScopedVectorStore,
         *,
         similarity_top_k: int = DEFAULT_SIMILARITY_TOP_K,
         vector_store_query_mode: VectorStoreQueryMode | str = VectorStoreQueryMode.HYBRID,

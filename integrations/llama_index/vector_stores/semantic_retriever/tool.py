@@ -9,27 +9,29 @@ from llama_index.core.schema import NodeWithScore
 from llama_index.core.tools import FunctionTool, ToolMetadata
 from llama_index.core.workflow import Context
 
-from semantic_retriever import Hit, QueryError, Scope, ScopeError
+from semantic_retriever import Hit, Scope, ScopeError
+from semantic_retriever.adapters import Json
+from semantic_retriever.adapters.binding import Binding
 from semantic_retriever.adapters.tool import SearchTool
-from semantic_retriever.documents import Json
 
-from .corpus import Corpus
 from .identity import Identity, scope_of_run, takes_context
 from .nodes import to_node
 
 
 def function_tool(
-    tool: SearchTool, metadata: ToolMetadata, identity: Identity, view: Callable[[Scope], Corpus]
+    tool: SearchTool, metadata: ToolMetadata, identity: Identity, bind: Callable[[Scope], Binding]
 ) -> FunctionTool:
     """The scope stays in closures, because a model's argument overrides `partial_params`."""
 
     def answer(scope: Scope, query: Any, filters: Json) -> Response:
-        corpus = view(scope)
-        result = tool.run(corpus, {"query": query, **filters})
+        binding = bind(scope)
+        result = tool.run(binding, {"query": query, **filters})
         best: dict[str, Hit] = {}
         for hit in result.hits:
             best.setdefault(hit.id, hit)
-        cited = [NodeWithScore(node=to_node(h, corpus.field), score=h.score) for h in best.values()]
+        cited = [
+            NodeWithScore(node=to_node(hit, binding), score=hit.score) for hit in best.values()
+        ]
         return Response(result.text, cited)
 
     def search(query: Any = None, **filters: Any) -> Response:
@@ -45,6 +47,4 @@ def function_tool(
 
     if not takes_context(identity):
         return FunctionTool(search_per_call if callable(identity) else search, metadata)
-    if "ctx" in tool.arguments.model_fields:
-        raise QueryError("Remove 'ctx' from 'filterable': LlamaIndex passes the Context by it.")
     return FunctionTool(search_per_run, metadata)

@@ -5,15 +5,21 @@ from contextlib import redirect_stdout
 from importlib.metadata import version
 from typing import Any
 
-import anyio
-import anyio.to_thread
-from mcp import MCPError, types
-from mcp.server.lowlevel import Server
-from mcp.server.stdio import stdio_server
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from semantic_retriever import Scope, SemanticRetrieverError
 from semantic_retriever.adapters.tool import SearchTool, ToolResult
+from semantic_retriever.errors import SemanticRetrieverError
+from semantic_retriever.scope import Scope
+
+try:
+    import anyio.to_thread
+    from mcp import MCPError, types
+    from mcp.server.lowlevel import Server
+    from mcp.server.stdio import stdio_server
+except ImportError as error:
+    raise ImportError(
+        "The MCP server needs the extra 'mcp': install semantic-retriever[mcp]."
+    ) from error
 
 _SEARCH = (
     "Search the documents. Answers with the best passages, one JSON object a line. "
@@ -31,7 +37,7 @@ class FetchArguments(BaseModel):
 
 def create_server(scope: Scope, *, description: str | None = None, **options: Any) -> Server[Any]:
     """A server for `scope`. `description` says what it holds; `options` are `SearchTool`'s."""
-    tool = SearchTool(scope.mapping, **options)
+    tool = SearchTool(scope, **options)
     offered = [
         _declared("search", f"{description or ''} {_SEARCH}".lstrip(), tool.arguments),
         _declared("fetch", _FETCH, FetchArguments),

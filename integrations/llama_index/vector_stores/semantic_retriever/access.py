@@ -1,0 +1,52 @@
+"""A node is never open to more readers than what it was split from, or what it carries."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from llama_index.core.schema import BaseNode, IndexNode, NodeRelationship, TransformComponent
+
+from semantic_retriever.adapters import Json
+from semantic_retriever.adapters.inheritance import ACCESS_KEYS
+
+EXCLUSION_LISTS = ("excluded_embed_metadata_keys", "excluded_llm_metadata_keys")
+ORIGINS = (NodeRelationship.PARENT, NodeRelationship.SOURCE)
+
+
+class HideAccessKeys(TransformComponent):
+    """Keeps `tenant_id` and `allowed_roles` out of the text that is embedded or sent to an LLM.
+
+    Put it first in `transformations` wherever LlamaIndex's own embed model or extractors run.
+    """
+
+    @classmethod
+    def class_name(cls) -> str:
+        return "HideAccessKeys"
+
+    def __call__(self, nodes: Sequence[BaseNode], **kwargs: Any) -> list[BaseNode]:
+        return [hidden(node) for node in nodes]
+
+
+def hidden(node: BaseNode) -> BaseNode:
+    changes = exclusions(vars(node), [key for key in ACCESS_KEYS if key in node.metadata])
+    if isinstance(node, IndexNode) and isinstance(node.obj, BaseNode):
+        changes["obj"] = hidden(node.obj)
+    return node.model_copy(update=changes)
+
+
+def exclusions(fields: Json, keys: Sequence[str]) -> Json:
+    """A node's two lists of excluded keys, with `keys` in them."""
+    return {name: list(dict.fromkeys([*fields.get(name, ()), *keys])) for name in EXCLUSION_LISTS}
+
+
+def carried_metadata(dump: Any) -> Iterator[Json]:
+    """The metadata of each node in an `IndexNode`'s serialised `obj`, and of their origins."""
+    if not isinstance(dump, dict):
+        return
+    if isinstance(metadata := dump.get("metadata"), dict):
+        yield metadata
+    # These hold a node in a docstore's envelope, in a NodeWithScore and in another IndexNode.
+    for name in ("__data__", "node", "obj"):
+        yield from carried_metadata(dump.get(name))
+    if isinstance(links := dump.get("relationships"), dict):
+        for relationship in ORIGINS:
+            yield from carried_metadata(links.get(relationship.value))

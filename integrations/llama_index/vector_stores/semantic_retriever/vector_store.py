@@ -1,0 +1,207 @@
+"""LlamaIndex's vector store contract, within one scope."""
+
+import asyncio
+import os
+import warnings
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from numbers import Integral
+from typing import Any, Literal, Self
+from uuid import UUID
+
+from llama_index.core.schema import BaseNode
+from llama_index.core.vector_stores.types import (
+    BasePydanticVectorStore,
+    MetadataFilters,
+    VectorStoreQuery,
+    VectorStoreQueryResult,
+)
+from pydantic import Field, PrivateAttr
+
+from semantic_retriever import DocumentError, Encoder, Scope, ScopeError
+from semantic_retriever.adapters import OMITTED, PARENT_KEY, Json, Marker, Roles, brief
+from semantic_retriever.adapters.binding import Binding
+from semantic_retriever.adapters.opening import store_scope
+
+from .embeddings import as_encoder
+from .filters import of_documents, translate
+from .identity import Identity, scope_now
+from .nodes import to_node, to_record, with_only
+from .queries import is_listing, search_arguments
+from .versions import Insertion
+
+
+# There is no __len__: StorageContext would replace an empty, falsy store with its own.
+class ScopedVectorStore(BasePydanticVectorStore):
+    """The part of `SemanticFieldStore` that its index and retriever build on."""
+
+    stores_text: bool = True
+    content_field: str | None = Field(None, frozen=True)
+
+    _identity: Identity | None = PrivateAttr(None)
+    _encoder: Encoder | None = PrivateAttr(None)
+
+    def __init__(
+        self,
+        scope: Identity | None = None,
+        *,
+        embedding: object = None,
+        persist_directory: str | os.PathLike[str] | None = None,
+        tenant: str | Literal[Marker.OMITTED] = OMITTED,
+        roles: Roles = (),
+        content_field: str | None = None,
+    ) -> None:
+        encoder = as_encoder(embedding)
+        identity = store_scope(scope, encoder, persist_directory, tenant, roles, content_field)
+        takes_vectors = True  # For all that is known before a request comes.
+        if isinstance(identity, Scope):
+            binding = Binding.of(identity, content_field, encoder)
+            content_field, takes_vectors = binding.field, binding.vector_field is not None
+        super().__init__(content_field=content_field, is_embedding_query=takes_vectors)  # type: ignore[call-arg]
+        self._identity, self._encoder = identity, encoder
+
+    @classmethod
+    def from_dict(cls, data: Json, **kwargs: Any) -> Self:
+        """The output of `to_dict` names no index or tenant, so pass `scope=` to use the result."""
+        if kwargs:
+            if kwargs.get("scope") is None and kwargs.get("persist_directory") is None:
+                raise ScopeError("Pass the scope too: from_dict(data, scope=...).")
+            return cls(**{"content_field": data.get("content_field"), **kwargs})
+        return cls.model_construct(**{name: data[name] for name in data.keys() & cls.model_fields})
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The inherited way runs __init__ again, which would open an index that nobody asked for.
+        return type(self).from_dict, (self.to_dict(),)
+
+    @property
+    def scope(self) -> Scope:
+        """The scope, or that of the current request."""
+        return scope_now(self._source())
+
+    @property
+    def client(self) -> Scope:
+        return self.scope
+
+    def add(self, nodes: Sequence[BaseNode], **kwargs: Any) -> list[str]:
+        """Store nodes, then drop those that an earlier version of their documents left."""
+        binding, nodes, progress = self._binding(), list(nodes), kwargs.pop("show_progress", False)
+        _refuse_options("add", kwargs)
+        records = [to_record(node, binding) for node in nodes]
+        if any(node.embedding and not binding.accepts(node.embedding) for node in nodes):
+            warnings.warn(
+                "The nodes' embeddings are not used, because this index embeds with its own "
+                "model. If that model made them, pass it to the store as embedding=. Otherwise "
+                "use store.as_index() or DeferredEmbedding() to save that work.",
+                stacklevel=2,
+            )
+
+        def stored_nodes(parents: list[str]) -> Iterator[BaseNode]:
+            stored = binding.scope.scan({PARENT_KEY: {"$in": parents}})
+            return (to_node(record, binding) for record in stored)
+
+        # Read first, so that two concurrent writers cannot each delete the other's nodes.
+        stale = Insertion.current(self).superseded(nodes, stored_nodes)
+        ids = binding.upsert(records, progress=progress)
+        if stale:
+            binding.scope.delete(stale)
+        return ids
+
+    def query(self, query: VectorStoreQuery, **kwargs: Any) -> VectorStoreQueryResult:
+        """Search. `kwargs` takes `filter`, the MMR options and those of `Scope.search`.
+
+        Filters with no query, as an auto-retriever may send, list nodes in id order, scored 0.
+        """
+        binding = self._binding()
+        arguments = search_arguments(query, kwargs, binding)
+        if is_listing(query) and "min_relevance" not in arguments:
+            records = islice(binding.scope.scan(arguments["filter"]), arguments["k"])
+            nodes = [to_node(record, binding) for record in records]
+            scores = [0.0] * len(nodes)
+        else:
+            hits = binding.search(query.query_str, **arguments)
+            nodes, scores = [to_node(hit, binding) for hit in hits], [hit.score for hit in hits]
+        if query.output_fields is not None:
+            nodes = [with_only(node, query.output_fields) for node in nodes]
+        return VectorStoreQueryResult(nodes, scores, [node.node_id for node in nodes])
+
+    def get_nodes(
+        self, node_ids: list[str] | None = None, filters: MetadataFilters | Json | None = None
+    ) -> list[BaseNode]:
+        """The nodes that have one of the ids and pass the filters. With neither, all of them."""
+        binding = self._binding()
+        scope = binding.scope.narrow(filter=translate(filters, binding))
+        records = scope.scan() if node_ids is None else scope.get(node_ids)
+        return [to_node(record, binding) for record in records]
+
+    def delete(self, ref_doc_id: str, **delete_kwargs: Any) -> None:
+        """Delete the nodes of one document."""
+        _refuse_options("delete", delete_kwargs)
+        if not isinstance(ref_doc_id, str | Integral | UUID):
+            raise DocumentError(
+                f"delete() takes one document's id, not {brief(ref_doc_id)}. "
+                "For a list of node ids, use delete_nodes()."
+            )
+        self.scope.delete(filter=of_documents([ref_doc_id]))
+
+    def delete_nodes(
+        self,
+        node_ids: list[str] | None = None,
+        filters: MetadataFilters | Json | None = None,
+        **delete_kwargs: Any,
+    ) -> None:
+        """Delete the nodes that have one of the ids and pass the filters. It needs either."""
+        _refuse_options("delete_nodes", delete_kwargs)
+        binding = self._binding()
+        binding.scope.delete(node_ids, translate(filters, binding))
+
+    def clear(self) -> None:
+        """Delete every node that the scope can see."""
+        self.scope.clear()
+
+    async def async_add(self, nodes: Sequence[BaseNode], **kwargs: Any) -> list[str]:
+        Insertion.current(self)  # Begun in the thread, it would end with the thread's context.
+        return await asyncio.to_thread(self.add, nodes, **kwargs)
+
+    async def aquery(self, query: VectorStoreQuery, **kwargs: Any) -> VectorStoreQueryResult:
+        return await asyncio.to_thread(self.query, query, **kwargs)
+
+    async def aget_nodes(
+        self, node_ids: list[str] | None = None, filters: MetadataFilters | Json | None = None
+    ) -> list[BaseNode]:
+        return await asyncio.to_thread(self.get_nodes, node_ids, filters)
+
+    async def adelete(self, ref_doc_id: str, **delete_kwargs: Any) -> None:
+        await asyncio.to_thread(self.delete, ref_doc_id, **delete_kwargs)
+
+    async def adelete_nodes(
+        self,
+        node_ids: list[str] | None = None,
+        filters: MetadataFilters | Json | None = None,
+        **delete_kwargs: Any,
+    ) -> None:
+        await asyncio.to_thread(self.delete_nodes, node_ids, filters, **delete_kwargs)
+
+    async def aclear(self) -> None:
+        await asyncio.to_thread(self.clear)
+
+    def with_embed_model(self, embed_model: object) -> Self:
+        """This store, with this model as its `embedding`."""
+        if embed_model is None:
+            return self
+        return type(self)(self._source(), embedding=embed_model, content_field=self.content_field)
+
+    def _source(self) -> Identity:
+        if self._identity is None:
+            raise ScopeError(
+                "This copy of the store has no scope, which is never serialised. "
+                "Use SemanticFieldStore.from_dict(data, scope=...)."
+            )
+        return self._identity
+
+    def _binding(self, scope: Scope | None = None) -> Binding:
+        return Binding.of(scope or self.scope, self.content_field, self._encoder)
+
+
+def _refuse_options(method: str, options: Json) -> None:
+    if options:
+        raise DocumentError(f"{method}() has no option {brief(next(iter(options)))}.")

@@ -1,0 +1,51 @@
+"""The tenant and roles that a piece takes from the document it was made of."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from semantic_retriever.access import ALL_ROLES
+from semantic_retriever.documents import ROLES_KEY, TENANT_KEY, Json, json_copy
+from semantic_retriever.errors import brief
+from semantic_retriever.schema.access_keys import lookalikes
+from semantic_retriever.scope import Scope
+
+ACCESS_KEYS = (TENANT_KEY, ROLES_KEY)
+
+
+def inherited(metadata: Json, origin: Json, scope: Scope) -> Json:
+    """`metadata` with the access keys that it lacks. A misspelt one in `origin` is a ValueError."""
+    missing = [key for key in ACCESS_KEYS if key in origin and key not in metadata]
+    merged = metadata | {key: origin[key] for key in missing}
+    for path, meant in lookalikes(origin):
+        scoped = meant == TENANT_KEY and not scope._access.implicit
+        if not (meant in merged or scoped or path in scope._catalog.mapping.written):
+            raise ValueError(
+                f"{brief(path)} in the source document controls no access; the key for that is "
+                f"{meant!r}, at the top level. Rename it, or declare it in the mapping if it is "
+                "ordinary metadata"
+            )
+    return merged
+
+
+def widened_key(metadata: Json, origins: Iterable[Json]) -> str | None:
+    """The access key by which `metadata` admits readers whom one of its origins does not."""
+    for origin in origins:
+        for key in ACCESS_KEYS:
+            if key in origin and not _names(metadata[key]) <= _names(origin[key]):
+                return key
+    return None
+
+
+def admits(metadata: Json, scope: Scope) -> bool:
+    """Whether the scope's tenant and roles may read something that has this metadata."""
+    if TENANT_KEY in metadata and _names(metadata[TENANT_KEY]) != {scope.tenant}:
+        return False
+    if ROLES_KEY not in metadata or scope.roles is ALL_ROLES:
+        return True
+    return not scope.roles.isdisjoint(_names(metadata[ROLES_KEY]))
+
+
+def _names(value: Any) -> set[str]:
+    plain = json_copy(value)
+    listed = plain if isinstance(plain, list) else [plain]
+    return {str(name) for name in listed if name is not None}
