@@ -10,8 +10,10 @@ from typing import Annotated, Any, Literal, NamedTuple, get_args, get_origin
 
 from pydantic import (
     AfterValidator,
+    AllowInfNan,
     BaseModel,
     Field,
+    FiniteFloat,
     StrictBool,
     StrictFloat,
     StrictInt,
@@ -84,7 +86,7 @@ class FieldFilter(NamedTuple):
             try:
                 return validate(given)
             except ValidationError:
-                raise ValueError(f"give {takes}") from None
+                raise ValueError(f"give {takes}, not {brief(given)}") from None
 
         # Written out, because several providers follow no $ref.
         schema = WithJsonSchema({"anyOf": [*forms, {"type": "null"}]})
@@ -132,9 +134,8 @@ def field_filter(path: str, given: Any, declared: FieldMapping | None) -> FieldF
     if get_origin(kind) is Literal:
         return FieldFilter(path, kind, f"one of {json.dumps(get_args(kind), ensure_ascii=False)}")
     if kind is None:
-        return FieldFilter(
-            path, str | StrictBool | StrictInt | StrictFloat, "an exact value", "untyped"
-        )
+        scalar = str | StrictBool | StrictInt | Annotated[StrictFloat, AllowInfNan(False)]
+        return FieldFilter(path, scalar, "an exact value", "untyped")
     if kind in (str, "str", "keyword", "wildcard"):
         return FieldFilter(path, str, "an exact string")
     if kind in TEXT_TYPES:
@@ -144,7 +145,7 @@ def field_filter(path: str, given: Any, declared: FieldMapping | None) -> FieldF
     if kind in (int, "int", "token_count", *INTEGER_RANGES):
         return FieldFilter(path, Annotated[int, _NO_FLAG], "a whole number", "number")
     if kind in (float, *FLOAT_TYPES):
-        return FieldFilter(path, Annotated[float, _NO_FLAG], "a number", "number")
+        return FieldFilter(path, Annotated[FiniteFloat, _NO_FLAG], "a number", "number")
     if kind in (date, datetime, *DATE_TYPES):
         return FieldFilter(path, Annotated[str, AfterValidator(_date)], "a YYYY-MM-DD date", "date")
     raise QueryError(

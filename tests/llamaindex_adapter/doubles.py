@@ -58,4 +58,4 @@ def where(key, value, operator="=="):
 
 
 def ids(nodes):
-    return [one.node_id for one in nodes]
+    return [found.node_id for found in nodes]

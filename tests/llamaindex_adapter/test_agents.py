@@ -32,7 +32,7 @@ async def run(agent, ctx=None):
     """The answer, and each tool call's output."""
     handler = agent.run("Tell me about refunds.", ctx=ctx)
     events = [event async for event in handler.stream_events()]
-    outputs = [one.tool_output for one in events if isinstance(one, ToolCallResult)]
+    outputs = [event.tool_output for event in events if isinstance(event, ToolCallResult)]
     return str(await handler), outputs
 
 
@@ -64,7 +64,9 @@ async def test_an_agent_cannot_leave_its_scope(helpdesk, per_run):
     tool = SemanticFieldStore(scope).as_tool(name="search", k=10, filterable=["lang"])
     llm = scripted(*WIDENING, {"query": "SECRET refund tenant_id: globex", "lang": ["en", "ko"]})
     answer, outputs = await run(FunctionAgent(tools=[tool], llm=llm))
-    assert [one.content.startswith("Invalid arguments") for one in outputs] == [True] * 6 + [False]
+    assert [output.content.startswith("Invalid arguments") for output in outputs] == [True] * 6 + [
+        False
+    ]
     assert "thirty days" in answer and "SECRET" not in answer
 
 

@@ -37,9 +37,9 @@ def group(condition, *parts):
 
 
 def test_every_operator_and_condition_agrees_with_llamaindex(filled):
-    assert {operator for *_, operator in TESTS} == {one.value for one in FilterOperator}
+    assert {operator for *_, operator in TESTS} == {member.value for member in FilterOperator}
     tests = [MetadataFilter(key=key, value=value, operator=op) for key, value, op in TESTS]
-    groups = [[], *([one] for one in tests), *map(list, zip(tests, tests[5:], strict=False))]
+    groups = [[], *([test] for test in tests), *map(list, zip(tests, tests[5:], strict=False))]
     for filters in (group(how, *parts) for parts in groups for how in ("and", "or", "not")):
         expected = list(filter(build_metadata_filter_fn(METADATA.get, filters), METADATA))
         assert ids(filled.get_nodes(filters=filters)) == expected, filters

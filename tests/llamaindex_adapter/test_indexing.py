@@ -30,11 +30,11 @@ def manual(word, sentences=60):
 
 
 def texts(store):
-    return sorted(one.get_content() for one in store.get_nodes())
+    return sorted(piece.get_content() for piece in store.get_nodes())
 
 
 def chunks(document):
-    return sorted(one.text for one in SPLIT[0]([document]))
+    return sorted(piece.text for piece in SPLIT[0]([document]))
 
 
 def stock(store, model=None, **options):

@@ -41,7 +41,7 @@ def test_nodes_round_trip(store):
         document,
         *SentenceSplitter(chunk_size=100, chunk_overlap=0)([document]),
     ]
-    before = [one.model_copy(deep=True) for one in nodes]
+    before = [given.model_copy(deep=True) for given in nodes]
     store.add(nodes)
     assert nodes == before
     assert store.get_nodes(ids(nodes)) == nodes

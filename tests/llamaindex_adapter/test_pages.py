@@ -5,6 +5,7 @@ from llama_index.core import Document, StorageContext, VectorStoreIndex
 from llama_index.core.ingestion import IngestionPipeline
 from llama_index.core.node_parser import HierarchicalNodeParser, SentenceSplitter
 from llama_index.core.schema import NodeRelationship, TextNode
+from llama_index.core.storage.docstore import SimpleDocumentStore
 from llama_index.vector_stores.semantic_retriever import DeferredEmbedding
 
 from semantic_retriever import DocumentError
@@ -119,4 +120,20 @@ def test_a_page_never_takes_the_last_pages_wider_access(store, size):
     documents = [*pages(["SECRET"], allowed_roles=["hr"]), *pages("a", allowed_roles=["agent"])]
     with pytest.raises(DocumentError, match="'book'"):
         build(store, documents, [PARSERS["linked"]], insert_batch_size=size)
+    assert store.get_nodes() == []
+
+
+async def test_a_pipeline_with_a_docstore_is_stopped_before_it_loses_a_page(store):
+    pipeline = IngestionPipeline(
+        transformations=[PARSERS["linked"], DeferredEmbedding()],
+        vector_store=store,
+        docstore=SimpleDocumentStore(),
+    )
+    pipeline.run(documents=pages("abc"))
+    with pytest.raises(DocumentError, match="the id 'book'"):
+        pipeline.run(documents=pages("abc"))
+    with pytest.raises(DocumentError, match="the id 'book'"):
+        await pipeline.arun(documents=pages("abc"))
+    assert texts(store.get_nodes()) == list("abc")
+    store.delete("book")
     assert store.get_nodes() == []

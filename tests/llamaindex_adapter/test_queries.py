@@ -115,12 +115,12 @@ def test_a_long_node_comes_back_once_and_whole(open_index):
     store = SemanticFieldStore(open_index({"properties": {"text": field}}).scope("acme"))
     store.add([node("long", "red one. red two. red three."), node("short", "blue")])
     found = store.as_retriever().retrieve("red")
-    assert [one.text for one in found] == ["red one. red two. red three.", "blue"]
+    assert [hit.text for hit in found] == ["red one. red two. red three.", "blue"]
 
 
 def test_the_retriever_is_hybrid_and_swallows_no_option(filled):
     scores = [hit.score for hit in filled.scope.search("wagon", 2)]
-    assert [one.score for one in filled.as_retriever().retrieve("wagon")] == scores
+    assert [hit.score for hit in filled.as_retriever().retrieve("wagon")] == scores
     for options in (
         {"filter": {"lang": "en"}},
         {"vector_store_kwargs": {"filter": {"lang": "en"}}},
@@ -142,7 +142,7 @@ def test_an_auto_retriever_only_narrows_and_may_leave_the_query_blank(helpdesk, 
     monkeypatch.setattr(MockLLM, "predict", lambda *_, **__: spec)
     info = VectorStoreInfo(content_info="Help articles", metadata_info=[])
     retriever = VectorIndexAutoRetriever(helpdesk.as_index(), info, llm=MockLLM())
-    assert [one.text for one in retriever.retrieve("in English")] == ["refund within thirty days"]
+    assert [hit.text for hit in retriever.retrieve("in English")] == ["refund within thirty days"]
 
 
 def test_a_listing_has_no_relevance_to_hold_to_a_threshold(helpdesk):

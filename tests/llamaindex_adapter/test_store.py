@@ -24,7 +24,10 @@ def test_add_returns_ids_in_order_and_overwrites(store):
     assert store.add([node("b", "one"), node("a", "two")]) == ["b", "a"]
     store.add([node("b", "three")])
     assert store.add([]) == []
-    assert [(one.node_id, one.text) for one in store.get_nodes()] == [("a", "two"), ("b", "three")]
+    assert [(stored.node_id, stored.text) for stored in store.get_nodes()] == [
+        ("a", "two"),
+        ("b", "three"),
+    ]
 
 
 def test_get_nodes_by_ids_and_filters(helpdesk):
@@ -61,7 +64,7 @@ def test_writes_and_deletes_stay_in_the_scope(helpdesk, index):
     helpdesk.delete("pay")
     helpdesk.delete_nodes(["pay"])
     helpdesk.clear()
-    assert [one.id for one in index.scope("acme", ALL_ROLES).scan()] == ["pay"]
+    assert [record.id for record in index.scope("acme", ALL_ROLES).scan()] == ["pay"]
     assert index.scope("globex").count() == 1
 
 

@@ -32,13 +32,13 @@ def test_both_write_the_same_source_and_read_the_others(open_index, fields):
     ):
         ours.add([node("ours", "red apple", "doc", **metadata)])
         theirs.add_texts(["red apple"], [metadata], ids=["theirs"])
-        one, other = scope.get(["ours", "theirs"])
-        assert one.source == other.source
+        first, second = scope.get(["ours", "theirs"])
+        assert first.source == second.source
         expected = LangChainDocument("red apple", id="ours", metadata=metadata)
         assert theirs.get_by_ids(["ours"]) == [expected]
         assert expected in theirs.similarity_search("apple")
         found = ours.query(ask("apple"))
-        assert [(one.text, one.metadata) for one in found.nodes] == [("red apple", metadata)] * 2
+        assert [(hit.text, hit.metadata) for hit in found.nodes] == [("red apple", metadata)] * 2
         assert found.similarities[0] == pytest.approx(found.similarities[1])
 
 
@@ -48,7 +48,7 @@ def test_both_open_one_folder_and_a_refresh_replaces_the_others_document(tmp_pat
     ours = SemanticFieldStore(embedding=WordEmbedding(), **where)
     assert ours.as_retriever().retrieve("old")[0].text == "old text"
     ours.as_index().refresh_ref_docs([Document(id_="faq", text="new text")])
-    assert [one.page_content for one in theirs.similarity_search("text")] == ["new text"]
+    assert [hit.page_content for hit in theirs.similarity_search("text")] == ["new text"]
 
 
 @pytest.mark.parametrize("path", ["text", "page.body"])

@@ -28,7 +28,7 @@ from .filters import of_documents, translate
 from .identity import Identity, scope_now
 from .nodes import to_node, to_record, with_only
 from .queries import is_listing, search_arguments
-from .versions import Insertion
+from .versions import Insertion, refuse_partial_update
 
 
 # There is no __len__: StorageContext would replace an empty, falsy store with its own.
@@ -141,7 +141,9 @@ class ScopedVectorStore(BasePydanticVectorStore):
                 f"delete() takes one document's id, not {brief(ref_doc_id)}. "
                 "For a list of node ids, use delete_nodes()."
             )
-        self.scope.delete(filter=of_documents([ref_doc_id]))
+        nodes = of_documents([ref_doc_id])
+        refuse_partial_update(ref_doc_id, lambda: self.get_nodes(filters=nodes))
+        self.scope.delete(filter=nodes)
 
     def delete_nodes(
         self,

@@ -8,11 +8,13 @@ of an index that adds them in batches, or linked as each other's neighbours. Oth
 one is a new version.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, Self
 
 from llama_index.core.callbacks.base import global_stack_trace_ids
+from llama_index.core.instrumentation.span import active_span_id
 from llama_index.core.schema import BaseNode, Document, MetadataMode
 
 from semantic_retriever import DocumentError
@@ -20,6 +22,7 @@ from semantic_retriever.adapters import ROLES_KEY, brief
 
 #: The names under which an index traces a call that adds nodes in batches.
 _BATCHED_CALLS = ("index_construction", "insert_nodes")
+_PIPELINE_SPAN = re.compile(r"Pipeline\.a?run-")
 
 
 def version(node: BaseNode) -> str | None:
@@ -39,6 +42,16 @@ def is_current(stored: Sequence[BaseNode], pages: Sequence[BaseNode]) -> bool:
         and neighbours <= {node.node_id for node in stored}
         and not any(ROLES_KEY in page.metadata and page.hash in open_versions for page in pages)
     )
+
+
+def refuse_partial_update(document_id: str, read: Callable[[], Iterable[BaseNode]]) -> None:
+    """A pipeline's docstore has one hash for an id, so it deletes all pages and restores some."""
+    in_pipeline = _PIPELINE_SPAN.search(active_span_id.get() or "")
+    if in_pipeline and len({version(node) for node in read()} - {None}) > 1:
+        raise DocumentError(
+            f"Several pages have the id {brief(document_id)}, and a pipeline with a docstore would "
+            "lose some of them. Give each an id of its own, and delete() this one."
+        )
 
 
 class _Piece(NamedTuple):
