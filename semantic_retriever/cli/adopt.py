@@ -1,6 +1,5 @@
 """The `import-chroma` command."""
 
-from argparse import Namespace
 from collections import OrderedDict
 from collections.abc import Iterator
 from dataclasses import replace
@@ -11,7 +10,7 @@ import numpy as np
 from semantic_retriever.chroma.foreign import ForeignCollection, Row, foreign_collection
 from semantic_retriever.cli.chroma_rows import embedded_text, record_of
 from semantic_retriever.cli.lines import Entry
-from semantic_retriever.cli.options import CommandError, model_id, open_or_create
+from semantic_retriever.cli.options import CommandError, Location, model_id, open_or_create
 from semantic_retriever.cli.storing import BATCH, Storing
 from semantic_retriever.cli.terminal import note
 from semantic_retriever.documents import Floats
@@ -48,22 +47,38 @@ class _StoredVectors:
         return self._encoder.embed_query(text)
 
 
-def import_chroma(args: Namespace) -> None:
-    name = EXTERNAL if args.model is None else model_id(args.model)
-    with foreign_collection(args.source, args.collection) as collection:
-        if not collection.size:
+def import_chroma(
+    location: Location,
+    *,
+    source: str,
+    collection: str | None,
+    model: str | None,
+    field: str,
+    tenant: str | None,
+    quiet: bool,
+) -> None:
+    """Adopt a langchain-chroma or LlamaIndex collection with its vectors.
+
+    The source is not changed. Stop the programs that write to it first.
+
+    Example:
+      semantic-retriever import-chroma ./helpdesk ./chroma_db --collection articles
+    """
+    name = EXTERNAL if model is None else model_id(model)
+    with foreign_collection(source, collection) as foreign:
+        if not foreign.size:
             raise CommandError("The collection is empty.")
-        field: dict[str, Any] = {"type": "semantic", "model_id": name}
+        declared: dict[str, Any] = {"type": "semantic", "model_id": name}
         served = None
         if name != EXTERNAL:
-            model = Models(None).examined(name)
-            _require_maker(model, name, collection)
-            served, field["chunking"] = _StoredVectors(model), False
+            maker = Models(None).examined(name)
+            _require_maker(maker, name, foreign)
+            served, declared["chunking"] = _StoredVectors(maker), False
         # Made with the real model, so that the index later loads it by name.
-        open_or_create(args, {"properties": {args.field: field}}).close()
-        with open_or_create(args, None, {name: served} if served else None) as index:
-            entries = _entries(collection, args.field, served)
-            Storing(index, args.tenant).run(entries, quiet=args.quiet, total=collection.size)
+        open_or_create(location, {"properties": {field: declared}}).close()
+        with open_or_create(location, None, {name: served} if served else None) as index:
+            entries = _entries(foreign, field, served)
+            Storing(index, tenant).run(entries, quiet=quiet, total=foreign.size)
     if served is None:
         note("The vectors are external: searching by meaning takes your own query vectors.")
 
@@ -94,7 +109,7 @@ def _require_maker(model: Model, name: str, collection: ForeignCollection) -> No
                 f"and {brief(name)} is {model.fingerprint.shape}. {advice}"
             )
         made = model.passages(list({row.text, embedded_text(row)}))
-        if not any(_alike(one, row.vector, model) for one in made):
+        if not any(_alike(vector, row.vector, model) for vector in made):
             raise CommandError(
                 f"{brief(name)} does not give the vector of record {brief(row.id)}: it is another "
                 f"model, or it was run with another prefix. {advice}"

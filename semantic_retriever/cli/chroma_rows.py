@@ -67,7 +67,7 @@ def _described(node: Json, kind: str | None) -> Json:
 def _link(other: Any, own: Json) -> Any:
     """The other node may be hidden from this one's readers, so its metadata is not copied."""
     if isinstance(other, list):
-        return [_link(one, own) for one in other]
+        return [_link(node, own) for node in other]
     shared = [key for key, value in other["metadata"].items() if key in own and own[key] == value]
     return {
         "id": other["node_id"],

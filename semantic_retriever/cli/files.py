@@ -1,70 +1,67 @@
-"""Finding the files to ingest, and reading them."""
+"""Finding the files to ingest."""
 
-import json
 import os
-import sys
-from collections.abc import Iterable, Iterator
-from contextlib import nullcontext
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
 
+from semantic_retriever.cli.lines import Origin
 from semantic_retriever.cli.options import CommandError
 from semantic_retriever.cli.terminal import counted, note
 from semantic_retriever.errors import brief
 
-_TEXT = (".txt", ".text", ".md", ".markdown", ".mdx", ".rst")
-_LINES = (".jsonl", ".ndjson")
-_NOT_UTF8 = "this is not UTF-8 text; save the file as UTF-8"
+TEXT = (".txt", ".text", ".md", ".markdown", ".mdx", ".rst")
+LINES = (".jsonl", ".ndjson")
+HTML = (".html", ".htm")
+KINDS = (*TEXT, *LINES, *HTML, ".pdf", ".docx", ".csv", ".tsv", ".xlsx", ".json")
 
 
-class Line(NamedTuple):
-    place: str
-    value: Any
+@dataclass(frozen=True)
+class SourceFile:
+    """`path` is as it was typed, or None for stdin. `named` is false for one found in a folder."""
 
-
-class TextFile(NamedTuple):
-    place: str
+    path: Path | None
     id: str
-    text: str
+    named: bool = True
+
+    @property
+    def name(self) -> str:
+        return "stdin" if self.path is None else str(self.path)
+
+    @property
+    def kind(self) -> str:
+        return ".jsonl" if self.path is None else self.path.suffix.lower()
+
+    @cached_property
+    def resolved(self) -> Path | None:
+        return None if self.path is None else self.path.resolve()
+
+    def origin(self, part: str | None) -> Origin | None:
+        return None if self.resolved is None else Origin(self.resolved, part)
 
 
-def read(sources: list[str]) -> Iterator[Line | TextFile]:
-    """Every source is looked for before any is read."""
-    files = [found for source in sources for found in _files(source)]
-    for path, document_id in files:
-        try:
-            if path.suffix.lower() in _TEXT:
-                yield TextFile(str(path), document_id, path.read_text(encoding="utf-8-sig"))
-            else:
-                with (
-                    nullcontext(sys.stdin.buffer) if document_id == "-" else path.open("rb") as file
-                ):
-                    yield from _lines(file, "stdin" if document_id == "-" else str(path))
-        except UnicodeDecodeError as error:
-            line = error.object[: error.start].count(b"\n") + 1
-            raise CommandError(f"{path}:{line}: {_NOT_UTF8}.") from None
-        except OSError as error:
-            raise CommandError(f"{path}: {error.strerror}.") from None
-
-
-def _files(source: str) -> list[tuple[Path, str]]:
-    """Paths with their ids. An id starts at the folder's name, so two READMEs stay two."""
-    path = Path(source)
+def find_files(source: str) -> list[SourceFile]:
+    """An id starts at the folder's name, so two READMEs stay two."""
     if source == "-":
-        return [(path, "-")]
+        return [SourceFile(None, "-")]
+    path = Path(source)
     if not path.exists():
         raise CommandError(f"{source}: no such file or folder.")
     whole = Path(os.path.abspath(path))
     if not path.is_dir():
-        return [(path, f"{whole.parent.name}/{path.name}")]
+        return [SourceFile(path, f"{whole.parent.name}/{path.name}")]
     found = list(_walk(path))
-    wanted = [one for one in found if one.suffix.lower() in _TEXT + _LINES]
+    wanted = [file for file in found if file.suffix.lower() in KINDS]
     if not wanted:
-        raise CommandError(f"{source}: no file in it ends in {', '.join(_TEXT + _LINES)}.")
+        raise CommandError(f"{source}: no file in it ends in {', '.join(KINDS)}.")
     if others := len(found) - len(wanted):
-        endings = sorted({one.suffix.lower() or one.name for one in found} - {*_TEXT, *_LINES})
+        endings = sorted({file.suffix.lower() or file.name for file in found} - {*KINDS})
         note(f"{source}: left out {counted(others, 'file')} of other kinds, {brief(endings)}.")
-    return [(one, (whole.name / one.relative_to(path)).as_posix()) for one in wanted]
+    return [
+        SourceFile(file, (whole.name / file.relative_to(path)).as_posix(), named=False)
+        for file in wanted
+    ]
 
 
 def _walk(folder: Path) -> Iterator[Path]:
@@ -75,20 +72,3 @@ def _walk(folder: Path) -> Iterator[Path]:
             yield path
         elif path.is_dir() and not path.is_symlink():
             yield from _walk(path)
-
-
-def _lines(file: Iterable[bytes], name: str) -> Iterator[Line]:
-    for number, raw in enumerate(file, start=1):
-        place = f"{name}:{number}"
-        try:
-            if text := raw.decode("utf-8-sig").rstrip():
-                yield Line(place, json.loads(text))
-        except UnicodeDecodeError:
-            raise CommandError(f"{place}: {_NOT_UTF8}.") from None
-        except json.JSONDecodeError as error:
-            raise CommandError(
-                f"{place}: not valid JSON at column {error.colno} ({error.msg}). "
-                "JSON Lines has one whole object on each line."
-            ) from None
-        except (ValueError, RecursionError):
-            raise CommandError(f"{place}: a number is too long, or nesting too deep.") from None

@@ -1,80 +1,93 @@
 """The `ingest` command."""
 
-from argparse import Namespace
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
-from semantic_retriever import Record
-from semantic_retriever.adapters.tool import text_fields
-from semantic_retriever.cli.files import Line, TextFile, read
-from semantic_retriever.cli.lines import MAPPING_KEY, Entry, entry_of
+from semantic_retriever.cli.files import find_files
+from semantic_retriever.cli.layout import Layout
+from semantic_retriever.cli.lines import Entry, MappingLine
 from semantic_retriever.cli.options import (
     CommandError,
+    Location,
     exists,
+    located,
     model_id,
     open_or_create,
     parsed_json,
 )
+from semantic_retriever.cli.reading import Item, Reader
 from semantic_retriever.cli.storing import Storing
 from semantic_retriever.documents import Json
-from semantic_retriever.errors import brief
 from semantic_retriever.schema.changes import require_same
-from semantic_retriever.schema.mapping import DEFAULT_MAPPING, parse_mapping
+from semantic_retriever.schema.mapping import DEFAULT_MODEL, parse_mapping
 
 
-def ingest(args: Namespace) -> None:
-    mapping = _given_mapping(args)
-    items = read(args.sources)
+def ingest(
+    location: Location,
+    *,
+    sources: Sequence[str],
+    mapping_file: Path | None,
+    model: str | None,
+    id_field: str | None,
+    field: str | None,
+    tenant: str | None,
+    quiet: bool,
+) -> None:
+    """Store the documents in files and folders, making the index if there is none.
+
+    Reads text and Markdown with front matter, JSON Lines, JSON, CSV and TSV, and
+    with the extra `files`, PDF, DOCX, HTML and XLSX. Stdin takes JSON Lines.
+    A document that equals the stored one is skipped.
+
+    Example:
+      semantic-retriever ingest ./helpdesk articles.jsonl manuals/ --tenant acme
+    """
+    given = None
+    if model is not None:
+        given = _one_field(field, model_id(model))
+    elif mapping_file is not None:
+        given = parsed_json(mapping_file.read_bytes(), str(mapping_file))
+    stored = _stored_mapping(location, given)
+    default = _one_field(field, DEFAULT_MODEL)
+    reader = Reader(Layout(stored or given or default, field, id_field))
     # Reading starts before the index is made: a wrong path then leaves nothing behind.
     try:
+        items = reader.read([file for source in sources for file in find_files(source)])
         first = next(items)
+        mapping = given
+        if given is None and isinstance(first, MappingLine):
+            with located(first.place):
+                parse_mapping(mapping := first.body)
+        elif given is None and stored is None:
+            mapping = default
     except StopIteration:
-        raise CommandError(f"{', '.join(args.sources)}: there are no documents.") from None
+        raise CommandError(f"{', '.join(sources)}: there are no documents.") from None
     except CommandError as error:
         raise CommandError(f"{error} Nothing was stored.") from None
-    if mapping is None:
-        mapping = _implied_mapping(first, args)
-    with open_or_create(args, mapping) as index:
-        entries = _entries(chain([first], items), index.mapping, args)
-        Storing(index, args.tenant).run(entries, quiet=args.quiet)
+    with open_or_create(location, mapping) as index:
+        reader.layout = Layout(index.mapping, field, id_field)
+        entries = _entries(chain([first], items), index.mapping if given is None else None)
+        Storing(index, tenant).run(entries, quiet=quiet)
 
 
-def _given_mapping(args: Namespace) -> Any:
-    if args.model is not None:
-        field = {"type": "semantic", "model_id": model_id(args.model)}
-        return {"properties": {args.field or "text": field}}
-    return parsed_json(args.mapping.read_bytes(), str(args.mapping)) if args.mapping else None
+def _one_field(field: str | None, model: str) -> Json:
+    return {"properties": {field or "text": {"type": "semantic", "model_id": model}}}
 
 
-def _implied_mapping(first: Line | TextFile, args: Namespace) -> Any:
-    """An export's own, or for a new index the default one with its field named by --field."""
-    if (exported := _exported_mapping(first)) is not None:
-        try:
-            parse_mapping(exported)
-        except ValueError as error:
-            raise CommandError(f"{first.place}: {error} Nothing was stored.") from None
-    elif args.field and not exists(args):
-        return {"properties": {args.field: DEFAULT_MAPPING["properties"]["text"]}}
-    return exported
+def _stored_mapping(location: Location, given: Any) -> Json | None:
+    if not exists(location):
+        return None
+    with open_or_create(location, given) as index:
+        return index.mapping
 
 
-def _exported_mapping(item: Line | TextFile) -> Any:
-    line = item.value if isinstance(item, Line) else None
-    return line[MAPPING_KEY] if isinstance(line, dict) and line.keys() == {MAPPING_KEY} else None
-
-
-def _entries(items: Iterable[Line | TextFile], mapping: Json, args: Namespace) -> Iterator[Entry]:
-    fields = list(text_fields(mapping))
-    if args.field and args.field not in fields:
-        raise CommandError(f"--field must be one of {brief(fields)}, not {brief(args.field)}.")
+def _entries(items: Iterable[Item], mapping: Json | None) -> Iterator[Entry]:
+    """An export's mapping must agree with `mapping`, which is None if an option overrules it."""
     for item in items:
-        try:
-            if isinstance(item, TextFile):
-                yield Entry(item.place, Record(item.id, {args.field or fields[0]: item.text}))
-            elif (exported := _exported_mapping(item)) is None:
-                yield entry_of(item.value, item.place, args.id_field)
-            elif not args.mapping and not args.model:
-                require_same(parse_mapping(mapping)[0], parse_mapping(exported)[0])
-        except ValueError as error:
-            raise CommandError(f"{item.place}: {str(error).rstrip('.')}.") from None
+        if isinstance(item, Entry):
+            yield item
+        elif mapping is not None:
+            with located(item.place):
+                require_same(parse_mapping(mapping)[0], parse_mapping(item.body)[0])

@@ -1,5 +1,6 @@
 """A document as one JSON object: what `export` writes and `ingest` reads."""
 
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from semantic_retriever import Record
@@ -9,9 +10,25 @@ from semantic_retriever.errors import brief
 #: A line with this key alone holds a create-index body.
 MAPPING_KEY = "_mapping"
 
-_TENANT, _SOURCE, _ATTACHMENT = "_tenant", "_source", "_attachment"
-_ENVELOPE = {ID_KEY, PARENT_KEY, VECTOR_KEY, _TENANT, _SOURCE, _ATTACHMENT}
+BESIDE_TENANT, _SOURCE, _ATTACHMENT = "_tenant", "_source", "_attachment"
+ENVELOPE = {ID_KEY, PARENT_KEY, VECTOR_KEY, BESIDE_TENANT, _SOURCE, _ATTACHMENT}
 _OPENSEARCH_HIT = {"_index", "_type", "_score", "_routing", "sort"}
+
+
+class Origin(NamedTuple):
+    """The file that a document came from, by its resolved path.
+
+    The document's id is the file's id followed by `part`, such as "" or "#page=3". `part` is None
+    where the file gave the document an id of its own.
+    """
+
+    path: Path
+    part: str | None
+
+
+class MappingLine(NamedTuple):
+    place: str
+    body: Any
 
 
 class Entry(NamedTuple):
@@ -20,33 +37,36 @@ class Entry(NamedTuple):
     place: str
     record: Record
     tenant: str | None = None
+    origin: Origin | None = None
 
 
 def line_of(record: Record, tenant: str) -> Json:
     # The tenant stands beside the source, so that no key is added to what was stored.
-    source = record.source if _ENVELOPE.isdisjoint(record.source) else {_SOURCE: record.source}
+    source = record.source if ENVELOPE.isdisjoint(record.source) else {_SOURCE: record.source}
     extras = {PARENT_KEY: record.parent, _ATTACHMENT: record.attachment, VECTOR_KEY: record.vector}
     present = {key: value for key, value in extras.items() if value is not None}
-    return {ID_KEY: record.id, _TENANT: tenant, **source, **present}
+    return {ID_KEY: record.id, BESIDE_TENANT: tenant, **source, **present}
 
 
-def entry_of(line: Any, place: str, id_field: str | None) -> Entry:
+def entry_of(line: Any, place: str, id_field: str | None, default_id: str | None = None) -> Entry:
     """Raises a ValueError. What the index checks for itself is left to it."""
     if not isinstance(line, dict):
         raise ValueError(f"each line must be one JSON object, not {brief(line)}")
-    source = {key: value for key, value in line.items() if key not in _ENVELOPE}
+    source = {key: value for key, value in line.items() if key not in ENVELOPE}
     if _SOURCE in line:
         if not isinstance(line[_SOURCE], dict) or source.keys() - _OPENSEARCH_HIT:
             raise ValueError(f"{_SOURCE!r} must be an object that holds all of the fields")
         source = line[_SOURCE]
     document_id = source.get(id_field) if id_field else line.get(ID_KEY)
+    if document_id is None and default_id is not None:
+        document_id = default_id if line.get(ID_KEY) is None else line[ID_KEY]
     if document_id is None:
         raise ValueError(
             f"the document has no {id_field or ID_KEY!r}; add it, or name the key that holds "
             f"the id with --id-field (its keys are {brief(list(source))})"
         )
-    if _TENANT in line and not isinstance(line[_TENANT], str):
-        raise ValueError(f"{_TENANT!r} must be a string, not {brief(line[_TENANT])}")
+    if BESIDE_TENANT in line and not isinstance(line[BESIDE_TENANT], str):
+        raise ValueError(f"{BESIDE_TENANT!r} must be a string, not {brief(line[BESIDE_TENANT])}")
     record = Record(
         str(document_id) if type(document_id) is int else document_id,
         source,
@@ -54,4 +74,4 @@ def entry_of(line: Any, place: str, id_field: str | None) -> Entry:
         line.get(_ATTACHMENT),
         vector=line.get(VECTOR_KEY),
     )
-    return Entry(place, record, line.get(_TENANT))
+    return Entry(place, record, line.get(BESIDE_TENANT))

@@ -2,80 +2,94 @@
 
 import json
 import os
-from argparse import Namespace
-from collections.abc import Mapping
-from contextlib import closing, suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
-from semantic_retriever import ALL_ROLES, Scope, SemanticIndex
-from semantic_retriever.access import OMITTED
+from semantic_retriever import Scope, SemanticIndex
+from semantic_retriever.access import OMITTED, Roles
 from semantic_retriever.cli.terminal import note
 from semantic_retriever.documents import DEFAULT_TENANT, Json
 from semantic_retriever.errors import brief
 from semantic_retriever.ledger import Ledger
 from semantic_retriever.ledger.databases import database
 from semantic_retriever.schema.fields import EXTERNAL
+from semantic_retriever.search.request import Mode
 
 
 class CommandError(Exception):
     """Something that the person at the terminal can put right."""
 
 
+class Location(NamedTuple):
+    """Where an index is kept."""
+
+    folder: str
+    database_url: str | None
+    chroma: str | None
+
+
+@contextmanager
+def located(place: str) -> Iterator[None]:
+    """Says where in the input a ValueError arose."""
+    try:
+        yield
+    except ValueError as error:
+        raise CommandError(f"{place}: {str(error).rstrip('.')}.") from None
+
+
 def open_or_create(
-    args: Namespace, mapping: Json | None, models: Mapping[str, object] | None = None
+    location: Location, mapping: Json | None, models: Mapping[str, object] | None = None
 ) -> SemanticIndex:
     return SemanticIndex(
-        args.index, mapping, models=models, database_url=args.database_url, chroma=args.chroma
+        location.folder,
+        mapping,
+        models=models,
+        database_url=location.database_url,
+        chroma=location.chroma,
     )
 
 
-def exists(args: Namespace) -> bool:
+def exists(location: Location) -> bool:
     def absent() -> NoReturn:
         raise CommandError
 
-    folder = Path(args.index).expanduser().resolve()
-    file = database(folder, args.database_url).file
+    folder = Path(location.folder).expanduser().resolve()
+    file = database(folder, location.database_url).file
     if file is None or file.is_file():
-        with suppress(CommandError), closing(Ledger(folder, args.database_url)) as ledger:
+        with suppress(CommandError), closing(Ledger(folder, location.database_url)) as ledger:
             ledger.open(absent)
             return True
     return False
 
 
-def open_existing(args: Namespace) -> SemanticIndex:
+def open_existing(location: Location) -> SemanticIndex:
     """Unlike `SemanticIndex`, this makes no index at a mistyped path."""
-    if not exists(args):
-        place = "that database" if args.database_url else os.path.abspath(args.index)
+    if not exists(location):
+        place = "that database" if location.database_url else os.path.abspath(location.folder)
         raise CommandError(f"There is no index in {place}. Make one with ingest or import-chroma.")
-    return open_or_create(args, None)
+    return open_or_create(location, None)
 
 
-def chosen_scope(index: SemanticIndex, args: Namespace) -> Scope:
+def chosen_scope(
+    index: SemanticIndex, tenant: str | None, roles: Roles, filters: Sequence[str]
+) -> Scope:
     tenants = index.tenants()
-    if args.tenant is None and set(tenants) - {DEFAULT_TENANT}:
+    if tenant is None and set(tenants) - {DEFAULT_TENANT}:
         raise CommandError(f"Choose a tenant with --tenant. The index has {brief(tenants)}.")
-    tenant = OMITTED if args.tenant is None else args.tenant
-    scope = index.scope(tenant, ALL_ROLES if args.all_roles else args.role)
+    scope = index.scope(OMITTED if tenant is None else tenant, roles)
     if scope.tenant not in tenants:
         note(f"Tenant {brief(scope.tenant)} has no documents.")
     # Each is kept, so that a second --filter cannot lift the first.
-    filters = [parsed_json(one, "--filter") for one in args.filter]
-    return scope.narrow(filter={"$and": filters})
+    return scope.narrow(filter={"$and": [parsed_json(text, "--filter") for text in filters]})
 
 
-def search_options(scope: Scope, args: Namespace) -> Json:
-    mode = args.mode
-    if mode is None and not args.field and EXTERNAL in scope.semantic_fields.values():
+def chosen_mode(scope: Scope, mode: Mode | None, fields: Sequence[str]) -> Mode:
+    if mode is None and not fields and EXTERNAL in scope.semantic_fields.values():
         note("Searching by keyword, since the vectors are external and no model embeds queries.")
-        mode = "keyword"
-    return {
-        "k": args.k,
-        "mode": mode or "hybrid",
-        "fields": args.field or None,
-        "min_relevance": args.min_relevance,
-        "rerank": args.rerank,
-    }
+        return "keyword"
+    return mode or "hybrid"
 
 
 def model_id(name: str) -> str:

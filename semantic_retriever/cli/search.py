@@ -1,38 +1,73 @@
 """The `search` command."""
 
-from argparse import Namespace
+from collections.abc import Sequence
 from dataclasses import asdict
 
 from semantic_retriever import Explanation, Hit
+from semantic_retriever.access import Roles
 from semantic_retriever.adapters.tool import json_line, text_fields
 from semantic_retriever.cli.highlight import excerpt, matches
-from semantic_retriever.cli.options import chosen_scope, open_existing, search_options
+from semantic_retriever.cli.layout import PAGE_KEY
+from semantic_retriever.cli.options import Location, chosen_mode, chosen_scope, open_existing
 from semantic_retriever.cli.terminal import counted, printable, wants_color
+from semantic_retriever.search.request import Mode, Plan, Unit
 
 
-def search(args: Namespace) -> None:
-    with open_existing(args) as index:
-        scope = chosen_scope(index, args)
-        options = search_options(scope, args) | {"unit": args.unit, "plan": args.plan}
-        explanation = scope.explain(args.query, **options)
-        fields = text_fields(scope.mapping)
-    if args.json:
+def search(
+    location: Location,
+    *,
+    query: str,
+    tenant: str | None,
+    roles: Roles,
+    filters: Sequence[str],
+    k: int,
+    mode: Mode | None,
+    fields: Sequence[str],
+    min_relevance: float | None,
+    rerank: str | None,
+    unit: Unit,
+    plan: Plan,
+    as_json: bool,
+    explain: bool,
+    color: str,
+) -> None:
+    """Search one tenant's documents.
+
+    Example:
+      semantic-retriever search ./helpdesk "refund window" --tenant acme --role agent
+    """
+    with open_existing(location) as index:
+        scope = chosen_scope(index, tenant, roles, filters)
+        explanation = scope.explain(
+            query,
+            k=k,
+            mode=chosen_mode(scope, mode, fields),
+            fields=fields or None,
+            min_relevance=min_relevance,
+            rerank=rerank,
+            unit=unit,
+            plan=plan,
+        )
+        searched = text_fields(scope.mapping)
+    if as_json:
         whole = asdict(explanation)
-        print(json_line(whole if args.explain else whole["hits"]))
+        print(json_line(whole if explain else whole["hits"]))
         return
-    if args.explain:
+    if explain:
         _print_plan(explanation)
     if not explanation.hits:
         print("No hits.")
-    color = wants_color(args.color)
+    colored = wants_color(color)
     for rank, hit in enumerate(explanation.hits, start=1):
-        spans = matches(args.query, hit.text, fields.get(hit.field))
-        print(f"{rank}. {printable(hit.id)}  ({_scores(hit)})")
-        print(f"   {excerpt(hit.text, spans, color=color)}")
-        if spans and not color:
+        spans = matches(query, hit.text, searched.get(hit.field))
+        print(f"{rank}. {printable(hit.id)}  ({_facts(hit)})")
+        if hit.headings:
+            print(f"   {printable(' > '.join(hit.headings))}")
+        print(f"   {excerpt(hit.text, spans, color=colored)}")
+        if spans and not colored:
             words = dict.fromkeys(hit.text[start:end] for start, end in spans)
             print(f"   matched: {printable(', '.join(words))}")
-        if args.explain:
+        if explain:
             legs = ", ".join(f"{leg} {score:.3f}" for leg, score in hit.scores.items())
             print(printable(f"   legs: {legs}; passage: {hit.field}[{hit.start}:{hit.end}]"))
         print()
@@ -45,6 +80,8 @@ def _print_plan(explanation: Explanation) -> None:
     print(f"matching: {counted(explanation.matching, 'document')}\n")
 
 
-def _scores(hit: Hit) -> str:
+def _facts(hit: Hit) -> str:
+    number = hit.source.get(PAGE_KEY)
+    page = f"page {number}, " if type(number) is int else ""
     relevance = "" if hit.relevance is None else f", relevance {hit.relevance:.2f}"
-    return f"score {hit.score:.3f}{relevance}"
+    return f"{page}score {hit.score:.3f}{relevance}"

@@ -3,8 +3,13 @@ from typing import NamedTuple
 
 import pytest
 
+from semantic_retriever import ALL_ROLES, SemanticIndex
 from semantic_retriever.cli import main
+from semantic_retriever.cli.files import find_files
+from semantic_retriever.cli.layout import Layout
+from semantic_retriever.cli.reading import Reader
 from semantic_retriever.encoders import registry
+from semantic_retriever.schema.mapping import DEFAULT_MAPPING
 from tests.fakes import WordEncoder
 
 
@@ -38,13 +43,40 @@ def run(capsys):
 
 
 @pytest.fixture
+def read():
+    """The sources that `ingest` would store from a file, by the rest of their ids."""
+
+    def read(name, id_field=None, mapping=DEFAULT_MAPPING):
+        (file,) = find_files(name)
+        entries = Reader(Layout(mapping, None, id_field)).read([file])
+        return {entry.record.id.removeprefix(file.id): entry.record.source for entry in entries}
+
+    return read
+
+
+@pytest.fixture
+def stored():
+    """A tenant's records by id, as these roles see them."""
+
+    def stored(tenant="default", roles=ALL_ROLES):
+        with SemanticIndex("index") as index:
+            return {record.id: record for record in index.scope(tenant, roles).scan()}
+
+    return stored
+
+
+@pytest.fixture
 def write(tmp_path):
     """Writes a file from bytes, a string, or JSON values one a line."""
 
     def write(name, *content):
-        lines = [one if isinstance(one, str | bytes) else json.dumps(one) + "\n" for one in content]
+        lines = [
+            part if isinstance(part, str | bytes) else json.dumps(part) + "\n" for part in content
+        ]
         path = tmp_path / name
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(b"".join(one.encode() if isinstance(one, str) else one for one in lines))
+        path.write_bytes(
+            b"".join(line.encode() if isinstance(line, str) else line for line in lines)
+        )
 
     return write

@@ -47,7 +47,7 @@ def test_a_named_model_searches_without_embedding_again(from_langchain, run, enc
     assert found[0]["id"] == "d7"
     with SemanticIndex("index") as index:
         store = langchain_semantic_retriever.SemanticFieldStore(index.scope("acme"))
-        assert store.get_by_ids([one.id for one in DOCUMENTS]) == DOCUMENTS
+        assert store.get_by_ids([document.id for document in DOCUMENTS]) == DOCUMENTS
     assert "skipped 42" in run("import-chroma index old --model words --tenant acme").out
 
 

@@ -70,7 +70,8 @@ def test_other_shapes_of_line(run, write, monkeypatch):
     ("bad", "cause"),
     [
         ('{"_id": "x", "text": \n', "not valid JSON"),
-        (b'{"_id": "x", "text": "caf\xe9"}\n', "not UTF-8"),
+        ('{"_id": "x", "text": "환불 정책 '.encode() + b'\xe9"}\n', "not UTF-8"),
+        ('{"_id": "x", "allowed_roles": [], "allowed_roles": "all"}\n', "repeats the key"),
         ("[" * 100_000 + "\n", "too deep"),
         ([1], "one JSON object"),
         ({"id": "x"}, "--id-field"),
@@ -80,7 +81,7 @@ def test_other_shapes_of_line(run, write, monkeypatch):
         ({"_id": "x", "allowed_roles": None}, "allowed_roles"),
         ({"_mapping": {"properties": {"year": {"type": "long"}}}}, "not in the stored mapping"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_a_bad_line_is_located_and_ends_the_run(run, write, monkeypatch, bad, cause):
     monkeypatch.setattr(storing, "BATCH", 2)
@@ -98,7 +99,7 @@ def test_a_bad_line_is_located_and_ends_the_run(run, write, monkeypatch, bad, ca
 def test_a_source_that_cannot_be_read_makes_no_index(run, write):
     write("in.jsonl", A)
     write("empty.jsonl", "")
-    write("latin.txt", b"one\ncaf\xe9")
+    write("latin.txt", "one\nGröße ".encode(), b"caf\xe9")
     assert "typo: no such file" in run("ingest index in.jsonl typo", status=1).err
     assert "no documents" in run("ingest index empty.jsonl", status=1).err
     assert "latin.txt:2: this is not UTF-8" in run("ingest index latin.txt", status=1).err

@@ -1,11 +1,16 @@
+import inspect
 import json
+import shlex
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from semantic_retriever import Report, SemanticIndex
+from semantic_retriever import Report, Scope, SemanticIndex
+from semantic_retriever.cli import main
+from semantic_retriever.cli.parser import parser
 
 DOCUMENTS = [
     {"_id": "en", "tenant_id": "acme", "text": "Refunds take\n30 days", "lang": "en"},
@@ -44,6 +49,37 @@ def test_matches_are_highlighted(filled, run):
     assert plain.splitlines()[1:3] == ["   Refunds take 30 days", "   matched: Refunds"]
     long = run("search index needle --tenant globex --mode keyword").out
     assert "filler needle filler" in long and len(long) < 600
+
+
+def test_a_hit_shows_its_page_and_headings(run, write, monkeypatch):
+    def with_headings(*arguments, explain=Scope.explain, **options):
+        found = explain(*arguments, **options)
+        return replace(found, hits=[replace(found.hits[0], headings=("Plans", "Pro"))])
+
+    write("in.jsonl", {"_id": "a", "text": "Refunds", "page": 3})
+    run("ingest index in.jsonl")
+    monkeypatch.setattr(Scope, "explain", with_headings)
+    first, *rest = run("search index refund").out.splitlines()
+    assert first.startswith("1. a  (page 3, score ")
+    assert rest[:2] == ["   Plans > Pro", "   Refunds"]
+
+
+@pytest.mark.parametrize(
+    "command", ["ingest", "search", "info", "export", "mcp", "import-chroma", "check", "repair"]
+)
+def test_the_help_has_an_example_that_fits_the_function(capsys, command):
+    with pytest.raises(SystemExit, match="0"):
+        main([command, "--help"])
+    example = capsys.readouterr().out.partition("Example:\n")[2].splitlines()[0]
+    assert shlex.split(example)[1] == command
+    options = vars(parser().parse_args(shlex.split(example)[1:]))
+    parameters = inspect.signature(options.pop("run")).parameters
+    assert options.keys() ^ parameters.keys() == {"location", "index", "database_url", "chroma"}
+
+
+def test_bad_usage_exits_with_2():
+    with pytest.raises(SystemExit, match="2"):
+        main(["search", "index", "x", "--role", "a", "--all-roles"])
 
 
 def test_documents_cannot_command_the_terminal(filled, run):
@@ -97,7 +133,7 @@ import sys
 from semantic_retriever.cli import main
 for command in "info index", "export index", "check index", "search index x --tenant acme --mode keyword":
     assert main(command.split()) == 0
-assert not {"torch", "sentence_transformers"} & sys.modules.keys()
+assert not {"torch", "sentence_transformers", "chardet", "pypdf", "openpyxl", "bs4"} & sys.modules.keys()
 """  # noqa: E501
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

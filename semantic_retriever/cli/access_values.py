@@ -1,0 +1,38 @@
+"""Tenants and roles as people type them, in a cell or in front matter."""
+
+import re
+from contextlib import suppress
+from typing import Any
+
+import yaml
+
+from semantic_retriever.documents import ROLES_KEY, TENANT_KEY, Json
+from semantic_retriever.errors import brief
+
+ACCESS_KEYS = (ROLES_KEY, TENANT_KEY)
+#: A pattern for either key, however it is spelt.
+ANY_ACCESS_KEY = r"(?i:allow(?:ed)?[ _-]?roles?|tenant[ _-]?ids?)"
+
+
+def with_typed_access(metadata: Json) -> Json:
+    """Makes names of numbers, and a list of "a, b". Raises a ValueError."""
+    typed = {key: _name(metadata[key]) for key in ACCESS_KEYS if key in metadata}
+    roles = typed.get(ROLES_KEY)
+    if isinstance(roles, str):
+        roles = _listed(roles)
+    if isinstance(roles, list):
+        typed[ROLES_KEY] = [_name(role) for role in roles]
+    return metadata | typed
+
+
+def _name(value: Any) -> Any:
+    return str(value) if type(value) is int else value
+
+
+def _listed(text: str) -> Any:
+    if text.startswith("["):
+        with suppress(yaml.YAMLError, RecursionError):
+            return yaml.load(text, yaml.BaseLoader)
+    elif roles := [role.strip() for role in re.split(r"[,;|\n]", text) if role.strip()]:
+        return roles
+    raise ValueError(f'{ROLES_KEY!r} must be roles, as in a, b or ["a", "b"], not {brief(text)}')
