@@ -66,6 +66,12 @@ def html_markdown(html: str, path: Path) -> tuple[Json, str]:
             page.title.name = "h1"
         elif page.title and page.h1 and page.title.text.strip() == page.h1.text.strip():
             page.title.extract()
+        # A table that only lays the page out would squeeze its headings and tables onto one line.
+        for table in page.select("table:has(table, h1)"):
+            for tag in table.select("tr, td, th"):
+                if tag.find_parent("table") is table:
+                    tag.name = "div"
+            table.name = "div"
         for text in page.find_all(string=re.compile(r"\|")):
             if text.find_parent(["td", "th"]) and type(text) is NavigableString:
                 text.replace_with(text.replace("|", r"\|"))

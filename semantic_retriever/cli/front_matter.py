@@ -19,10 +19,11 @@ _CLOSING = {
 }
 # Prose such as "Note: ..." starts with a capital.
 _FIRST_KEY = re.compile(r"\n[a-z_][\w.-]*[ \t]*(=|:\s)")
+_PROSE = re.compile(r"(\n#.*)?\n[ \t]*\n\s*(#.*\n\s*)?[A-Z]")
 _ACCESS = re.compile(
     rf"""^[ \t]*{ANY_ACCESS_KEY}\b|\b{ANY_ACCESS_KEY}["']?[ \t]*[:=]""", re.MULTILINE
 )
-_ACCESS_LINE = re.compile(rf"""\s*(<!--\s*|[-—]+\s*|:)?["']?{ANY_ACCESS_KEY}["']?\s*[:=]""")
+_ACCESS_LINE = re.compile(rf"""\s*(<!--\s*|[-—]+\s*|:|\{{.*)?["']?{ANY_ACCESS_KEY}["']?\s*[:=]""")
 
 
 class _Loader(yaml.SafeLoader):
@@ -64,6 +65,8 @@ def _front_matter(text: str, name: str) -> tuple[Json, int]:
         return {}, 0
     closing = _CLOSING[opening[1]].search(text, opening.end())
     block = text[opening.end() : closing.start() if closing else None]
+    if _PROSE.match(block) and not _ACCESS.search(block):
+        return {}, 0
     line = text.count("\n", 0, opening.end()) + 1
     cause = f"it is not closed by a line of {opening[1]}"
     if closing:
@@ -77,7 +80,8 @@ def _front_matter(text: str, name: str) -> tuple[Json, int]:
             if isinstance(parsed, dict):
                 return with_typed_access(json_copy(parsed)), closing.end()
             cause = "it must be lines of 'key: value'"
-        except (yaml.YAMLError, ValueError, RecursionError) as error:
+        # PyYAML raises an AttributeError for a value that does not fit its explicit tag.
+        except (yaml.YAMLError, ValueError, AttributeError, RecursionError) as error:
             cause = getattr(error, "problem", None) or str(error)
             with suppress(IndexError):  # Both parsers name the failing line last.
                 line = int(re.findall(r"line (\d+), column", str(error))[-1])

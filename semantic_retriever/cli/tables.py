@@ -133,7 +133,7 @@ def _named(row: Cells, names: list[str]) -> Json:
             "put quotation marks around a cell that holds the delimiter or a line break"
         )
     named = dict(zip_longest(names, row.values[: len(names)]))
-    if any(value in ACCESS_KEYS for value in row.values):
+    if any(_ACCESS.fullmatch(str(value)) for value in row.values):
         raise _misplaced(row)  # It is the header of a second table.
     if TENANT_KEY in named and named[TENANT_KEY] is None:
         raise ValueError(f"the cell under {TENANT_KEY!r} is empty")

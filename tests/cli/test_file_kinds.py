@@ -58,7 +58,8 @@ def test_docx_becomes_markdown(read):
 def test_html_becomes_markdown(read, write):
     head = '<title>Manual</title><meta name="allowed_roles" content="a, b"><style>p {}</style>'
     body = '<h2>Plans</h2><script>x()</script><!-- no --><p>A <img alt="map" src="data:,x">'
-    write("a.html", f"{head}{body}<table><tr><td>Plan<td>Days<tr><td>a|b<td>30</table>")
+    table = "<table><tr><td>Plan<td>Days<tr><td>a|b<td>30</table>"
+    write("a.html", f"{head}<table><tr><td>{body}{table}</table>")
     assert read("a.html")[""] == {
         "allowed_roles": ["a", "b"],
         "text": f"# Manual\n\n## Plans\n\nA map\n\n{TABLE}",

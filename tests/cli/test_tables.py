@@ -89,7 +89,7 @@ def test_cells_take_the_declared_types(read, write):
         ("text,allowed_roles (a list)\na,hr\n", ":1: this would restrict nothing"),
         ("allowed_roles,hr,\nname,n,note\na,1,x\nb,2,y\n", "this would restrict nothing"),
         ("allowed_roles: hr\nname,n\na,1\n", ":1: this would restrict nothing"),
-        ("name,n\na,1\n\nname,allowed_roles\nb,hr\n", ":4: this would restrict nothing"),
+        ("name,n\na,1\n\nname,Allowed Roles\nb,hr\n", ":4: this would restrict nothing"),
         ("text\nHello, world\n", ":2: the row has 2 cells"),
     ],
 )
