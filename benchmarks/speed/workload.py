@@ -1,15 +1,190 @@
 """The synthetic passages and queries that every system is given."""
 
-from dataclasses import dataclass
-from pathlib import Path
+import operator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
-from langchain_core.embeddings import Embeddings
 
-DIMENSION, WORDS, VOCABULARY, CLUSTERS, SMALL = 384, 80, 30_000, 200, 1000
-CATEGORIES = ["billing", "shipping", "returns", "account"]
-ROLES = ["agent", "lead", "engineer", "admin"]
+K, DEPTH, RANK_CONSTANT = 10, 50, 60
+WORDS, VOCABULARY, CLUSTERS = 80, 30_000, 200
+CATEGORIES = np.array(["billing", "shipping", "returns", "account"])
+ROLES = np.array(["agent", "lead", "engineer", "admin"])
 _SYLLABLES = [consonant + vowel for consonant in "bdfgklmnprtvz" for vowel in "aiou"]
+_BLOCK = 20_000
+_OPERATORS = {"$eq": operator.eq, "$gte": operator.ge, "$in": np.isin}
+_SQL = {"$eq": "=", "$gte": ">=", "$in": "IN"}
+
+
+@dataclass(frozen=True)
+class Shape:
+    """With `tenants`, the small tenants shrink to make that many, and all of them are searched."""
+
+    dimension: int = 384
+    passages_per_document: int = 1
+    tenants: int | None = None
+    metadata_keys: int = 4
+
+
+SHAPES = {
+    "default": Shape(),
+    "wide": Shape(dimension=1536),
+    "long": Shape(passages_per_document=50),
+    "tenants": Shape(tenants=10_000),
+    "keys": Shape(metadata_keys=200),
+}
+
+
+class Batch(NamedTuple):
+    """Passages. Those of one document are adjacent, and have the same metadata."""
+
+    ids: list[str]
+    texts: list[str]
+    metadatas: list[dict]
+    vectors: np.ndarray
+
+
+@dataclass(frozen=True)
+class Query:
+    """`ids` are passages of the tenant to get, and `effort` is the system's search parameter."""
+
+    text: str
+    vector: np.ndarray
+    tenant: str
+    ids: list[str]
+    category: str | None = None
+    least: int | None = None
+    roles: tuple[str, ...] | None = None
+    effort: object = None
+
+    @property
+    def conditions(self):
+        """Each is a key, an operator and a value."""
+        conditions = [
+            ("tenant_id", "$eq", self.tenant),
+            ("category", "$eq", self.category),
+            ("score", "$gte", self.least),
+            ("allowed_roles", "$in", self.roles),
+        ]
+        return [condition for condition in conditions if condition[2] is not None]
+
+    @property
+    def sql(self):
+        return " AND ".join(f"{key} {_SQL[op]} {value!r}" for key, op, value in self.conditions)
+
+
+def create(folder, size, shape):
+    """Write the arrays that `Workload` maps, a block at a time."""
+    rng = np.random.default_rng(0)
+    odds = 1 / np.arange(1, VOCABULARY + 1)
+    centres = rng.standard_normal((CLUSTERS, shape.dimension), np.float32)
+    # Real embeddings vary along far fewer directions than they have dimensions.
+    directions = rng.standard_normal((32, shape.dimension), np.float32) / np.float32(32**0.5)
+    new_array = np.lib.format.open_memmap
+    words = new_array(folder / "words.npy", "w+", np.int16, (size, WORDS))
+    vectors = new_array(folder / "vectors.npy", "w+", np.float32, (size, shape.dimension))
+    for start in range(0, size, _BLOCK):
+        count = min(_BLOCK, size - start)
+        words[start : start + count] = rng.choice(VOCABULARY, (count, WORDS), p=odds / odds.sum())
+        block = rng.standard_normal((count, 32), np.float32) @ directions
+        block += centres[rng.integers(CLUSTERS, size=count)]
+        block += rng.standard_normal(block.shape, np.float32) / 4
+        vectors[start : start + count] = block / np.linalg.norm(block, axis=1, keepdims=True)
+    documents = size // shape.passages_per_document
+    small = np.arange(documents // 2) % (shape.tenants - 1 if shape.tenants else size // 2000)
+    tenants = np.concatenate([np.full(documents - len(small), -1), small])
+    labels = [rng.permutation(tenants), *(rng.integers(n, size=documents) for n in (4, 1000, 4))]
+    np.save(folder / "labels.npy", np.repeat(labels, shape.passages_per_document, axis=1))
+
+
+class Workload:
+    """Half of the passages are the tenant "large"; the rest are tenants of 1,000, interleaved.
+
+    Words follow Zipf's law, vectors lie around 200 centres, and the whole filter keeps about
+    6% of a tenant. As an encoder, it looks up the vectors of the texts that it has given out.
+    """
+
+    def __init__(self, folder, shape):
+        self.shape = shape
+        self._words, self._vectors, labels = (
+            np.asarray(np.load(folder / f"{name}.npy", "r"))
+            for name in ("words", "vectors", "labels")
+        )
+        self._tenant, self._category, self.scores, self._role = labels
+        self._vocabulary = np.array([_word(n) for n in range(VOCABULARY)], object)
+        self.size = len(self._vectors)
+        self._passage_vectors, self._query_vectors = {}, {}
+
+    def texts(self, rows):
+        return [" ".join(words) for words in self._vocabulary[self._words[rows]]]
+
+    def batch(self, rows):
+        """Only the latest batch can be embedded, so that memory stays flat."""
+        texts, vectors = self.texts(rows), self._vectors[rows]
+        self._passage_vectors = dict(zip(texts, vectors, strict=True))
+        return Batch(list(map(str, rows)), texts, list(map(self._metadata, rows)), vectors)
+
+    def _metadata(self, row):
+        document = int(row) // self.shape.passages_per_document
+        metadata = {
+            "tenant_id": _tenant_name(self._tenant[row]),
+            "category": str(CATEGORIES[self._category[row]]),
+            "score": int(self.scores[row]),
+            "allowed_roles": str(ROLES[self._role[row]]),
+        }
+        for n in range(len(metadata), self.shape.metadata_keys):
+            metadata[f"key{n}"] = document % n if n % 2 else self._vocabulary[document % n]
+        return metadata
+
+    def rows_of(self, tenant):
+        return np.flatnonzero(self._tenant == (-1 if tenant == "large" else int(tenant[5:])))
+
+    def documents_of(self, tenant):
+        """The rows of each of the tenant's documents."""
+        return self.rows_of(tenant).reshape(-1, self.shape.passages_per_document)
+
+    def queries(self, size, filter, seed):
+        """Each has six words of one of the tenant's passages, and a vector near its vector."""
+        rng = np.random.default_rng(seed)
+        searched = min(self.shape.tenants or 10, self._tenant.max() + 1)
+        while True:
+            tenant = _tenant_name(-1 if size == "large" else rng.integers(searched))
+            documents = self.documents_of(tenant)
+            documents = rng.choice(documents, min(K, len(documents)), replace=False)
+            row = rng.choice(documents[0])
+            noise = rng.standard_normal(self.shape.dimension, np.float32)
+            vector = self._vectors[row] + noise / np.linalg.norm(noise) / 2
+            text = " ".join(self._vocabulary[rng.choice(self._words[row], 6, replace=False)])
+            self._query_vectors[text] = vector = vector / np.linalg.norm(vector)
+            query = Query(text, vector, tenant, list(map(str, documents.ravel())))
+            whole = replace(
+                query,
+                category=str(rng.choice(CATEGORIES)),
+                least=int(rng.integers(300, 700)),
+                roles=tuple(rng.choice(ROLES, 2, replace=False).tolist()),
+            )
+            yield whole if filter == "whole" else query
+
+    def nearest(self, queries):
+        """For each query, the texts of its true top 10."""
+        columns = {
+            "category": CATEGORIES[self._category],
+            "score": self.scores,
+            "allowed_roles": ROLES[self._role],
+        }
+        cosines = np.array([query.vector for query in queries]) @ self._vectors.T
+        for query, scores in zip(queries, cosines, strict=True):
+            rows = self.rows_of(query.tenant)
+            for key, op, value in query.conditions[1:]:
+                rows = rows[_OPERATORS[op](columns[key][rows], value)]
+            yield set(self.texts(rows[np.argsort(-scores[rows])[:K]]))
+
+    def embed_documents(self, texts):
+        # The only other text is the one by which our index recognises its model.
+        return np.array([self._passage_vectors.get(t.rstrip(), self._vectors[0]) for t in texts])
+
+    def embed_query(self, text):
+        return self._query_vectors.get(text, self._vectors[0])
 
 
 def _word(number):
@@ -17,103 +192,5 @@ def _word(number):
     return _SYLLABLES[remainder] + (_word(quotient) if quotient else "")
 
 
-@dataclass(frozen=True)
-class Query:
-    """With no `category`, the filter is the tenant alone."""
-
-    text: str
-    vector: np.ndarray
-    tenant: str
-    category: str | None = None
-    least: int = 0
-    roles: tuple[str, ...] = ()
-
-
-class Workload(Embeddings):
-    """Half of the passages are the tenant "large"; the rest are tenants of 1,000, interleaved.
-
-    Words follow Zipf's law, vectors lie around 200 centres, and the whole filter keeps about
-    6% of a tenant. As `Embeddings`, it looks ready vectors up.
-    """
-
-    @staticmethod
-    def create(folder, size):
-        rng = np.random.default_rng(0)
-        odds = 1 / np.arange(1, VOCABULARY + 1)
-        words = rng.choice(VOCABULARY, (size, WORDS), p=odds / odds.sum()).astype(np.int16)
-        centres = rng.standard_normal((CLUSTERS, DIMENSION), np.float32)
-        # Real embeddings vary along far fewer directions than they have dimensions.
-        directions = rng.standard_normal((32, DIMENSION), np.float32) / np.float32(32**0.5)
-        vectors = rng.standard_normal((size, 32), np.float32) @ directions
-        vectors += centres[rng.integers(CLUSTERS, size=size)]
-        vectors += rng.standard_normal((size, DIMENSION), np.float32) / 4
-        vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
-        tenants = np.concatenate([np.full(size // 2, -1), np.arange(size // 2) // SMALL])
-        labels = [rng.permutation(tenants), *(rng.integers(n, size=size) for n in (4, 1000, 4))]
-        for name, array in {"words": words, "vectors": vectors, "labels": np.array(labels)}.items():
-            np.save(Path(folder, name), array)
-
-    def __init__(self, folder):
-        self._words, self.vectors, labels = (
-            np.load(Path(folder, f"{name}.npy"), "r") for name in ("words", "vectors", "labels")
-        )
-        self._tenant, self._category, self._score, self._role = np.array(labels)
-        self._vocabulary = np.array([_word(n) for n in range(VOCABULARY)], object)
-        self.size = len(self.vectors)
-        self._ready = {}
-
-    def passages(self, rows):
-        """Ids, texts, metadata and vectors. The texts can then be embedded."""
-        texts = [" ".join(words) for words in self._vocabulary[self._words[rows]]]
-        vectors = np.array(self.vectors[rows])
-        self._ready = dict(zip(texts, vectors, strict=True))
-        metadatas = [
-            {
-                "tenant_id": _name(self._tenant[row]),
-                "category": CATEGORIES[self._category[row]],
-                "score": int(self._score[row]),
-                "allowed_roles": ROLES[self._role[row]],
-            }
-            for row in rows
-        ]
-        return [str(row) for row in rows], texts, metadatas, vectors
-
-    def rows_of(self, tenant):
-        return np.flatnonzero(self._tenant == (-1 if tenant == "large" else int(tenant[5:])))
-
-    def queries(self, size, whole_filter, count, seed=1):
-        """Each has six words of one of the tenant's passages, and a vector near its vector."""
-        rng = np.random.default_rng(seed)
-        for _ in range(count):
-            tenant = _name(-1 if size == "large" else rng.integers(min(10, self._tenant.max() + 1)))
-            row = rng.choice(self.rows_of(tenant))
-            vector = self.vectors[row] + rng.standard_normal(DIMENSION, np.float32) / 40
-            vector /= np.linalg.norm(vector)
-            text = " ".join(self._vocabulary[rng.choice(self._words[row], 6, replace=False)])
-            roles = tuple(map(str, rng.choice(ROLES, 2, replace=False)))
-            conditions = (str(rng.choice(CATEGORIES)), int(rng.integers(300, 700)), roles)
-            yield Query(text, vector, tenant, *(conditions if whole_filter else ()))
-
-    def expect(self, query):
-        self._ready = {query.text: query.vector}
-
-    def nearest(self, query):
-        """The true top 10."""
-        rows = self.rows_of(query.tenant)
-        if query.category:
-            rows = rows[
-                (self._category[rows] == CATEGORIES.index(query.category))
-                & (self._score[rows] >= query.least)
-                & np.isin(self._role[rows], [ROLES.index(role) for role in query.roles])
-            ]
-        return [str(row) for row in rows[np.argsort(self.vectors[rows] @ -query.vector)[:10]]]
-
-    def embed_documents(self, texts):
-        return [self.embed_query(text) for text in texts]
-
-    def embed_query(self, text):
-        return self._ready.get(text, self.vectors[0]).tolist()
-
-
-def _name(tenant):
-    return "large" if tenant < 0 else f"small{tenant}"
+def _tenant_name(number):
+    return "large" if number < 0 else f"small{number}"
