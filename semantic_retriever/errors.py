@@ -5,12 +5,14 @@ SemanticRetrieverError
 ├── DocumentError    a document that cannot be stored
 ├── FilterError      a filter that cannot be understood
 ├── QueryError       any other search argument that cannot be honoured
+├── ModelError       a model is down, so the same call may work later
 ├── ScopeError       a missing tenant, or an attempt to reach outside a scope
 └── StorageError     the ledger or Chroma cannot be used
 """
 
 import reprlib
 from collections.abc import Sequence
+from typing import Any
 
 
 class SemanticRetrieverError(Exception):
@@ -33,6 +35,13 @@ class FilterError(SemanticRetrieverError, ValueError):
 
 class QueryError(SemanticRetrieverError, ValueError):
     """A search argument cannot be honoured."""
+
+
+class ModelError(SemanticRetrieverError):
+    """A model is down, and the input is not at fault. `__cause__` is what the model raised."""
+
+    #: The embeddings that were made before the outage, so that ingest can store their documents.
+    embedded: Any = ()
 
 
 class ScopeError(SemanticRetrieverError):

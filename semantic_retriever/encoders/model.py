@@ -1,23 +1,38 @@
-"""An encoder, and the fingerprint by which an index recognises it again."""
+"""An encoder whose calls are bounded and whose output is checked."""
 
-import math
-import secrets
+import struct
+from bisect import bisect_right
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal, Protocol, runtime_checkable
+from itertools import accumulate
+from typing import Any, Protocol, runtime_checkable
 
+import numpy as np
+
+from semantic_retriever import limits
 from semantic_retriever.documents import Floats, checked_vector
-from semantic_retriever.encoders.transformer import fluency_of
-from semantic_retriever.errors import MappingError, brief
+from semantic_retriever.encoders.calls import CallLimits, TextRefused, is_about_size, is_outage
+from semantic_retriever.encoders.fingerprints import (
+    HOSTED_TOLERANCE,
+    LOCAL_TOLERANCE,
+    PROBE,
+    ModelFingerprint,
+    Space,
+    Sparse,
+)
+from semantic_retriever.encoders.profiles import Profile
+from semantic_retriever.encoders.transformer import TransformerEncoder, fluency_of
+from semantic_retriever.encoders.windows import capped, window_of
+from semantic_retriever.errors import MappingError, ModelError, QueryError, brief
+from semantic_retriever.text.window import Window
 
-Space = Literal["cosinesimil", "l2", "innerproduct"]
-Sparse = dict[str, float]
+__all__ = ["Embedding", "Encoder", "Model", "ModelFingerprint", "Space", "Sparse", "examine"]
+
 Embedding = Floats | Sparse
 
-_PROBE = "A quick test of 12 words: what does the ferry to Busan (부산) cost?"
-#: Well above the noise between devices and API calls, and well below that between models.
-_PROBE_TOLERANCE = 0.03
+_BAD_OUTPUT = (ValueError, TypeError, AttributeError, OverflowError, struct.error)
 
 
 @runtime_checkable
@@ -34,59 +49,120 @@ class Encoder(Protocol):
 
 
 @dataclass(frozen=True)
-class ModelFingerprint:
-    """What an index stores about a model. `token` differs between any two registrations."""
-
-    sparse: bool = False
-    space: Space = "cosinesimil"
-    dimension: int | None = None
-    probes: list[Sparse | list[float]] = field(default_factory=list, repr=False)
-    supplied: bool = False
-    token: str = field(default_factory=lambda: secrets.token_hex(8))
-
-    @property
-    def shape(self) -> str:
-        return "sparse" if self.sparse else f"dense ({self.dimension} dimensions, {self.space})"
-
-    def same_model(self, other: "ModelFingerprint") -> bool:
-        return self.shape == other.shape and all(map(_close, self.probes, other.probes))
-
-
-@dataclass(frozen=True)
 class Model:
-    """An encoder whose output is checked against its fingerprint."""
-
+    model_id: str
     encoder: Encoder
     fingerprint: ModelFingerprint
+    profile: Profile
 
-    def passages(self, texts: list[str]) -> list[Any]:
-        """What the encoder returns for each text, yet to be `checked`."""
-        embeddings = list(self.encoder.embed_documents(texts))
-        if len(embeddings) != len(texts):
-            raise ValueError(f"it returned {len(embeddings)} vectors for {len(texts)} texts")
-        return embeddings
+    def matches(self, stored: ModelFingerprint) -> bool:
+        local = isinstance(self.encoder, TransformerEncoder)
+        return stored.same_model(self.fingerprint, LOCAL_TOLERANCE if local else HOSTED_TOLERANCE)
 
-    def query(self, text: str) -> Embedding:
-        return self.checked(self.encoder.embed_query(text))
+    @cached_property
+    def full_window(self) -> Window:
+        """All that the model reads, which the chunks of a declared algorithm may use."""
+        return window_of(self.encoder)
 
-    def split(self, text: str) -> Iterable[tuple[int, int]]:
+    @cached_property
+    def window(self) -> Window:
+        """The size of a passage where the mapping declares none."""
+        return capped(self.full_window)
+
+    @cached_property
+    def own_split(self) -> Callable[[str], Iterable[tuple[int, int]]] | None:
+        """An encoder's own way to split a text, which takes the place of both windows."""
         split = getattr(self.encoder, "split", None)
-        return split(text) if split else [(0, len(text))]
+        return None if getattr(split, "__func__", None) is TransformerEncoder.split else split
 
     @cached_property
     def fluency(self) -> Callable[[str], float]:
         return fluency_of(self.encoder) or (lambda _: 1.0)
 
+    def query(self, text: str) -> Embedding:
+        """Raises ModelError in an outage, and otherwise QueryError."""
+        try:
+            return self.checked(self.encoder.embed_query(text))
+        except Exception as error:
+            if is_outage(error) or _fails(self.encoder.embed_query, PROBE):
+                raise _outage(self.model_id, error) from error
+            message = f"Model {brief(self.model_id)} failed on the query: {_described(error)}"
+            raise QueryError(message) from error
+
+    def embed(
+        self, texts: list[str], call_limits: CallLimits, batch_size: int | None = None
+    ) -> Floats | list[Sparse]:
+        """A float32 matrix or a list of dicts. `batch_size` replaces the limit on inputs.
+
+        Raises ModelError in an outage, and TextRefused for the first text that is at fault.
+        Both have the embeddings of the texts before the failure, as `embedded`.
+        """
+        count, dimension = len(texts), self.fingerprint.dimension
+        made: Any = np.empty((count, dimension), np.float32) if dimension else [None] * count
+        sizes = (len(text) if text.isascii() else len(text.encode()) for text in texts)
+        offsets = [0, *accumulate(sizes)]
+
+        def fitting(start: int, size: int) -> int:
+            return bisect_right(offsets, offsets[start] + size) - 1 - start
+
+        start, safe, failures = 0, self.profile.safe, list[Exception]()
+        while start < count:
+            inputs = min(batch_size or call_limits.inputs, fitting(start, call_limits.size))
+            if safe:
+                inputs = min(inputs, max(safe.inputs, fitting(start, safe.size)))
+            end = start + max(1, inputs)
+            try:
+                outputs = self._call(texts[start:end])
+            except Exception as error:
+                alone = end - start == 1
+                # While a failure is being narrowed down, the model is known to be up.
+                doubtful = alone or not failures
+                if is_outage(error) or (doubtful and _fails(self.encoder.embed_documents, [PROBE])):
+                    outage = _outage(self.model_id, error)
+                    outage.embedded = made[:start]
+                    raise outage from error
+                if alone:
+                    raise TextRefused(_described(error), made[:start]) from error
+                # Halving both finds a bad text and gets under a limit of the model's own.
+                half = CallLimits((end - start + 1) // 2, (offsets[end] - offsets[start] - 1) // 2)
+                safe = CallLimits(*map(min, half, safe or half))
+                failures.append(error)
+            else:
+                self._fill(made, start, outputs)
+                start = end
+        if any(map(is_about_size, failures)):
+            self.profile.safe = safe
+        return made  # type: ignore[no-any-return]
+
     def checked(self, embedding: Any) -> Embedding:
         if not self.fingerprint.sparse:
             return checked_vector(embedding, self.fingerprint.dimension)
         weights = {str(token): float(weight) for token, weight in embedding.items()}
-        if not all(abs(weight) < 1e15 for weight in weights.values()):
+        if not all(abs(weight) < limits.VECTOR_VALUE for weight in weights.values()):
             raise ValueError("a token's weight is NaN or too large")
         return weights
 
+    def _call(self, texts: list[str]) -> Any:
+        count, outputs = len(texts), self.encoder.embed_documents(texts)
+        outputs = outputs if isinstance(outputs, np.ndarray) else list(outputs)
+        if len(outputs) != count:
+            raise ValueError(f"it returned {len(outputs)} vectors for {count} texts")
+        return outputs
 
-def examine(model_id: str, encoder: Encoder, *, supplied: bool) -> Model:
+    def _fill(self, made: Any, start: int, outputs: Any) -> None:
+        """Copy a call's outputs into `made`. Only doubtful ones are looked at one by one."""
+        doubtful: Iterable[int] = range(len(outputs))
+        if not self.fingerprint.sparse:
+            with suppress(*_BAD_OUTPUT):
+                doubtful = _copy_vectors(outputs, made[start : start + len(outputs)])
+        for at in doubtful:
+            try:
+                made[start + at] = self.checked(outputs[at])
+            except _BAD_OUTPUT as error:
+                raise TextRefused(error, made[: start + at]) from error
+
+
+def examine(model_id: str, encoder: Encoder, profile: Profile, *, supplied: bool) -> Model:
     """Learn what an encoder is from what it makes of a fixed text."""
     space: Any = getattr(encoder, "space_type", "cosinesimil")
     if space not in ("cosinesimil", "l2", "innerproduct"):
@@ -95,18 +171,56 @@ def examine(model_id: str, encoder: Encoder, *, supplied: bool) -> Model:
             "Chroma supports cosinesimil, l2 and innerproduct."
         )
     try:
-        (passage,) = encoder.embed_documents([_PROBE])
+        passages, query = encoder.embed_documents([PROBE]), encoder.embed_query(PROBE)
+    except Exception as error:
+        raise _outage(model_id, error) from error
+    named = not supplied and isinstance(encoder, TransformerEncoder)
+    try:
+        (passage,) = passages
         sparse = isinstance(passage, Mapping)
-        dimension = None if sparse else len(passage)
-        model = Model(encoder, ModelFingerprint(sparse, space, dimension, [], supplied))
-        for probe in (model.checked(passage), model.query(_PROBE)):
-            model.fingerprint.probes.append(probe if isinstance(probe, dict) else probe.tolist())
+        fingerprint = ModelFingerprint(
+            sparse, space, None if sparse else len(passage), [], supplied
+        )
+        model = Model(model_id, encoder, fingerprint, profile)
+        probes = map(model.checked, (passage, query))
+        fingerprint = replace(
+            fingerprint,
+            probes=[probe if isinstance(probe, dict) else probe.tolist() for probe in probes],
+            revision=getattr(encoder, "revision", None) if named else None,
+        )
     except Exception as error:
         raise MappingError(f"Model {brief(model_id)} failed on a test text: {error}") from error
-    return model
+    profile.fingerprint = fingerprint
+    return replace(model, fingerprint=fingerprint)
 
 
-def _close(*probes: Sparse | list[float]) -> bool:
-    one, other = (p if isinstance(p, dict) else dict[Any, float](enumerate(p)) for p in probes)
-    distance = math.hypot(*(one.get(key, 0) - other.get(key, 0) for key in {*one, *other}))
-    return distance <= _PROBE_TOLERANCE * math.hypot(*one.values())
+def _copy_vectors(vectors: Any, rows: Floats) -> list[int]:
+    """Copy the vectors into the rows, and return the positions of those with unusual values."""
+    if type(vectors[0]) is list:  # This reads numbers in half of NumPy's time.
+        pack = struct.Struct(f"{rows.shape[1]}d").pack
+        vectors = np.frombuffer(b"".join([pack(*vector) for vector in vectors]))
+        vectors = vectors.reshape(rows.shape)
+    matrix = np.asarray(vectors)
+    if matrix.shape != rows.shape or matrix.dtype.kind not in "fiu":
+        raise ValueError("these are not vectors of the model's dimension")
+    with np.errstate(over="ignore"):
+        rows[:] = matrix
+    largest = np.maximum(rows.max(axis=1), -rows.min(axis=1))
+    usual = (largest > limits.VECTOR_SMALLEST) & (largest < limits.VECTOR_VALUE)
+    return list(np.flatnonzero(~usual))
+
+
+def _fails(call: Callable[[Any], object], argument: object) -> bool:
+    try:
+        call(argument)
+    except Exception:
+        return True
+    return False
+
+
+def _outage(model_id: str, error: Exception) -> ModelError:
+    return ModelError(f"Model {brief(model_id)} is not answering: {_described(error)}.")
+
+
+def _described(error: Exception) -> str:
+    return f"{type(error).__name__}: {error}".rstrip(".: ")

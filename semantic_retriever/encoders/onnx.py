@@ -1,95 +1,128 @@
-"""A dense model's whole pipeline, traced into ONNX Runtime for quick single queries on a CPU."""
+"""A dense model's whole pipeline as an ONNX graph, which runs on a CPU without torch."""
 
-import io
-import logging
+import json
 import os
-import warnings
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from semantic_retriever.documents import Floats
-
-_log = logging.getLogger(__name__)
+from semantic_retriever.encoders.pipeline import Facts, batches
+from semantic_retriever.forks import ForkAware, abandon
 
 # Importing ONNX Runtime otherwise starts a telemetry uploader, which its API cannot stop and
 # whose thread makes a forked child hang at exit. Another library may import it before we do.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
-_INPUTS = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
-#: A larger model spends its time in arithmetic, so a second copy of its weights gains little.
-_MOST_PARAMETERS = 150_000_000
-_CHECKS = ("Why?", " Wie lange gilt die GARANTIE? 환불 기간 ", "refund within 30 days, " * 30)
+#: Tokens per call. Fewer leave a core waiting for the weights, and more overflow its cache.
+_BATCH_TOKENS = 256
+#: One short query gives more threads than this nothing to do.
+_MOST_QUERY_THREADS = 8
 
 
-class QueryGraph:
-    def __init__(self, session: Any, tokenizer: Any, prefix: str) -> None:
-        self._session = session
-        self._tokenizer = tokenizer
-        self._prefix = prefix
-        self._inputs = [(one.name, _INPUTS[one.name]) for one in session.get_inputs()]
+class Graph(ForkAware):
+    """A graph that carries its tokenizer and facts. `remake` replaces a file that was deleted."""
 
-    def embed(self, text: str) -> Floats:
-        encoded = self._tokenizer.encode(self._prefix + text)
-        feed = {name: np.array([getattr(encoded, part)], np.int64) for name, part in self._inputs}
-        vector: Floats = self._session.run(None, feed)[0][0]
-        return vector
+    def __init__(self, stored: Path | bytes, remake: Callable[[], Path | bytes]) -> None:
+        from tokenizers import Tokenizer
 
-    @classmethod
-    def compile(cls, model: Any, tokenizer: Any, prefix: str) -> "QueryGraph | None":
-        """None unless the model can be traced and the result gives the model's own vectors."""
-        import onnxruntime
-        import torch
+        super().__init__()
+        self._stored, self._remake = stored, remake
+        self._sessions: dict[int, Any] = {}
+        self._lock = threading.Lock()
+        self._cores = _cores()
+        self._query_threads = min(self._cores, _MOST_QUERY_THREADS)
+        metadata = self._session(self._query_threads).get_modelmeta().custom_metadata_map
+        self.facts = Facts(**json.loads(metadata["facts"]))
+        self.tokenizer = Tokenizer.from_str(metadata["tokenizer"])
+        assert self.facts.max_tokens
+        self._room = self.facts.max_tokens - self.tokenizer.num_special_tokens_to_add(False)
 
-        if sum(weights.numel() for weights in model.parameters()) > _MOST_PARAMETERS:
-            return None
+    def after_fork(self) -> None:
+        abandon(self._sessions)  # Their worker threads stayed in the parent.
+        self._sessions, self._lock, self._query_threads = {}, threading.Lock(), 1
+
+    def embed(self, prefix: str, texts: list[str]) -> list[Floats]:
+        ids = [self._ids(prefix + text) for text in texts]
+        if len(ids) == 1:
+            return list(_run(self._session(self._query_threads), ids))
+        vectors: dict[int, Floats] = {}
+
+        def embed_batch(batch: list[int]) -> None:
+            made = _run(self._session(1), [ids[at] for at in batch])
+            vectors.update(zip(batch, made, strict=True))
+
+        # One call for each core is faster than one call that is spread over all of them.
+        _in_threads(embed_batch, list(batches(list(map(len, ids)), _BATCH_TOKENS)), self._cores)
+        return [vectors[at] for at in range(len(texts))]
+
+    def _ids(self, text: str) -> list[int]:
+        encoded = self.tokenizer.encode(text, add_special_tokens=False)
+        encoded.truncate(self._room)
+        ids: list[int] = self.tokenizer.post_process(encoded).ids
+        return ids
+
+    def _session(self, threads: int) -> Any:
+        if threads not in self._sessions:
+            with self._lock:
+                if isinstance(self._stored, Path) and not self._stored.exists():
+                    self._stored = self._remake()
+                if threads not in self._sessions:
+                    self._sessions[threads] = _open(self._stored, threads)
+        return self._sessions[threads]
+
+
+def _open(stored: Path | bytes, threads: int) -> Any:
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    # Threads that go on spinning after a query would slow the search that follows it.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return onnxruntime.InferenceSession(stored, options, ["CPUExecutionProvider"])
+
+
+def _run(session: Any, texts: list[list[int]]) -> Any:
+    """The vectors of tokenised texts, of which the first is the longest."""
+    ids, mask = np.zeros((2, len(texts), len(texts[0])), np.int64)
+    for row, text in enumerate(texts):
+        ids[row, : len(text)], mask[row, : len(text)] = text, 1
+    return session.run(None, {"input_ids": ids, "attention_mask": mask})[0]
+
+
+def _cores() -> int:
+    """As many as torch would use."""
+    if torch := sys.modules.get("torch"):
+        return int(torch.get_num_threads())
+    if (wanted := os.environ.get("OMP_NUM_THREADS", "")).isdecimal():
+        return max(1, int(wanted))
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def _in_threads(work: Callable[[Any], None], jobs: list[Any], threads: int) -> None:
+    """An executor would refuse work from a thread that outlives the main one."""
+    pending, errors = iter(jobs), list[BaseException]()
+
+    def drain() -> None:
         try:
-            onnxruntime.disable_telemetry_events()
-            options = onnxruntime.SessionOptions()
-            options.intra_op_num_threads = torch.get_num_threads()
-            # Threads that go on spinning after a query would slow the search that follows it.
-            options.add_session_config_entry("session.force_spinning_stop", "1")
-            session = onnxruntime.InferenceSession(_trace(model), options, ["CPUExecutionProvider"])
-            tokenizer.enable_truncation(model.max_seq_length)
-            graph = cls(session, tokenizer, prefix)
-            for text in _CHECKS:
-                expected = model.encode_query(text, prompt=prefix, show_progress_bar=False)
-                if (
-                    not np.linalg.norm(graph.embed(text) - expected)
-                    < np.linalg.norm(expected) / 1e3
-                ):
-                    raise ValueError("the traced model gives other vectors")
-        except Exception as error:
-            _log.info("Queries are encoded by torch, since tracing failed: %s", error)
-            return None
-        return graph
+            while not errors and (job := next(pending, None)):
+                work(job)
+        except BaseException as error:
+            errors.append(error)
 
-
-def _trace(model: Any) -> bytes:
-    import torch
-
-    features = model.preprocess(["an example of a query"])
-    names = [name for name in _INPUTS if name in features]
-
-    class Pipeline(torch.nn.Module):
-        def __init__(self) -> None:
-            super().__init__()
-            self.model = model
-
-        def forward(self, *inputs: torch.Tensor) -> Any:
-            return self.model({**features, **dict(zip(names, inputs, strict=True))})[
-                "sentence_embedding"
-            ]
-
-    traced: Any = io.BytesIO()
-    with warnings.catch_warnings(action="ignore"):
-        torch.onnx.export(
-            Pipeline().eval(),
-            tuple(features[name] for name in names),
-            traced,
-            input_names=names,
-            dynamic_axes={name: {1: "tokens"} for name in names},
-            opset_version=17,
-            dynamo=False,
-        )
-    return bytes(traced.getvalue())
+    helpers = []
+    with suppress(RuntimeError):  # Where no thread can start, this one does all the work.
+        for _ in range(min(threads, len(jobs)) - 1):
+            (helper := threading.Thread(target=drain)).start()
+            helpers.append(helper)
+    drain()
+    for helper in helpers:
+        helper.join()
+    if errors:
+        raise errors[0]

@@ -13,17 +13,37 @@ _FAMILIES = {
     r"\bbge-(small|base|large)-zh": ("为这个句子生成表示以用于检索相关文章：", ""),
     r"nomic-embed-text|modernbert-embed": ("search_query: ", "search_document: "),
 }
+_KOE5 = {r"\bkoe5\b": ("query: ", "passage: ")}
+
+_QUERY_PROMPTS = ("query",)
+_PASSAGE_PROMPTS = ("document", "passage", "corpus")
+_MORE_QUERY_PROMPTS = ("s2p_query", "search_query", "retrieval_query", "web_search_query")
+_MORE_PASSAGE_PROMPTS = ("search_document", "retrieval_passage", "retrieval_document")
 
 
 def prefixes(name: str, prompts: Mapping[str, str], default: str) -> tuple[str, str]:
     """The query prefix and the passage prefix: the model's own, or else its family's."""
-    query = prompts.get("query") or default
-    passage = next(filter(None, map(prompts.get, ("document", "passage", "corpus"))), default)
-    if query or passage:
-        return query, passage
+    prompts = {re.sub(r"\W", "_", key.lower()): prompt for key, prompt in prompts.items() if prompt}
+    query = _first(prompts, _QUERY_PROMPTS + _MORE_QUERY_PROMPTS) or default
+    passage = _first(prompts, _PASSAGE_PROMPTS + _MORE_PASSAGE_PROMPTS) or default
+    return (query, passage) if query or passage else _of_family(name, _FAMILIES | _KOE5)
+
+
+def format_1_prefixes(name: str, prompts: Mapping[str, str], default: str) -> tuple[str, str]:
+    """The prefixes that an index of format 1 was embedded with, and must be searched with."""
+    query = _first(prompts, _QUERY_PROMPTS) or default
+    passage = _first(prompts, _PASSAGE_PROMPTS) or default
+    return (query, passage) if query or passage else _of_family(name, _FAMILIES)
+
+
+def _first(prompts: Mapping[str, str], keys: tuple[str, ...]) -> str | None:
+    return next(filter(None, map(prompts.get, keys)), None)
+
+
+def _of_family(name: str, families: Mapping[str, tuple[str, str]]) -> tuple[str, str]:
     names = _names(name)
-    for family, known in _FAMILIES.items():
-        if any(re.search(family, one, re.IGNORECASE) for one in names):
+    for family, known in families.items():
+        if any(re.search(family, name, re.IGNORECASE) for name in names):
             return known
     return "", ""
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
+from semantic_retriever.encoders import hub
 from semantic_retriever.encoders.model import Sparse
 from semantic_retriever.errors import MappingError, brief
 from semantic_retriever.text.analyzers import analyzer
@@ -26,12 +27,11 @@ def query_analyzer(name: str) -> Callable[[str], Sparse]:
 
 
 def _word_pieces(name: str) -> Callable[[str], Sparse]:
-    from huggingface_hub import hf_hub_download
     from tokenizers import Tokenizer
 
     def read(file: str) -> str:
-        path = hf_hub_download(_TABLES[name], file) if name in _TABLES else Path(name, file)
-        return Path(path).read_text(encoding="utf-8")
+        path = hub.file(_TABLES[name], file) if name in _TABLES else Path(name, file)
+        return path.read_text(encoding="utf-8")
 
     try:
         tokenizer = Tokenizer.from_str(read("tokenizer.json"))

@@ -1,8 +1,11 @@
 """Cross-encoders, which score a query and a passage together."""
 
 import threading
+from functools import partial
 from typing import Any, Protocol, runtime_checkable
 
+from semantic_retriever.encoders import hub
+from semantic_retriever.encoders.pipeline import guard_torch_against_forks, load_as
 from semantic_retriever.forks import ForkAware
 
 
@@ -18,13 +21,12 @@ class CrossEncoderReranker(ForkAware):
         from sentence_transformers import CrossEncoder
 
         super().__init__()
-        self._model = CrossEncoder(name)
+        read = partial(load_as, CrossEncoder)
+        self._model = hub.load(name, read, organization="cross-encoder", needs="tokenizer.json")
         self._lock = threading.Lock()  # The model's tokenizer is not thread-safe.
+        guard_torch_against_forks()
 
     def after_fork(self) -> None:
-        import torch
-
-        torch.set_num_threads(1)  # Waiting for the parent's worker threads would hang.
         self._lock = threading.Lock()
 
     def predict(self, pairs: list[tuple[str, str]]) -> Any:

@@ -44,9 +44,9 @@ def _fingerprint(model_id: str, current: Catalog, models: Models) -> ModelFinger
         return current.fingerprints[model_id]
     if model_id == EXTERNAL:
         return ModelFingerprint()
-    fingerprint, known = models.examined(model_id).fingerprint, current.fingerprints.get(model_id)
+    model, known = models.examined(model_id), current.fingerprints.get(model_id)
     # An interrupted update left its fingerprint behind. If the model is the same, so is the layer.
-    return known if known and known.same_model(fingerprint) else fingerprint
+    return known if known and model.matches(known) else model.fingerprint
 
 
 def _layer_id(field: FieldMapping, fingerprints: dict[str, ModelFingerprint]) -> int:

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from semantic_retriever.documents import Json
+from semantic_retriever.encoders.calls import CallLimits
 from semantic_retriever.errors import MappingError, brief
 from semantic_retriever.options import Integer, Options, parse_options
 
@@ -20,8 +21,16 @@ _CLUSTER_SETTINGS = re.compile(
 
 
 class Settings(Options):
-    batch_size: Annotated[Integer, Field(ge=1, le=100, alias=DYNAMIC)] = 10
+    #: How many documents share a model call. Without it, each call is filled to its limits.
+    batch_size: Annotated[Integer | None, Field(ge=1, le=100, alias=DYNAMIC)] = None
+    # OpenAI takes 2,048 inputs and 300,000 tokens, and text has at least about two bytes a token.
+    max_inputs: Annotated[Integer, Field(ge=1, alias="embedding.max_inputs")] = 2048
+    max_bytes: Annotated[Integer, Field(ge=1, alias="embedding.max_bytes")] = 600_000
     ef_search: Annotated[Integer, Field(ge=1, le=10_000, alias="knn.algo_param.ef_search")] = 100
+
+    @property
+    def call_limits(self) -> CallLimits:
+        return CallLimits(self.max_inputs, self.max_bytes)
 
 
 def flat_settings(settings: Any, prefix: str = "") -> Json:

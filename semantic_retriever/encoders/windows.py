@@ -1,0 +1,86 @@
+"""Finding how much of a text an encoder reads."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from semantic_retriever.encoders.pipeline import Facts, is_transformer, private_tokenizer
+from semantic_retriever.text.window import Window, estimated_token_starts
+
+#: A longer passage blurs its vector and makes a poor citation, even if the model reads it all.
+_MOST_PASSAGE_TOKENS = 512
+#: An object that does not show its model may be all-MiniLM-L6-v2, which reads this many.
+_UNKNOWN_WINDOW = 256
+#: Kept free for a prefix that code we cannot see may add.
+_UNKNOWN_PREFIX = 16
+_MOST_WRAPPERS = 4
+#: The classes of these packages add no prefix besides those that `_prompts` finds.
+_KNOWN_PACKAGES = ("langchain", "llama_index.", "semantic_retriever.")
+
+
+def window_of(encoder: object) -> Window:
+    """The real window of the model inside an encoder, or else one that is safe for any model."""
+    found = min(_windows_inside(encoder, _MOST_WRAPPERS), key=lambda it: it.room, default=None)
+    # A stated length is often a default that the model does not reach, so it can only lower ours.
+    stated = (getattr(encoder, name, None) for name in ("max_seq_length", "max_length"))
+    return found or _estimated(most for most in stated if type(most) is int and most > 0)
+
+
+def capped(window: Window) -> Window:
+    return replace(window, room=min(window.room, _MOST_PASSAGE_TOKENS))
+
+
+def tokenizer_window(tokenizer: Any, max_tokens: int | None, prefixes: list[str]) -> Window:
+    """What is left of a model's window after the longest of the prefixes."""
+    if tokenizer is None:
+        return _estimated([max_tokens] if max_tokens else [])
+    taken = max(len(tokenizer.encode(prefix)) for prefix in prefixes)
+    return Window(max(1, (max_tokens or sys.maxsize) - taken), partial(_token_starts, tokenizer))
+
+
+def attributes(holder: object) -> dict[str, Any]:
+    """What an object holds, with the private attributes that pydantic keeps apart."""
+    slots = getattr(type(holder), "__slots__", ())
+    return {
+        **{name: getattr(holder, name, None) for name in slots if not name.startswith("__")},
+        **getattr(holder, "__dict__", {}),
+        **(getattr(holder, "__pydantic_private__", None) or {}),
+    }
+
+
+def _estimated(stated: Iterable[int]) -> Window:
+    return _less_a_prefix(Window(min([_UNKNOWN_WINDOW, *stated]), estimated_token_starts))
+
+
+def _less_a_prefix(window: Window) -> Window:
+    return replace(window, room=window.room - min(_UNKNOWN_PREFIX, window.room // 2))
+
+
+def _windows_inside(holder: object, depth: int) -> Iterator[Window]:
+    if isinstance(own := getattr(holder, "window", None), Window):
+        yield own
+        return
+    known = type(holder).__module__.startswith(_KNOWN_PACKAGES)
+    for held in attributes(holder).values():
+        windows: Iterable[Window] = ()
+        if is_transformer(held):
+            facts = Facts.of(held)
+            prompts = _prompts(holder, facts)
+            windows = [tokenizer_window(private_tokenizer(held), facts.max_tokens, prompts)]
+        elif depth and any(hasattr(held, name) for name in ("embed_query", "get_query_embedding")):
+            windows = _windows_inside(held, depth - 1)
+        yield from windows if known else map(_less_a_prefix, windows)
+
+
+def _prompts(holder: object, facts: Facts) -> list[str]:
+    """Every prompt that a framework's wrapper may put before a passage."""
+    options = getattr(holder, "encode_kwargs", None)
+    given = options.get("prompt") if isinstance(options, dict) else None
+    prompts = [given, getattr(holder, "embed_instruction", None), *facts.prompts.values()]
+    return ["", *(prompt for prompt in prompts if isinstance(prompt, str))]
+
+
+def _token_starts(tokenizer: Any, text: str) -> list[int]:
+    return [start for start, _ in tokenizer.encode(text, add_special_tokens=False).offsets]
