@@ -35,7 +35,6 @@ from semantic_retriever.ledger import LEDGER_FILE, Ledger
 from semantic_retriever.schema.catalog import Catalog
 from semantic_retriever.schema.changes import require_same
 from semantic_retriever.schema.describe import describe
-from semantic_retriever.schema.fields import EXTERNAL
 from semantic_retriever.schema.mapping import DEFAULT_MAPPING, parse_mapping, plain_json
 from semantic_retriever.schema.settings import DYNAMIC, flat_settings, parse_settings
 from semantic_retriever.scope import Scope
@@ -93,7 +92,7 @@ class SemanticIndex:
             if mapping is not None:
                 require_same(catalog.mapping, declaration)
                 self.update_settings(settings)
-            _verify_supplied(catalog, registry)
+            registry.verify_supplied(catalog.fingerprints_in_use)
         except BaseException:
             self.close()
             raise
@@ -127,7 +126,7 @@ class SemanticIndex:
     def settings(self) -> Json:
         """The settings that were given, and the batch size, as dotted keys."""
         catalog = self._engine.ledger.catalog()
-        settings = catalog.given_settings | {DYNAMIC: catalog.settings.batch_size}
+        settings = catalog.given_settings | {DYNAMIC: catalog.settings.batch_size or 10}
         return {f"index.{key}": value for key, value in settings.items()}
 
     def update_mapping(
@@ -151,7 +150,7 @@ class SemanticIndex:
             _log.info("The mapping was updated.")
 
     def update_settings(self, settings: Mapping[str, Any]) -> None:
-        """Change `neural_search.semantic_ingest_batch_size`."""
+        """Change `embedding.max_inputs`, `embedding.max_bytes` or the batch size."""
         flat = flat_settings(plain_json(settings, "The settings"))
         ledger = self._engine.ledger
         catalog = ledger.catalog()
@@ -231,19 +230,6 @@ def _folder(path: str | os.PathLike[str] | None) -> Path:
             "collection with `semantic-retriever import-chroma`."
         )
     return folder
-
-
-def _verify_supplied(catalog: Catalog, models: Models) -> None:
-    """Refuse a swapped encoder at once. One that is down is verified when it is first used."""
-    for field in catalog.mapping.semantic.values():
-        for model_id in {field.model_id, field.search_model_id} - {EXTERNAL}:
-            if model_id in models.supplied:
-                try:
-                    models.examined(model_id)
-                except MappingError:
-                    _log.warning("Model %s is not answering.", brief(model_id))
-                else:
-                    models.get(model_id, catalog.fingerprints[model_id])
 
 
 def _close(

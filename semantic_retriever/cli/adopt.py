@@ -108,8 +108,8 @@ def _require_maker(model: Model, name: str, collection: ForeignCollection) -> No
                 f"The vectors have {len(row.vector)} dimensions, "
                 f"and {brief(name)} is {model.fingerprint.shape}. {advice}"
             )
-        made = model.passages(list({row.text, embedded_text(row)}))
-        if not any(_alike(vector, row.vector, model) for vector in made):
+        made = model.encoder.embed_documents(list({row.text, embedded_text(row)}))
+        if not any(_alike(one, row.vector, model) for one in made):
             raise CommandError(
                 f"{brief(name)} does not give the vector of record {brief(row.id)}: it is another "
                 f"model, or it was run with another prefix. {advice}"

@@ -1,7 +1,7 @@
 """From documents to passages with their terms and embeddings."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -9,9 +9,10 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from semantic_retriever.documents import Record
+from semantic_retriever.encoders.calls import CallLimits, TextRefused
 from semantic_retriever.encoders.model import Model
 from semantic_retriever.engine import Engine
-from semantic_retriever.errors import DocumentError, brief
+from semantic_retriever.errors import DocumentError, ModelError
 from semantic_retriever.ingest.validation import refused
 from semantic_retriever.ledger.rows import SPAN, Passages
 from semantic_retriever.schema.catalog import IndexedField
@@ -60,8 +61,9 @@ def build(
             if model:
                 new = (text for text in cut[at].texts if (tenant, at, text) not in stored)
                 wanted[id(model)].update(dict.fromkeys(new))
+    call_limits = engine.ledger.latest_catalog.settings.call_limits
     embedded = {
-        id(model): _embed(model, list(wanted.pop(id(model))), batch)
+        id(model): _embed(model, list(wanted.pop(id(model))), call_limits)
         for model in models.values()
         if model and wanted.get(id(model))
     }
@@ -75,7 +77,7 @@ def build(
                 vectors = [
                     stored[key]
                     if (key := (tenant, layer.id, text)) in stored
-                    else _as_stored(layer, model, embedded[id(model)][text], record)
+                    else _as_stored(layer, embedded[id(model)][text], record)
                     for text in cut[layer.id].texts
                 ]
             else:
@@ -97,9 +99,10 @@ def _cut(layer: IndexedField, model: Model | None, record: Record) -> _Cut:
     spans = []
     for item, string in enumerate(strings):
         for start, end in chunk_spans(string, stages or ()):
-            fitted = (
-                model.split(string[start:end]) if model and stages != () else [(0, end - start)]
-            )
+            fitted: Iterable[tuple[int, int]] = [(0, end - start)]
+            if model and stages != ():
+                window = model.full_window if stages else model.window
+                fitted = (model.own_split or window.split)(string[start:end])
             spans += [(item, start + first, start + last) for first, last in fitted]
         check_passage_count(len(spans))
     return _Cut(strings, spans, [strings[item][start:end] for item, start, end in spans])
@@ -138,24 +141,25 @@ def _digest(layer: IndexedField, text: str) -> int:
     return xxh3_64_intdigest(text.encode(), layer.id) >> 1
 
 
-def _embed(
-    model: Model, passages: list[str], batch: Sequence[tuple[str, Record]]
-) -> dict[str, Any]:
+def _embed(model: Model, passages: list[str], call_limits: CallLimits) -> dict[str, Any]:
+    """By text, its embedding, or the failure that came before it was embedded."""
     try:
-        return dict(zip(passages, model.passages(passages), strict=True))
-    except Exception as error:
-        ids = ", ".join(brief(record.id) for _, record in batch)
-        raise DocumentError(
-            f"The model failed on the batch of documents {ids}: {type(error).__name__}: {error}."
-        ) from error
+        return dict(zip(passages, model.embed(passages, call_limits), strict=True))
+    except (TextRefused, ModelError) as failure:
+        return dict.fromkeys(passages, failure) | dict(
+            zip(passages, failure.embedded, strict=False)
+        )
 
 
-def _as_stored(layer: IndexedField, model: Model, output: Any, record: Record) -> bytes:
+def _as_stored(layer: IndexedField, embedding: Any, record: Record) -> bytes:
     assert layer.semantic
+    if isinstance(embedding, ModelError):
+        raise embedding
+    if isinstance(embedding, TextRefused):
+        raise DocumentError(refused(record.id, embedding)) from embedding.__cause__
     try:
-        embedding = model.checked(output)
         if not isinstance(embedding, dict):
-            return embedding.astype("<f4", copy=False).tobytes()
+            return bytes(embedding.astype("<f4", copy=False).tobytes())
         pruning = layer.semantic.sparse_encoding_config or _DEFAULT_PRUNING
         return bag(pruning.apply(embedding)).tobytes()
     except (ValueError, TypeError, AttributeError) as error:

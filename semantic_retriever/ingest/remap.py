@@ -120,7 +120,7 @@ def _fill(engine: Engine, target: Catalog, layer: IndexedField, tenant: Tenant) 
 def _next_batch(
     reader: Reader, target: Catalog, layer: IndexedField, tenant: Tenant, after: int
 ) -> list[StoredDocument]:
-    return reader.documents_outside(tenant.key, layer.id, after, target.settings.batch_size)
+    return reader.documents_outside(tenant.key, layer.id, after, target.settings.batch_size or 1000)
 
 
 def _built(

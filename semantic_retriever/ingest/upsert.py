@@ -88,11 +88,12 @@ class _Stream:
         catalog = self._catalog
         layers = list(catalog.fields.values())
         deadline, size = time.monotonic() + _COMMIT_SECONDS, 0
+        batch_size = catalog.settings.batch_size or _FIRST_COMMIT_DOCUMENTS
         most = _COMMIT_DOCUMENTS if self.stored else _FIRST_COMMIT_DOCUMENTS
         while len(ready) < most and size < _COMMIT_BYTES:
             batch: list[ValidatedDocument] = []
             try:
-                for given in islice(documents, catalog.settings.batch_size):
+                for given in islice(documents, batch_size):
                     batch.append(validate(given, catalog, self._access))
             finally:
                 records = [(one.tenant, one.record) for one in batch]
@@ -101,7 +102,7 @@ class _Stream:
                     ready.append((intake, result))
                     size += len(intake.source) + len(intake.attachment or b"")
                     size += sum(len(one.vectors) for one in result.passages.values())
-            if len(batch) < catalog.settings.batch_size:
+            if len(batch) < batch_size:
                 return False
             if time.monotonic() > deadline:
                 break

@@ -97,9 +97,6 @@ def _encode(
     model_id = field.search_model_id or field.model_id
     if model_id not in encoded:
         model = models.get(model_id, catalog.fingerprints[model_id])
-        try:
-            fluency = model.fluency(text) if request.mode == "hybrid" else 1.0
-            encoded[model_id] = model.query(text), fluency
-        except Exception as error:
-            raise QueryError(f"Model {brief(model_id)} failed on the query: {error}") from error
+        fluency = model.fluency(text) if request.mode == "hybrid" else 1.0
+        encoded[model_id] = model.query(text), fluency
     return encoded[model_id]

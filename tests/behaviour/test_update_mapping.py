@@ -1,11 +1,12 @@
 import pytest
 
-from semantic_retriever import DocumentError, MappingError
+from semantic_retriever import MappingError, ModelError
 from tests.fakes import CountEncoder, WordEncoder, field, ids
 
 
 @pytest.fixture
 def index(index):
+    index.update_settings({"neural_search.semantic_ingest_batch_size": 10})
     index.upsert(
         {"_id": str(n), "tenant_id": "ab"[n % 2], "text": f"w{n}", "title": f"t{n}", "n": n}
         for n in range(50)
@@ -24,6 +25,10 @@ class Hooked(WordEncoder):
         if len(self.batches) == 3 and (hook := self.__dict__.pop("hook", None)):
             hook()
         return super().embed_documents(texts)
+
+
+def drop_connection():
+    raise ConnectionResetError
 
 
 def test_fixed_options_are_refused_by_name(index):
@@ -50,8 +55,8 @@ def test_new_fields_cover_stored_documents(index):
 
 
 def test_a_new_model_resumes_and_switches_at_once(index, open_index, plan):
-    new = Hooked(lambda: 1 / 0)
-    with pytest.raises(DocumentError, match="model failed"):
+    new = Hooked(drop_connection)
+    with pytest.raises(ModelError, match="not answering"):
         index.update_mapping(field(model_id="new"), models={"new": new})
     assert index.scope("a").search("w4", plan=plan)[0].relevance == pytest.approx(1)
     assert index.mapping["properties"]["text"]["model_id"] == "words"
@@ -66,8 +71,8 @@ def test_a_new_model_resumes_and_switches_at_once(index, open_index, plan):
 
 
 def test_resuming_with_a_swapped_model_starts_over(index):
-    with pytest.raises(DocumentError):
-        index.update_mapping(field(model_id="new"), models={"new": Hooked(lambda: 1 / 0)})
+    with pytest.raises(ModelError):
+        index.update_mapping(field(model_id="new"), models={"new": Hooked(drop_connection)})
     index.update_mapping(field(model_id="new"), models={"new": WordEncoder(16, seed=1)})
     for n in range(50):
         assert index.scope("ab"[n % 2]).search(f"w{n}")[0].relevance == pytest.approx(1)
