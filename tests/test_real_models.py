@@ -1,12 +1,23 @@
+import base64
+from pathlib import Path
+from random import Random
+from string import ascii_lowercase
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from huggingface_hub.constants import HF_HUB_CACHE
+from langchain_classic.embeddings import CacheBackedEmbeddings
+from langchain_core.stores import InMemoryStore
+from langchain_huggingface import HuggingFaceEmbeddings
+from llama_index.embeddings.huggingface import HuggingFaceEmbedding
+from llama_index.vector_stores.semantic_retriever.embeddings import as_encoder
 from sentence_transformers import SentenceTransformer
 
 from semantic_retriever import MappingError, SemanticIndex, TransformerEncoder
+from semantic_retriever.encoders.registry import Models
 from semantic_retriever.encoders.transformer import fluency_of
-from tests.fakes import field, ids
+from tests.fakes import WordEncoder, field, ids
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 E5 = "intfloat/e5-small-v2"
@@ -23,6 +34,10 @@ FILLER = "The committee met on Tuesday and reviewed the quarterly figures. " * 6
 @pytest.fixture(scope="module")
 def minilm():
     return SentenceTransformer(MINILM)
+
+
+def opaque(encoder):
+    return SimpleNamespace(embed_documents=encoder.embed_documents, embed_query=encoder.embed_query)
 
 
 def test_the_defaults_find_paraphrases_korean_and_the_end_of_a_long_text():
@@ -49,23 +64,100 @@ def test_split_pieces_fit_the_window_with_their_prefix(minilm):
     for text in (FILLER, "환불은 반품 후 처리됩니다 " * 100, "汉字" * 400, "x1-" * 500):
         pieces = [text[start:end] for start, end in encoder.split(text)]
         assert "".join(pieces) == text
-        assert max(len(minilm.tokenizer.encode("a long prefix: " + one)) for one in pieces) <= 256
+        assert (
+            max(len(minilm.tokenizer.encode("a long prefix: " + piece)) for piece in pieces) <= 256
+        )
 
 
-def test_e5_gets_its_prefixes_and_compiled_queries_are_the_models_own():
-    model = SentenceTransformer(E5)
-    encoder = TransformerEncoder(E5)
-    assert np.allclose(encoder.embed_documents(["x y"]), model.encode(["passage: x y"]), atol=1e-5)
-    for query in ["one", "two", "Refund WINDOW?", "환불", FILLER]:
+def test_e5_gets_its_prefixes_and_the_graph_gives_the_models_own_vectors():
+    model, encoder = SentenceTransformer(E5), TransformerEncoder(E5)
+    texts = ["one", "", "Refund\nWINDOW?", "환불", FILLER, "two words", FILLER[:300]]
+    expected = model.encode([f"passage: {text}" for text in texts])
+    assert np.allclose(encoder.embed_documents(texts), expected, atol=1e-5)
+    assert encoder.embed_documents([]) == []
+    for query in texts:
         assert np.allclose(encoder.embed_query(query), model.encode(f"query: {query}"), atol=1e-5)
-    assert encoder._graph is not None
 
 
-def test_a_model_that_cannot_be_compiled_takes_the_ordinary_path(minilm, monkeypatch):
-    monkeypatch.setattr("torch.onnx.export", lambda *_, **__: 1 / 0)
-    encoder = TransformerEncoder(minilm, query_prefix="q: ")
-    for query in "abcd":
-        assert np.allclose(encoder.embed_query(query), minilm.encode(f"q: {query}"), atol=1e-6)
+def test_another_model_or_a_missing_prefix_is_refused(open_index, tmp_path):
+    bare = TransformerEncoder(E5, query_prefix="", passage_prefix="")
+    for number, hide in enumerate([lambda encoder: encoder, opaque]):
+        path = tmp_path / str(number)
+        open_index(path=path, models={"words": hide(bare)})
+        for other in (E5, MINILM):
+            with pytest.raises(MappingError, match="does not give the vectors"):
+                open_index(path=path, models={"words": hide(TransformerEncoder(other))})
+
+
+def test_an_index_of_bfloat16_vectors_opens_in_float32(open_index, tmp_path):
+    half = SentenceTransformer(MINILM).bfloat16()
+    half.save(folder := str(tmp_path / "model"))
+    open_index(field(model_id=folder), models={folder: half}).upsert(HELP_DESK)
+    assert open_index(None).scope().search("money back", mode="semantic")[0].id == "refund"
+    made = TransformerEncoder(folder).embed_query("money back")
+    assert np.allclose(made, half.float().encode("money back"), atol=1e-5)
+
+
+def passages(open_index, path, encoder, text):
+    index = open_index(path=path, models={"words": encoder})
+    index.upsert([{"_id": "long", "text": text}])
+    hits = index.scope().search("meeting", 1000, unit="passage", mode="semantic")
+    return [hit.text for hit in sorted(hits, key=lambda hit: hit.start)]
+
+
+def test_the_window_is_found_inside_the_frameworks_wrappers(open_index, tmp_path, minilm):
+    langchain = HuggingFaceEmbeddings(model_name=MINILM)
+    llamaindex = HuggingFaceEmbedding(MINILM, cache_folder=HF_HUB_CACHE)
+    wrappers = [
+        langchain,
+        CacheBackedEmbeddings(langchain, InMemoryStore()),
+        as_encoder(llamaindex),
+    ]
+    expected = passages(open_index, tmp_path / "plain", minilm, FILLER)
+    assert len(expected) == 3
+    for number, wrapper in enumerate(wrappers):
+        assert passages(open_index, tmp_path / str(number), wrapper, FILLER) == expected
+
+
+def test_a_wrappers_prompt_and_shorter_window_are_minded(open_index, tmp_path, minilm):
+    prompt = "Represent this document for finding it later: " * 4
+    langchain = HuggingFaceEmbeddings(model_name=MINILM, encode_kwargs={"prompt": prompt})
+    llamaindex = HuggingFaceEmbedding(
+        MINILM, cache_folder=HF_HUB_CACHE, text_instruction=prompt, max_length=100
+    )
+    for wrapper, most in [(langchain, 256), (as_encoder(llamaindex), 100)]:
+        pieces = passages(open_index, tmp_path / str(most), wrapper, "word " * 900)
+        assert max(len(minilm.tokenizer.encode(prompt + piece)) for piece in pieces) == most
+
+
+def test_a_huge_window_is_capped_unless_chunks_are_declared(minilm, monkeypatch):
+    monkeypatch.setattr(minilm, "max_seq_length", 8192)
+    model = Models({"huge": minilm}).examined("huge")
+    assert (model.window.room, model.full_window.room) == (512, 8190)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        FILLER,
+        "Die Rückerstattungsbedingungen gelten ausschließlich für Geschäftskunden. " * 40,
+        "Hyvitykset maksetaan kymmenen päivän kuluessa palautuksesta. " * 40,
+        "Возврат денег занимает десять дней. " * 40,
+        "환불은 반품 후 열흘 안에 처리됩니다 " * 100,
+        "的一是不了人我在有他这中大来上" * 100,
+        "การคืนเงิน จะดำเนินการ " * 100,
+        Path(__file__).read_text(),
+        base64.encodebytes(Random(0).randbytes(3000)).decode(),
+        " ".join(Random(n).randbytes(16).hex() for n in range(100)),
+        " ".join("".join(Random(n).choices(ascii_lowercase, k=9)) for n in range(300)),
+        "x1-" * 500,
+    ],
+    ids=lambda text: ascii(text[:8]),
+)
+def test_an_opaque_objects_passages_fit_minilm(open_index, tmp_path, minilm, text):
+    pieces = passages(open_index, tmp_path, WordEncoder(), text)
+    assert "".join(pieces).split() == text.split()
+    assert max(len(minilm.tokenizer.encode("passage: " + piece)) for piece in pieces) <= 256
 
 
 def test_the_space_comes_from_a_model_folder(open_index, tmp_path):
