@@ -14,7 +14,9 @@ class CachedEncoder(TransformerEncoder):
     def __init__(self, name, folder):
         super().__init__(name)
         Path(folder).mkdir(parents=True, exist_ok=True)
-        self._db = sqlite3.connect(Path(folder, f"{Path(name).name}.sqlite"), timeout=60)
+        # Another revision or prefix gives other vectors, so it gets a file of its own.
+        version = hashlib.sha256(f"{self.revision} {self.passage_prefix}".encode()).hexdigest()[:8]
+        self._db = sqlite3.connect(Path(folder, f"{Path(name).name}-{version}.sqlite"), timeout=60)
         self._db.execute("CREATE TABLE IF NOT EXISTS vectors (key BLOB PRIMARY KEY, value BLOB)")
 
     def embed_documents(self, texts):

@@ -1,10 +1,14 @@
-"""With the real model: encoding a query, ingest, and a whole search, each beside a peer.
+"""With the real model: encoding a query, ingest, a whole search and start-up, beside a peer.
 
 The folder is in BEIR's layout. Its texts are cut into passages of 80 words.
 """
 
 import argparse
+import subprocess
+import sys
+import tempfile
 import time
+from functools import partial
 from statistics import median
 
 from chromadb import Settings
@@ -34,6 +38,21 @@ def median_ms(function, queries):
     return 1000 * median([seconds(function, query) for query in queries][10:])
 
 
+def process_seconds(*arguments):
+    """From a new interpreter's start to its exit."""
+    run = partial(subprocess.run, check=True, capture_output=True)
+    return median(seconds(run, [sys.executable, *arguments]) for _ in range(5))
+
+
+def start_up(texts, query):
+    with tempfile.TemporaryDirectory() as folder:
+        with SemanticIndex(folder) as index:
+            index.upsert({"_id": str(n), "text": text} for n, text in enumerate(texts))
+        ours = process_seconds("-m", "semantic_retriever", "search", folder, query)
+    peer = process_seconds("-c", "import sentence_transformers")
+    row("A command-line search, s; importing sentence-transformers", ours, peer, peer / ours)
+
+
 def row(what, ours, peer, ratio):
     print(f"| {what} | {ours:.1f} | {peer:.1f} | {ratio:.2f}x |", flush=True)
 
@@ -53,6 +72,7 @@ def main():
     ours, peer = median_ms(encoder.embed_query, queries), median_ms(model.encode, queries)
     row("Encoding a query, ms; `SentenceTransformer.encode`", ours, peer, peer / ours)
     cosine = min(encoder.embed_query(query) @ model.encode(query) for query in queries)
+    cosine = min(cosine, *(encoder.embed_documents(texts) * model.encode(texts)).sum(axis=1))
 
     with SemanticIndex(models={MINILM: encoder}) as index:
         store = SemanticFieldStore(index.scope("acme"))
@@ -72,7 +92,8 @@ def main():
         ours = median_ms(lambda query: store.similarity_search(query, 10, filter=where), queries)
         peer = median_ms(lambda query: chroma.similarity_search(query, 10, filter=where), queries)
         row("Text to hits, ms, hybrid; langchain-chroma, dense", ours, peer, peer / ours)
-    print(f"\nThe lowest cosine between the two query vectors: {cosine:.6f}")
+    start_up(texts, queries[0])
+    print(f"\nThe lowest cosine between our vector and the bare encoder's: {cosine:.6f}")
 
 
 if __name__ == "__main__":
