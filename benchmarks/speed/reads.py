@@ -67,7 +67,11 @@ def warm(store):
                 recall = [_recall(answers, truths)] if kind == "dense" else []
                 yield WARM[kind], name, {case: percentiles(times) + recall}
             if effort := store.queries(case, 1)[0].effort:
-                yield "Chosen ef, or [nprobes, refine]", store.name, {case: str(effort)}
+                yield (
+                    "Search parameters",
+                    f"{store.name}: {system.effort_name}",
+                    {case: str(effort)},
+                )
 
 
 def first(store, size):

@@ -18,7 +18,7 @@ class System:
     returns its top 10 as `{text: metadata}`, and `hybrid` fuses 50 of each leg by RRF.
     """
 
-    #: The search parameters to choose from, cheapest first.
+    #: The search parameters to choose from, cheapest first. `effort_name` says what they are.
     efforts = (None,)
 
     def variants(self):

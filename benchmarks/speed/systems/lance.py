@@ -13,7 +13,7 @@ from benchmarks.speed.workload import DEPTH, K
 
 
 class Lance(System):
-    #: Each is a number of probes and a refine factor.
+    effort_name = "[nprobes, refine_factor]"
     efforts = tuple(product((5, 10, 20, 50, 100, 200, 1000), (None, 2)))
 
     def __init__(self, folder, workload):

@@ -12,6 +12,7 @@ _TYPES = {str: DataType.STRING, int: DataType.INT64}
 
 
 class Zvec(System):
+    effort_name = "ef"
     efforts = (16, 32, 64, 128, 256, 512, 1024)
 
     def __init__(self, folder, workload):
@@ -66,7 +67,8 @@ def _schema(workload):
         fields.append(
             FieldSchema(key, _TYPES[type(value)], index_param=index if key in _FILTERED else None)
         )
-    graph = zvec.HnswIndexParam(zvec.MetricType.COSINE)
+    # The default graph, with m=50, takes far longer to build and is no quicker to search.
+    graph = zvec.HnswIndexParam(zvec.MetricType.COSINE, m=16, ef_construction=200)
     vector = zvec.VectorSchema("vector", DataType.VECTOR_FP32, workload.shape.dimension, graph)
     return zvec.CollectionSchema("bench", fields, vector)
 
