@@ -78,6 +78,7 @@ class Ours:
 
     def finds(self, text, number):
         """On both plans, and without falling back from one to the other."""
+        self.index.optimize()
         for plan in ("exact", "chroma"):
             answer = self.scope.explain(text, mode="semantic", plan=plan)
             best = answer.hits[0]

@@ -15,9 +15,10 @@ from semantic_retriever.errors import (
     StorageError,
 )
 from semantic_retriever.index import SemanticIndex
+from semantic_retriever.ingest.sync import SyncReport
 from semantic_retriever.maintenance import Report
 from semantic_retriever.scope import Scope
-from semantic_retriever.search.request import Fusion, Mmr, Rerank
+from semantic_retriever.search.request import Fusion, Mmr, Recency, Rerank
 from semantic_retriever.search.run import Explanation
 from semantic_retriever.text.chunking import chunk
 from semantic_retriever.text.pruning import prune
@@ -34,6 +35,7 @@ __all__ = [
     "Mmr",
     "ModelError",
     "QueryError",
+    "Recency",
     "Record",
     "Report",
     "Rerank",
@@ -42,6 +44,7 @@ __all__ = [
     "SemanticIndex",
     "SemanticRetrieverError",
     "StorageError",
+    "SyncReport",
     "TransformerEncoder",
     "chunk",
     "prune",

@@ -1,12 +1,12 @@
-"""What a scope may see, as one filter."""
+"""What a scope may see of one tenant."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 from functools import cached_property
-from hashlib import blake2b
 from itertools import islice
 from typing import Literal
+from uuid import UUID
 
 from semantic_retriever import limits
 from semantic_retriever.documents import (
@@ -23,10 +23,11 @@ from semantic_retriever.filters.tree import (
     Node,
     Not,
     OneOf,
-    all_of,
     any_of,
+    has,
     matches,
 )
+from semantic_retriever.text.unicode import normalized
 
 
 class Marker(Enum):
@@ -40,9 +41,10 @@ class Marker(Enum):
 ALL_ROLES: Literal[Marker.ALL_ROLES] = Marker.ALL_ROLES
 OMITTED: Literal[Marker.OMITTED] = Marker.OMITTED
 Roles = Iterable[str] | Literal[Marker.ALL_ROLES]
+TenantName = str | int | UUID
 HeldRoles = frozenset[str] | Literal[Marker.ALL_ROLES]
 
-_OPEN = Not(OneOf(ColumnKey(ROLES_KEY, "present"), frozenset([True])))
+_OPEN = Not(has(ROLES_KEY, "present"))
 TENANT_NEEDED = (
     f"no tenant was given, and the index has tenants other than {DEFAULT_TENANT!r}; name the tenant"
 )
@@ -50,28 +52,67 @@ TENANT_NEEDED = (
 
 @dataclass(frozen=True)
 class Access:
-    """`implicit` marks the default tenant, reached by leaving the tenant out."""
+    """`implicit` marks the default tenant, reached by leaving the tenant out.
+
+    `shared` has what the scope may read, but not change, of other tenants.
+    """
 
     tenant: str
     roles: HeldRoles
-    pinned: Node
+    pinned: tuple[Node, ...] = ()
     implicit: bool = False
+    shared: tuple["Access", ...] = ()
+    read_only: bool = False
 
-    @cached_property
-    def filter(self) -> Node:
+    @property
+    def own(self) -> "Access":
+        return replace(self, shared=())
+
+    @property
+    def filters(self) -> tuple[Node, ...]:
+        """What a document has to pass: the roles' filter, then the pinned ones."""
         if self.roles is ALL_ROLES:
             return self.pinned
-        held = [OneOf(ColumnKey(ROLES_KEY, "string"), self.roles)] if self.roles else []
-        return all_of([any_of([_OPEN, *held]), self.pinned])
+        held = OneOf(ColumnKey(ROLES_KEY, "string"), self.roles)
+        return any_of([_OPEN, held]), *self.pinned
 
     @cached_property
-    def key(self) -> bytes:
-        """Short, and equal only for scopes that see the same documents of a tenant."""
-        return blake2b(ascii(self.filter).encode(), digest_size=16).digest()
+    def key(self) -> object:
+        """Equal only for scopes that see the same documents of a tenant."""
+        # A set keeps its hash, which spares walking the pinned filters at each look-up.
+        return frozenset([(self.roles, self.pinned)])
 
-    def sees(self, record: Record, within: Node = EVERYTHING) -> bool:
+    def pinning(self, node: Node) -> "Access":
+        """With one more filter, which holds in every tenant that the scope reads."""
+        if node == EVERYTHING:
+            return self
+        shared = tuple(other.pinning(node) for other in self.shared)
+        return replace(self, pinned=(*self.pinned, node), shared=shared)
+
+    def sharing(self, others: Iterable["Access"]) -> "Access":
+        by_tenant = {self.tenant: self}
+        for other in others:
+            known = by_tenant.setdefault(other.tenant, other)
+            # A tenant's bare name adds nothing to what a scope of it with no filter sees.
+            if known.key != other.key and (other.roles or other.pinned or known.pinned):
+                raise ScopeError(
+                    f"Tenant {brief(other.tenant)} is given twice, with other roles or filters."
+                )
+            if len(by_tenant) > 1 + limits.SHARED_TENANTS:
+                raise ScopeError(f"A scope can share at most {limits.SHARED_TENANTS} tenants.")
+        return replace(self, shared=tuple(by_tenant.values())[1:])
+
+    def sees(self, record: Record) -> bool:
+        """Judges one document by itself, apart from any segment."""
+        if self.roles is not ALL_ROLES and ROLES_KEY in record.source:
+            allowed = record.source[ROLES_KEY]
+            names = allowed if type(allowed) is list else [allowed]
+            if self.roles.isdisjoint(map(normalized, names)):
+                return False
+        if not self.pinned:
+            return True
         document = filterable(dict(record.source), record.id, record.parent, self.tenant)
-        return matches(self.filter, document) and matches(within, document)
+        return all(matches(node, document) for node in self.pinned)
 
 
 def checked_tenant(tenant: object) -> str:
@@ -90,6 +131,6 @@ def checked_roles(roles: object) -> HeldRoles:
     if len(listed) > limits.ROLES:
         raise ScopeError(f"There are more roles than the limit of {limits.ROLES:,}.")
     try:
-        return frozenset(checked_name(role, "A role") for role in listed)
+        return frozenset([normalized(checked_name(role, "A role")) for role in listed])
     except ValueError as error:
         raise ScopeError(f"{error}.") from None

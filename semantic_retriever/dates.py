@@ -1,26 +1,39 @@
-"""Which strings are dates, and the instants they stand for."""
+"""Which strings are dates, and the instants they stand for, in microseconds since 1970."""
 
 import re
 from datetime import UTC, datetime, timedelta
 
 DAY = 86_400_000_000
 
-_ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d.{0,30})?", re.ASCII)
+# Only the year-first order means the same in every country. Korean writes it "2024. 3. 1.".
+_DATE = re.compile(r"(\d{4})([-/.]|\. )(\d\d?)\2(\d\d?)\.?(?:[T ](\d\d?)(:\d\d.{0,30}))?", re.ASCII)
+_PERIOD = re.compile(r"(\d{4})(?:[-/.](\d\d?))?", re.ASCII)
 _EPOCH = datetime(1970, 1, 1)
 _EPOCH_UTC = _EPOCH.replace(tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 
 
 def instant(text: str) -> int | None:
-    """Microseconds since 1970 for `YYYY-MM-DD[Thh:mm...]`, in UTC unless it has a zone."""
-    if not _ISO.fullmatch(text):
+    """The instant of a year-first date, with or without a time, in UTC unless it has a zone."""
+    if not (found := _DATE.fullmatch(text)):
         return None
+    year, _, month, day, hour, rest = found.groups()
+    time = f"T{hour:0>2}{rest}" if hour else ""
     try:
-        moment = datetime.fromisoformat(text)
+        return microseconds(datetime.fromisoformat(f"{year}-{month:0>2}-{day:0>2}{time}"))
     except ValueError:
         return None
+
+
+def period_start(text: str) -> int | None:
+    """The first instant of a year or a month, such as "2024" or "2024-08"."""
+    found = _PERIOD.fullmatch(text)
+    return instant(f"{found[1]}-{found[2] or 1}-1") if found else None
+
+
+def microseconds(moment: datetime) -> int:
     return (moment - (_EPOCH_UTC if moment.tzinfo else _EPOCH)) // _MICROSECOND
 
 
 def is_whole_day(date: str) -> bool:
-    return len(date) == len("YYYY-MM-DD")
+    return ":" not in date

@@ -3,10 +3,14 @@
 import math
 import re
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
-from datetime import date
+from datetime import date, time
+from decimal import Decimal
+from enum import Enum
+from pathlib import PurePath
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,7 +33,8 @@ VECTOR_KEY = "_vector"
 ADDED_KEYS = (ID_KEY, PARENT_KEY, TENANT_KEY)
 DEFAULT_TENANT = "default"
 
-_SCALARS, _CONTAINERS = (str, int, float), (dict, list, tuple, Mapping)
+_SCALARS, _CONTAINERS = (str, int, float), (dict, list, tuple, Mapping, Set, np.ndarray)
+_MISSING_IN_PANDAS = ("NAType", "NaTType")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -53,7 +58,8 @@ class Hit:
     """A search result: `text` is `source[field][start:end]`.
 
     Where the field holds several strings, `item` says which. `score` orders hits, `scores` has
-    each leg's own, and `relevance` is the dense cosine clipped to 0..1.
+    each leg's own, and `relevance` is the dense cosine clipped to 0..1. `headings` are those above
+    the passage, outermost first.
     """
 
     id: str
@@ -97,10 +103,13 @@ def entries_at(node: Any, path: str) -> list[Any]:
 
 def values_at(source: Json, path: str) -> list[Any]:
     """The entries at a path, with lists flattened."""
-    found = entries_at(source, path)
-    while list in map(type, found):
-        found = [value for entry in found for value in (entry if type(entry) is list else [entry])]
-    return found
+    return flattened(entries_at(source, path))
+
+
+def flattened(values: list[Any]) -> list[Any]:
+    while list in map(type, values):
+        values = [item for value in values for item in (value if type(value) is list else [value])]
+    return values
 
 
 def strings_at(source: Json, path: str) -> list[str]:
@@ -108,10 +117,10 @@ def strings_at(source: Json, path: str) -> list[str]:
 
 
 def json_scalar(value: object) -> str | int | float | bool | None:
-    """A plain JSON scalar, or a ValueError that says why there is none."""
+    """A value in its usual JSON form, or a ValueError that says why it has none."""
     if isinstance(value, str):
-        if not value.isascii() and _SURROGATE.search(value):
-            raise ValueError("text with a lone surrogate, which UTF-8 cannot hold")
+        if not value.isascii() and _SURROGATE.search(value):  # UTF-8 cannot hold a lone one.
+            return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
         return str.__str__(value)
     if value is None or value is True or value is False:
         return value
@@ -119,12 +128,21 @@ def json_scalar(value: object) -> str | int | float | bool | None:
         if value.bit_length() > limits.NUMBER_BITS:
             raise ValueError(f"an integer of more than {limits.NUMBER_BITS} bits")
         return int(value)
-    if isinstance(value, float | np.floating):
-        if not math.isfinite(value):
-            raise ValueError(f"{value}, which JSON cannot hold")
-        return float(value)
-    if isinstance(value, date):
+    if isinstance(value, float | np.floating | Decimal):
+        if math.isinf(number := math.nan if value != value else float(value)):
+            raise ValueError(f"{number}, which JSON cannot hold")
+        whole = isinstance(value, Decimal) and value == value.to_integral_value()
+        return json_scalar(int(value)) if whole else None if math.isnan(number) else number
+    if type(value).__name__ in _MISSING_IN_PANDAS:
+        return None
+    if isinstance(value, date | time):
         return value.isoformat()
+    if isinstance(value, Enum):
+        return json_scalar(value.value)
+    if isinstance(value, UUID | PurePath):
+        return json_scalar(str(value))
+    if isinstance(value, np.datetime64):  # Beyond microseconds, NumPy would give an integer.
+        return json_scalar((value.astype("M8[us]") if type(value.item()) is int else value).item())
     if isinstance(value, np.integer | np.bool_) and not isinstance(value, np.timedelta64):
         return json_scalar(value.item())
     raise ValueError(f"a value of type {type(value).__name__}, which is not a JSON scalar")
@@ -134,24 +152,28 @@ def json_copy(value: object) -> Any:
     """A deep copy in plain JSON types, or a ValueError that names the offending path."""
     room = limits.DOCUMENT_BYTES
 
-    def copy(node: object, path: tuple[str, ...], depth: int) -> Any:
+    def copy(node: Any, path: tuple[str, ...], depth: int) -> Any:
         nonlocal room
         room -= len(node) if isinstance(node, str) else 8
         if room < 0:
             raise ValueError(f"it is larger than the limit of {limits.DOCUMENT_BYTES:,} bytes")
         if type(node) is str and node.isascii():
             return node
+        if isinstance(node, np.ndarray) and not node.ndim:
+            node = node[()]
         try:
             if isinstance(node, _SCALARS) or not isinstance(node, _CONTAINERS):
                 return json_scalar(node)
             if depth > limits.METADATA_DEPTH:
                 raise ValueError(f"values nested more than {limits.METADATA_DEPTH} deep")
-            keys = [_key(key) for key in node] if isinstance(node, Mapping) else []
+            keys = list(map(_key, node)) if isinstance(node, dict | Mapping) else []
         except ValueError as error:
             raise ValueError(f"{brief('.'.join(path)) if path else 'it'} holds {error}") from None
-        if isinstance(node, Mapping):
-            return {key: copy(node[key], (*path, key), depth + 1) for key in keys}
-        return [copy(item, path, depth + 1) for item in node]
+        if isinstance(node, dict | Mapping):
+            pairs = zip(keys, node.values(), strict=True)
+            return {key: copy(item, (*path, key), depth + 1) for key, item in pairs}
+        items = [copy(item, path, depth + 1) for item in node]
+        return sorted(items, key=_set_order) if isinstance(node, Set) else items
 
     return copy(value, (), 0)
 
@@ -164,13 +186,28 @@ def _key(key: object) -> str:
     return str(json_scalar(key))
 
 
+def _set_order(item: Any) -> tuple[bool, Any]:
+    """A set is stored sorted, so that an equal one is not taken for a change."""
+    return (False, item) if type(item) in (int, float) else (True, str(item))
+
+
+def name_of(given: object) -> object:
+    """An integer or a UUID stands for its text, wherever an id or a tenant is named."""
+    if isinstance(given, Enum):
+        given = given.value
+    if isinstance(given, int | np.integer) and not isinstance(given, bool):
+        return str(json_scalar(given))
+    return str(given) if isinstance(given, UUID) else given
+
+
 def checked_name(name: object, what: str) -> str:
     """An id, a tenant or a role, or a ValueError."""
+    name = name if type(name) is str else name_of(name)
     if not isinstance(name, str) or not name.strip():
         raise ValueError(f"{what} must be a non-empty string, not {brief(name)}")
     if len(name) > limits.NAME_BYTES or len(name.encode(errors="replace")) > limits.NAME_BYTES:
         raise ValueError(f"{what} is longer than the limit of {limits.NAME_BYTES:,} bytes")
-    if _SURROGATE.search(name):
+    if not name.isascii() and _SURROGATE.search(name):
         raise ValueError(f"{what} holds a lone surrogate, which UTF-8 cannot hold")
     return str.__str__(name)
 

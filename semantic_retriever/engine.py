@@ -1,51 +1,81 @@
-"""The parts of an open index, which its scopes share."""
+"""The parts of an open index, which its scopes share, and transactions that span them."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+import logging
+from collections.abc import Callable, Collection
+from functools import partial
+from typing import TypeVar
 
+from semantic_retriever import tracing
 from semantic_retriever.access import TENANT_NEEDED, Access
-from semantic_retriever.chroma.mirror import Mirror
+from semantic_retriever.chroma.follower import Follower
+from semantic_retriever.documents import DEFAULT_TENANT
 from semantic_retriever.encoders.model import Model
 from semantic_retriever.encoders.registry import Models
 from semantic_retriever.errors import ScopeError, StorageError
 from semantic_retriever.ledger import Ledger, Reader
+from semantic_retriever.ledger.rows import Tenant
 from semantic_retriever.schema.catalog import IndexedField
-from semantic_retriever.segments.view import SideIndex, View
+from semantic_retriever.segments.store import AFTER_BULK, ROUTINE, NeedsUpkeep, SegmentStore
+from semantic_retriever.segments.view import View
 
-#: A larger write is likely to be followed by more writes, not by a search.
-_SMALL_WRITE = 100
+T = TypeVar("T")
+_log = logging.getLogger(__name__)
+
+_BULK = 1000
 
 
-@dataclass(frozen=True, repr=False)
 class Engine:
-    ledger: Ledger
-    mirror: Mirror
-    side_index: SideIndex
-    models: Models
+    def __init__(
+        self, ledger: Ledger, segments: SegmentStore, follower: Follower, models: Models
+    ) -> None:
+        self.ledger, self.segments, self.follower, self.models = ledger, segments, follower, models
+        self._until_reclaiming = 1
 
-    def model(self, layer: IndexedField) -> Model | None:
-        """What embeds a layer's passages. Plain text and external fields have nothing."""
-        semantic = layer.semantic
-        if semantic is None or layer.fingerprint is None or semantic.external:
+    def model(self, field: IndexedField) -> Model | None:
+        """What embeds a field's passages. Plain text and external fields have nothing."""
+        if field.semantic is None or field.fingerprint is None or field.external:
             return None
-        return self.models.get(semantic.model_id, layer.fingerprint)
+        return self.models.get(field.semantic.model_id, field.fingerprint)
 
-    def after_write(self, tenants: dict[int, str], passages: int) -> None:
-        """Bring what is derived from the ledger up to date. Readers would manage without."""
-        self.mirror.follow(list(tenants), passages)
-        if passages <= _SMALL_WRITE:
-            with suppress(StorageError):
-                for name in tenants.values():
-                    self.side_index.refresh(name)
+    def view(self, access: Access, work: Callable[[View], T]) -> T:
+        """Run `work` on what a scope sees, in one snapshot of the ledger."""
+        tended: set[str] = set()
+        while True:
+            try:
+                return self.ledger.read(lambda reader: work(self.view_in(reader, access, tended)))
+            except NeedsUpkeep as need:
+                tended.add(need.tenant.name)
+                self.segments.upkeep(need.tenant)
 
-    @contextmanager
-    def view(self, access: Access) -> Iterator[View]:
-        with self.side_index.snapshot(access.tenant) as view:
-            require_tenant(view.reader, access)
-            yield view
+    def view_in(self, reader: Reader, access: Access, tended: Collection[str]) -> View:
+        """Of the `tended` tenants, whatever the files still lack is built in memory."""
+        require_tenant(reader, access)
+        snapshot = partial(self.segments.snapshot, reader)
+        snapshots = [
+            (part, snapshot(reader.tenant(part.tenant), in_memory=part.tenant in tended))
+            for part in (access, *access.shared)
+        ]
+        return View(reader, self.segments.cache, snapshots)
+
+    def note_write(self, tenant: Tenant, size: int) -> None:
+        """After each commit. `size` counts ordinary documents, and a long one as several."""
+        self.segments.note_write(tenant, size)
+        self.follower.notify()
+
+    def after_writes(self, tenants: Collection[str], documents: int) -> None:
+        """The upkeep that follows writes. They are durable already, so it may fail quietly."""
+        try:
+            self.segments.settle(tenants, AFTER_BULK if documents >= _BULK else ROUTINE)
+            self._until_reclaiming -= documents
+            if self._until_reclaiming <= 0:
+                self._until_reclaiming = _BULK
+                self.ledger.reclaim(1.0)
+            tracing.stage_done("upkeep")
+        except StorageError as error:
+            _log.warning("Upkeep has been put off: %s", error)
 
 
 def require_tenant(reader: Reader, access: Access) -> None:
-    if access.implicit and reader.has_tenant_besides(access.tenant):
+    implicit = access.implicit or (access.shared and any(other.implicit for other in access.shared))
+    if implicit and reader.has_tenant_besides(DEFAULT_TENANT):
         raise ScopeError(f"This scope cannot be used: {TENANT_NEEDED}.")

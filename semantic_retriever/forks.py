@@ -15,6 +15,9 @@ class ForkAware:
     def before_fork(self) -> None:
         """Runs in the parent."""
 
+    def after_fork_in_parent(self) -> None:
+        """Runs in the parent."""
+
     def after_fork(self) -> None:
         """Runs in the child."""
 
@@ -31,5 +34,7 @@ def _notify(hook: str) -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
-        before=partial(_notify, "before_fork"), after_in_child=partial(_notify, "after_fork")
+        before=partial(_notify, "before_fork"),
+        after_in_parent=partial(_notify, "after_fork_in_parent"),
+        after_in_child=partial(_notify, "after_fork"),
     )

@@ -1,13 +1,13 @@
 """The operator's handle on an index."""
 
-import logging
 import os
 import shutil
 import tempfile
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -17,30 +17,33 @@ from semantic_retriever.access import (
     Access,
     Marker,
     Roles,
+    TenantName,
     checked_roles,
     checked_tenant,
 )
-from semantic_retriever.chroma.client import ChromaUnavailable
-from semantic_retriever.chroma.hosts import Folder, Server
-from semantic_retriever.chroma.mirror import Mirror
+from semantic_retriever.chroma.collections import ServerCollections
+from semantic_retriever.chroma.folder import FolderCollections
+from semantic_retriever.chroma.follower import Follower
 from semantic_retriever.documents import DEFAULT_TENANT, Json, Record
 from semantic_retriever.encoders.registry import Models
 from semantic_retriever.engine import Engine, require_tenant
-from semantic_retriever.errors import MappingError, StorageError, brief
-from semantic_retriever.filters.tree import EVERYTHING
+from semantic_retriever.errors import MappingError, ScopeError, StorageError, brief
 from semantic_retriever.ingest.cataloguing import catalog_for
 from semantic_retriever.ingest.remap import update_mapping
-from semantic_retriever.ingest.upsert import upsert
-from semantic_retriever.ledger import LEDGER_FILE, Ledger
+from semantic_retriever.ingest.store import Options, upsert
+from semantic_retriever.ledger import LEDGER_FILE, Ledger, Reader, Writer
+from semantic_retriever.ledger.ledger import UNFINISHED_BACKUP
 from semantic_retriever.schema.catalog import Catalog
 from semantic_retriever.schema.changes import require_same
 from semantic_retriever.schema.describe import describe
 from semantic_retriever.schema.mapping import DEFAULT_MAPPING, parse_mapping, plain_json
 from semantic_retriever.schema.settings import DYNAMIC, flat_settings, parse_settings
 from semantic_retriever.scope import Scope
-from semantic_retriever.segments.view import SideIndex
+from semantic_retriever.segments.store import SegmentStore
+from semantic_retriever.tracing import traced
 
-_log = logging.getLogger(__name__)
+#: A process that only asks a question or two should not start Chroma for an old backlog.
+_BACKLOG_SECONDS = 10
 
 
 class SemanticIndex:
@@ -54,6 +57,7 @@ class SemanticIndex:
         database_url: A PostgreSQL URL, in place of SQLite in the folder.
         chroma: A Chroma server's URL or a client, in place of Chroma embedded in the folder.
         memory_budget: The most bytes that this handle keeps in memory to speed up searches.
+        max_connections: The most connections that this handle has to PostgreSQL.
     """
 
     def __init__(
@@ -65,57 +69,79 @@ class SemanticIndex:
         database_url: str | None = None,
         chroma: Any = None,
         memory_budget: int = 2 * 2**30,
+        max_connections: int = 10,
     ) -> None:
         if type(memory_budget) is not int or memory_budget < 0:
             raise MappingError(f"memory_budget is a number of bytes, not {brief(memory_budget)}.")
-        declaration, settings = parse_mapping(DEFAULT_MAPPING if mapping is None else mapping)
-        registry, server = Models(models), None if chroma is None else Server(chroma)
-        self._folder = folder = _folder(path)
+        if type(max_connections) is not int or max_connections < 2:
+            raise MappingError(f"max_connections must be 2 or more, not {brief(max_connections)}.")
+        declared, settings = parse_mapping(DEFAULT_MAPPING if mapping is None else mapping)
+        registry, server = Models(models), None if chroma is None else ServerCollections(chroma)
+        self._folder = folder = _folder(path, has_ledger=database_url is None)
         temporary = folder if path is None else None
         try:
-            ledger = Ledger(folder, database_url)
+            ledger = Ledger(folder, database_url, max_connections)
         except StorageError:
             if temporary:
                 temporary.rmdir()
             raise
-        mirror = Mirror(ledger, server or Folder(folder))
-        self._engine = Engine(ledger, mirror, SideIndex(ledger, memory_budget), registry)
+        embedded = FolderCollections(folder)
+        follower = Follower(ledger, server or embedded, embedded)
+        segments = SegmentStore(ledger, folder / "segments", memory_budget)
+        self._engine = Engine(ledger, segments, follower, registry)
         # Scopes share the engine, so this runs when the last of them has gone, or at exit.
-        forgotten = path is None and database_url is None
+        parts = ledger, segments, follower
+        # What a temporary folder recorded in PostgreSQL, or stored on a server, is of no more use.
+        orphans = temporary is not None and (database_url is None) != (server is None)
         self._close = weakref.finalize(
-            self._engine, _close, ledger, mirror, temporary, forgotten, os.getpid()
+            self._engine, _close, *parts, temporary, orphans, os.getpid()
         )
         try:
             new = Catalog(given_settings=settings)
-            catalog = ledger.open(lambda: catalog_for(declaration, new, registry))
-            mirror.check_pairing()
+            catalog = ledger.open(lambda: catalog_for(declared, new, registry))
+            follower.check_pairing()
             if mapping is not None:
-                require_same(catalog.mapping, declaration)
+                require_same(catalog.mapping, declared)
                 self.update_settings(settings)
             registry.verify_supplied(catalog.fingerprints_in_use)
+            if catalog.index_id != new.index_id:
+                follower.notify(_BACKLOG_SECONDS)
         except BaseException:
             self.close()
             raise
 
     def scope(
         self,
-        tenant: str | Literal[Marker.OMITTED] = OMITTED,
+        tenant: TenantName | Literal[Marker.OMITTED] = OMITTED,
         roles: Roles = (),
         filter: Any = None,
+        *,
+        shared: Iterable[TenantName | Scope] = (),
     ) -> Scope:
-        """One tenant's documents, as these roles see them, within `filter`."""
+        """One tenant's documents, as these roles see them, within `filter`.
+
+        Args:
+            shared: Other tenants to read along with it. A name stands for that tenant with no
+                roles; to hold roles there, pass a scope of it.
+        """
         name = DEFAULT_TENANT if tenant is OMITTED else checked_tenant(tenant)
-        access = Access(name, checked_roles(roles), EVERYTHING, implicit=tenant is OMITTED)
+        access = Access(name, checked_roles(roles), implicit=tenant is OMITTED)
+        if type(shared) is not tuple or shared:
+            access = access.sharing(self._accesses(shared))
         if access.implicit:
-            with self._engine.ledger.read() as reader:
-                require_tenant(reader, access)
-        return Scope(self._engine, access).narrow(filter=filter)
+            self._engine.ledger.read(lambda reader: require_tenant(reader, access))
+        scope = Scope(self._engine, access)
+        return scope if filter is None else scope.narrow(filter=filter)
 
     def upsert(
-        self, documents: Iterable[Mapping[str, Any] | Record], *, progress: bool = False
+        self,
+        documents: Iterable[Mapping[str, Any] | Record],
+        *,
+        batch_size: int | None = None,
+        progress: bool = False,
     ) -> list[str]:
-        """Store each document under its `tenant_id`, and return the ids."""
-        return upsert(self._engine, None, documents, progress=progress)
+        """Store each document under its `tenant_id`, and return the ids. See `Scope.upsert`."""
+        return upsert(self._engine, documents, Options(None, batch_size=batch_size), progress)
 
     @property
     def mapping(self) -> Json:
@@ -140,62 +166,63 @@ class SemanticIndex:
 
         Searches use the old mapping until this returns. If it is interrupted, call it again.
         """
-        declaration, settings = parse_mapping(mapping)
+        declared, settings = parse_mapping(mapping)
         catalog = self._engine.ledger.catalog()
         self._changed_settings(catalog, settings)
         self._engine.models.supply(models, catalog.fingerprints_in_use)
-        update_mapping(self._engine, declaration, progress=progress)
+        update_mapping(self._engine, declared, progress=progress)
         self.update_settings(settings)
-        with suppress(ChromaUnavailable), self._engine.mirror.caught_up():
-            _log.info("The mapping was updated.")
 
     def update_settings(self, settings: Mapping[str, Any]) -> None:
         """Change `embedding.max_inputs`, `embedding.max_bytes` or the batch size."""
         flat = flat_settings(plain_json(settings, "The settings"))
         ledger = self._engine.ledger
         catalog = ledger.catalog()
+
+        def save(writer: Writer) -> None:
+            changed = self._changed_settings(writer.catalog, flat)
+            writer.save_catalog(replace(writer.catalog, given_settings=changed))
+
         if self._changed_settings(catalog, flat) != catalog.given_settings:
-            with ledger.write("exclusive") as writer:
-                changed = self._changed_settings(writer.catalog, flat)
-                writer.save_catalog(replace(writer.catalog, given_settings=changed))
+            ledger.write(save, "exclusive")
 
     def tenants(self) -> list[str]:
         """The tenants that have documents, sorted."""
-        with self._engine.ledger.read() as reader:
-            return [tenant.name for tenant in reader.tenants()]
+        return [tenant.name for tenant in self._engine.ledger.read(Reader.tenants) if tenant.size]
 
-    def drop_tenant(self, tenant: str) -> int:
-        """Erase a tenant from every file, which takes a `repair`. Returns its document count.
+    def drop_tenant(self, tenant: TenantName) -> int:
+        """Erase a tenant from every file. Returns its document count.
 
-        If it is interrupted, call it again: it repairs even when the tenant has already gone.
+        If it is interrupted, call it again: it erases even when the tenant has already gone.
         """
         name = checked_tenant(tenant)
-        with self._engine.ledger.write() as writer:
-            count = writer.drop_tenant(writer.lock([name])[name])
-        self.repair()
-        return count
+        return traced("drop_tenant", name, partial(maintenance.drop_tenant, self._engine, name))
+
+    def optimize(self) -> None:
+        """Return once segments are merged and Chroma has caught up. Nothing depends on it."""
+        maintenance.optimize(self._engine)
 
     def check(self) -> maintenance.Report:
-        """Bring Chroma up to date, and compare it with the ledger."""
+        """Read the whole ledger, bring Chroma up to date, and compare the two."""
         return maintenance.check(self._engine)
 
     def repair(self) -> None:
-        """Rebuild Chroma from the ledger, and erase what was deleted. No model is called."""
-        maintenance.repair(self._engine, self._folder)
+        """Erase what was deleted, and rebuild what is doubtful in Chroma. No model is called."""
+        maintenance.repair(self._engine)
 
     def backup(self, path: str | os.PathLike[str]) -> None:
         """Write a consistent copy to a new folder, which opens as an index. Work can go on."""
-        folder = _folder("" if path is None else path)
-        if (folder / LEDGER_FILE).exists():
+        folder = _resolved(path)
+        if (folder / LEDGER_FILE).exists() or (folder / "chroma.sqlite3").exists():
             raise StorageError(f"{folder} already holds an index. Choose an empty folder.")
         try:
             self._engine.ledger.copy_to(folder)
-        except OSError as error:
+        except (OSError, ValueError) as error:
             raise StorageError(f"The backup cannot be written: {error}.") from error
 
     def close(self) -> None:
+        """Write out what spares the next process work, and end this handle's Chroma worker."""
         self._close()
-        self._engine.side_index.cache.clear()
 
     def __enter__(self) -> Self:
         return self
@@ -206,6 +233,18 @@ class SemanticIndex:
     def __repr__(self) -> str:
         return f"<SemanticIndex in {str(self._folder)!r}>"
 
+    def _accesses(self, shared: object) -> Iterator[Access]:
+        listed = [shared] if isinstance(shared, str | Scope) else shared
+        if isinstance(listed, Mapping) or not isinstance(listed, Iterable):
+            raise ScopeError(f"'shared' must be a list of tenants or scopes, not {brief(shared)}.")
+        for other in listed:
+            if not isinstance(other, Scope):
+                yield Access(checked_tenant(other), frozenset())
+            elif other._catalog.index_id != self._engine.ledger.latest_catalog.index_id:
+                raise ScopeError("A shared scope must be one of this index.")
+            else:
+                yield from (other._access.own, *other._access.shared)
+
     @staticmethod
     def _changed_settings(catalog: Catalog, flat: Json) -> Json:
         merged = catalog.given_settings | flat
@@ -214,31 +253,64 @@ class SemanticIndex:
         return merged
 
 
-def _folder(path: str | os.PathLike[str] | None) -> Path:
-    if path is None:
-        return Path(tempfile.mkdtemp(prefix="semantic-retriever-")).resolve()
+def _resolved(path: str | os.PathLike[str]) -> Path:
     if not isinstance(path, str | os.PathLike) or not os.fspath(path):
         raise StorageError(f"'path' must name a folder, not {brief(path)}.")
     try:
-        folder = Path(path).expanduser().resolve()
-        folder.mkdir(parents=True, exist_ok=True)
+        return Path(path).expanduser().resolve()
     except (OSError, ValueError) as error:
+        raise StorageError(f"The folder cannot be used: {error}.") from error
+
+
+def _folder(path: str | os.PathLike[str] | None, *, has_ledger: bool) -> Path:
+    if path is None:
+        return Path(tempfile.mkdtemp(prefix="semantic-retriever-")).resolve()
+    folder = _resolved(path)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
         raise StorageError(f"The index's folder cannot be used: {error}.") from error
-    if (folder / "chroma.sqlite3").exists() and not (folder / LEDGER_FILE).exists():
+    require_no_remains(folder, has_ledger=has_ledger)
+    return folder
+
+
+def require_no_remains(folder: Path, *, has_ledger: bool) -> None:
+    """Refuse a folder that would open as a new, empty index although it is something else."""
+    remains = [*folder.glob("chroma/semantic-retriever-*"), *folder.glob("segments/*.lock")]
+    remains += folder.glob(f"{LEDGER_FILE}-wal")
+    if (folder / LEDGER_FILE).exists():
+        return
+    if (folder / "chroma.sqlite3").exists():
         raise StorageError(
             f"{folder} is a plain Chroma store. Choose another folder, and adopt its "
             "collection with `semantic-retriever import-chroma`."
         )
-    return folder
+    if any(folder.glob(f"{UNFINISHED_BACKUP}*")):
+        raise StorageError(f"{folder} holds a backup that was never finished. Use another one.")
+    if has_ledger and remains:
+        raise StorageError(
+            f"{folder} has held an index, but its {LEDGER_FILE} is missing. Restore that from a "
+            "backup, or pass the database_url that the index was made with."
+        )
 
 
 def _close(
-    ledger: Ledger, mirror: Mirror, temporary: Path | None, forgotten: bool, owner: int
+    ledger: Ledger,
+    segments: SegmentStore,
+    follower: Follower,
+    temporary: Path | None,
+    orphans: bool,
+    owner: int,
 ) -> None:
-    owned = os.getpid() == owner
-    if forgotten and owned:
-        mirror.drop_collections()
-    mirror.close()
+    removing = temporary if os.getpid() == owner else None
+    follower.stop()
+    with suppress(StorageError):
+        if not temporary:
+            segments.close()
+        elif removing and orphans:
+            follower.abandon_collections()
+    segments.cache.clear()
+    follower.collections.close()
     ledger.close()
-    if temporary and owned:
-        shutil.rmtree(temporary, ignore_errors=True)
+    if removing:
+        shutil.rmtree(removing, ignore_errors=True)

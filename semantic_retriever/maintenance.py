@@ -1,37 +1,25 @@
-"""Comparing Chroma with the ledger, and rebuilding it."""
+"""Checking an index, repairing it, and erasing a tenant."""
 
 import logging
-import math
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import groupby, islice
-from pathlib import Path
+from functools import partial
 
-import numpy as np
-
-from semantic_retriever.chroma.client import (
-    ChromaUnavailable,
-    Collection,
-    Entry,
-    parse_record_id,
-    record_id,
-)
-from semantic_retriever.chroma.hosts import Folder
-from semantic_retriever.chroma.replay import collect
+from semantic_retriever.chroma.check import problems_of
+from semantic_retriever.chroma.client import ChromaUnavailable
 from semantic_retriever.engine import Engine
 from semantic_retriever.errors import StorageError, brief
-from semantic_retriever.ledger import Ledger, Reader
-from semantic_retriever.schema.catalog import IndexedField
+from semantic_retriever.ledger import Reader, Writer
+from semantic_retriever.ledger.rows import DAMAGE_ADVICE, Tenant, checksum
+from semantic_retriever.schema.values import texts
+from semantic_retriever.segments.store import OPTIMIZING
 
 _log = logging.getLogger(__name__)
-
-_PAGE = 2000
 
 
 @dataclass(frozen=True)
 class Report:
-    """What `check` found. Chroma is not compared while another handle holds it embedded."""
+    """What `check` found. Chroma is not compared if it is down, or no field has dense vectors."""
 
     documents: int
     passages: int
@@ -44,124 +32,111 @@ class Report:
 
 
 def check(engine: Engine) -> Report:
-    with engine.ledger.read() as reader:
-        documents, passages = reader.totals()
-        generation, layers = reader.catalog.generation, list(reader.catalog.fields.values())
-        problems = [
-            f"The ledger lacks the passages of {missing:,} documents in {brief(layer.path)}."
-            for layer in layers
-            if (missing := reader.count_outside(layer.id))
-        ]
-    compared = False
+    ledger, documents, passages = engine.ledger, 0, 0
+    problems: list[str] = []
+    ledger.database.require_open()
     try:
-        with engine.mirror.caught_up() as collections:
-            for layer in layers:
-                if collections and layer.id in collections:
-                    problems += _compare(engine.ledger, layer, collections[layer.id])
-                    compared = True
+        for problem in ledger.database.problems():
+            problems.append(f"The ledger is damaged: {problem}. {DAMAGE_ADVICE}")
+        for tenant in ledger.read(Reader.tenants):
+            documents += tenant.size
+            count, found = ledger.read(partial(_check_tenant, tenant.name))
+            passages += count
+            problems += found
+            engine.segments.verify(tenant)
+    except StorageError as error:
+        problems.append(str(error))
+    if problems or ledger.database.read_only:
+        return Report(documents, passages, False, tuple(problems))
+    try:
+        engine.follower.catch_up()
+        dense = [field for field in ledger.latest_catalog.fields.values() if field.dense]
+        problems = [problem for field in dense for problem in problems_of(engine.follower, field)]
     except ChromaUnavailable as error:
-        problems.append(f"{error} If it is running, run repair().")
-    if engine.ledger.catalog().generation != generation:  # Someone replaced what was compared.
-        return check(engine)
-    return Report(documents, passages, compared, tuple(problems))
+        return Report(documents, passages, False, (f"{error} If it is running, run repair().",))
+    return Report(documents, passages, bool(dense), tuple(problems))
 
 
-def _compare(ledger: Ledger, layer: IndexedField, collection: Collection) -> list[str]:
-    """Others may be writing, so a difference counts only if a later snapshot confirms it."""
-    faults: Counter[str] = Counter()
-    present = 0
-    for expected in _applied(ledger, layer, collection):
-        found = {entry.id: entry for entry in collection.entries([one.id for one in expected])}
-        present += len(found)
-        faults["are wrong"] += sum(
-            _differ(one, found[one.id]) for one in expected if one.id in found
-        )
-        if absent := {one.id for one in expected} - found.keys():
-            with ledger.read() as reader:
-                faults["are missing"] += len(_living(reader, layer, absent))
-    if collection.count() != present:  # Listing is slow, so it is done only for a reason.
-        names = collection.ids()
-        while page := set(islice(names, _PAGE)):
-            with ledger.read() as reader:
-                page -= _living(reader, layer, page) | _due(reader, collection, page)
-            faults["should not be there"] += sum(1 for _ in collection.entries(list(page)))
-    return [
-        f"In Chroma, {count:,} records of {brief(layer.path)} {what}. Run repair()."
-        for what, count in faults.items()
-        if count
-    ]
+def _check_tenant(name: str, reader: Reader) -> tuple[int, list[str]]:
+    """Read every row of a tenant. Returns its number of passages, and what is wrong with it."""
+    tenant, fields = reader.tenant(name), reader.catalog.fields.values()
+    passages, serials = 0, []
+    for page in reader.pages_after(tenant.key, 0):
+        serials += [ref.serial for ref in page]
+        sources = [stored.record().source for stored in reader.load(tenant.key, page)]
+        for field in fields:
+            if field.semantic:
+                passages += sum(
+                    stored.size for stored in reader.passages(tenant.key, field.id, page)
+                )
+            else:
+                passages += sum(len(texts(field, source)) for source in sources)
+    return passages, list(_tenant_problems(reader, tenant, serials))
 
 
-def _applied(ledger: Ledger, layer: IndexedField, collection: Collection) -> Iterator[list[Entry]]:
-    """Pages of the records that the ledger has, and believes Chroma to have."""
-    with ledger.read() as reader:
-        limits = {tenant.key: tenant.version for tenant in reader.tenants()}
-        limits |= {one.key: at.added for one, at in reader.lagging(collection.identity, None)}
-    todo = [(key, 0) for key in limits]
-    while todo:
-        entries: list[Entry] = []
-        with ledger.read() as reader:
-            while todo and len(entries) < _PAGE:
-                key, after = todo.pop()
-                if stopped_at := collect(reader, key, layer, after, entries):
-                    todo.append((key, stopped_at))
-        yield [one for one in entries if (at := parse_record_id(one.id))[1] <= limits[at[0]]]
+def _tenant_problems(reader: Reader, tenant: Tenant, serials: list[int]) -> Iterator[str]:
+    if (len(serials), checksum(serials)) != (tenant.size, tenant.checksum):
+        yield f"The ledger has lost documents of tenant {brief(tenant.name)}. {DAMAGE_ADVICE}"
+    for path, field in reader.catalog.fields.items():
+        if field.semantic and reader.refs_lacking(tenant.key, field.id, 0, 1):
+            yield (
+                f"Documents of tenant {brief(tenant.name)} have not been embedded for "
+                f"{brief(path)}. Run update_mapping() again."
+            )
 
 
-def _differ(true: Entry, found: Entry) -> bool:
-    """Chroma gives neither vectors nor numbers back bit for bit."""
-    metadata = found.metadata or {}
-    return not (
-        np.linalg.norm(true.vector - found.vector) <= np.linalg.norm(true.vector) / 1000
-        and metadata.keys() == true.metadata.keys()
-        and all(
-            math.isclose(value, metadata[key])
-            if type(value) is type(metadata[key]) is float
-            else value == metadata[key]
-            for key, value in true.metadata.items()
-        )
-    )
+def optimize(engine: Engine) -> None:
+    for tenant in engine.ledger.read(Reader.tenants):
+        if tenant.size >= OPTIMIZING.least_tail:
+            engine.segments.upkeep(tenant, OPTIMIZING)
+    if not engine.ledger.database.read_only:
+        engine.follower.catch_up()
 
 
-def _living(reader: Reader, layer: IndexedField, names: set[str]) -> set[str]:
-    """Those of these records that the ledger has."""
-    return names & {
-        record_id(key, serial, ordinal)
-        for key, serials in _by_tenant(names)
-        for serial, passages in reader.passages(key, layer.id, serials)
-        for ordinal in range(passages.size)
-    }
+def drop_tenant(engine: Engine, name: str) -> int:
+    def drop(writer: Writer) -> int:
+        if (tenant := writer.tenant(name)).key:
+            writer.drop_tenant(tenant)
+        return tenant.size
+
+    count = engine.ledger.write(drop, "exclusive")
+    _erase(engine, [])
+    engine.follower.notify()
+    return count
 
 
-def _due(reader: Reader, collection: Collection, names: set[str]) -> set[str]:
-    """Those of these records whose deletion Chroma has yet to apply."""
-    keys = [key for key, _ in _by_tenant(names)]
-    buried = {
-        (tenant.key, one.serial)
-        for tenant, cursor in reader.lagging(collection.identity, keys)
-        for one in reader.tombstones(tenant.key, cursor.removed)
-    }
-    return {name for name in names if parse_record_id(name)[:2] in buried}
+def repair(engine: Engine) -> None:
+    follower = engine.follower
 
+    def forget_doubtful_collections() -> None:
+        """Only a collection whose seal agrees with the ledger stays."""
+        changes = follower.collections.inventory()
+        recorded = follower.read(lambda reader: reader.placements.collections())
+        doubtful = [name for name, use in recorded.items() if changes.get(name) != use.added]
+        follower.write(lambda writer: writer.placements.forget(doubtful))
 
-def _by_tenant(names: Iterable[str]) -> Iterator[tuple[int, set[int]]]:
-    for key, records in groupby(sorted(map(parse_record_id, names)), lambda record: record[0]):
-        yield key, {serial for _, serial, _ in records}
-
-
-def repair(engine: Engine, folder: Path) -> None:
-    """Start a new generation of Chroma, erase the old one, and compact the ledger."""
-    engine.ledger.start_generation()
-    engine.side_index.cache.clear()
-    # An index that has moved to a server may still have its embedded store.
-    Folder(folder).discard_old(engine.ledger, None)
+    engine.ledger.write(lambda writer: writer.placements.forget_collections_with_deletions())
     try:
-        with engine.mirror.caught_up() as collections:
-            _log.info("Chroma was rebuilt." if collections else "Chroma's holder will rebuild it.")
+        follower.alone(forget_doubtful_collections)
+    except ChromaUnavailable as error:
+        _log.warning("%s", error)
+    engine.ledger.reclaim(0.25)
+    _erase(engine, engine.ledger.read(Reader.tenants))
+    follower.catch_up()
+    _log.info("The index was repaired.")
+
+
+def _erase(engine: Engine, tenants: list[Tenant]) -> None:
+    """Remove from every file what the ledger no longer has of these tenants, or of dropped ones."""
+    try:
+        engine.segments.erase(tenants)
+    except OSError as error:
+        raise StorageError(f"The segments cannot be erased: {error}. Run repair().") from error
+    engine.ledger.erase()
+    try:
+        engine.follower.alone(engine.follower.reconcile)
     except ChromaUnavailable as error:
         raise StorageError(
             f"{error} The ledger is up to date, but Chroma may still hold deleted vectors. "
             "Run repair() once it is back."
         ) from None
-    finally:
-        engine.ledger.compact()

@@ -2,34 +2,38 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, NoReturn, Self
-
-import numpy as np
+from uuid import UUID
 
 from semantic_retriever.access import ALL_ROLES, Access, HeldRoles, Roles, checked_roles
-from semantic_retriever.documents import Hit, Json, Record, Vector
-from semantic_retriever.engine import Engine, require_tenant
+from semantic_retriever.documents import Hit, Json, Record, Vector, name_of
+from semantic_retriever.engine import Engine
 from semantic_retriever.errors import DocumentError, FilterError, ScopeError, brief
 from semantic_retriever.filters.parse import parse_filter
-from semantic_retriever.filters.tree import EVERYTHING, Node, all_of
-from semantic_retriever.ingest.upsert import upsert
-from semantic_retriever.ledger import Reader
-from semantic_retriever.ledger.rows import Tenant
+from semantic_retriever.filters.tree import EVERYTHING, Node
+from semantic_retriever.ingest.change import Selection, delete, update
+from semantic_retriever.ingest.edits import parse_edits
+from semantic_retriever.ingest.store import Options, upsert
+from semantic_retriever.ingest.sync import SyncReport, sync
 from semantic_retriever.schema.catalog import Catalog
 from semantic_retriever.schema.describe import describe
+from semantic_retriever.search import listing
 from semantic_retriever.search.request import (
     Fields,
     FusionChoice,
     Mmr,
     Mode,
     Plan,
+    Recency,
     RerankChoice,
     Unit,
     parse_request,
 )
 from semantic_retriever.search.run import Explanation, explain, search
+from semantic_retriever.tracing import traced
 
-_PAGE = 200
+Ids = Iterable[str | int | UUID]
 
 
 class Scope:
@@ -51,6 +55,15 @@ class Scope:
     @property
     def roles(self) -> HeldRoles:
         return self._access.roles
+
+    @property
+    def shared(self) -> tuple[str, ...]:
+        """The other tenants that this scope reads."""
+        return tuple(other.tenant for other in self._access.shared)
+
+    @property
+    def read_only(self) -> bool:
+        return self._access.read_only
 
     @property
     def mapping(self) -> Json:
@@ -77,30 +90,27 @@ class Scope:
 
     def _passage_spans(self, ids: Iterable[str]) -> dict[str, dict[str, list[Any]]]:
         """By visible id and field path, the (item, start, end) of each passage."""
-        with self._engine.ledger.read() as reader:
-            if (tenant := reader.tenant(self.tenant)) is None:
-                return {}
-            records = self._passing(reader, tenant, _encoded(ids), EVERYTHING)
-            stored = reader.documents_with_passages(tenant.key, records)
-            return {
-                record.id: {
-                    path: list(map(passages.span, range(passages.size)))
-                    for path, layer in reader.catalog.fields.items()
-                    for passages in [stored[serial][1][layer.id]]
-                }
-                for serial, record in records.items()
-            }
+        return listing.passage_spans(self._engine, self._access, _encoded(ids))
 
-    def narrow(self, *, roles: Roles | None = None, filter: Any = None) -> "Scope":
-        """This scope with some of its roles, or with one more filter pinned."""
-        held = self.roles
-        kept = held if roles is None else checked_roles(roles)
-        if held is not ALL_ROLES and (kept is ALL_ROLES or not kept <= held):
-            raise ScopeError(
-                f"A scope can only narrow, and it does not hold all of {brief(roles)}."
-            )
-        pinned = all_of([self._access.pinned, self._parse(filter)])
-        return Scope(self._engine, replace(self._access, roles=kept, pinned=pinned))
+    def narrow(
+        self, *, roles: Roles | None = None, filter: Any = None, read_only: bool = False
+    ) -> "Scope":
+        """This scope with fewer rights.
+
+        Args:
+            roles: Some of the roles that it holds in its own tenant.
+            filter: One more filter to pin, which holds in shared tenants too.
+            read_only: Refuses every write and delete, for good.
+        """
+        access = self._access.pinning(self._parse(filter))
+        if roles is not None:
+            kept = checked_roles(roles)
+            if self.roles is not ALL_ROLES and (kept is ALL_ROLES or not kept <= self.roles):
+                raise ScopeError(
+                    f"A scope can only narrow, and it does not hold all of {brief(roles)}."
+                )
+            access = replace(access, roles=kept)
+        return Scope(self._engine, replace(access, read_only=True) if read_only else access)
 
     def search(
         self,
@@ -117,6 +127,10 @@ class Scope:
         fusion: FusionChoice = None,
         rerank: RerankChoice = None,
         mmr: Mmr | None = None,
+        offset: int = 0,
+        group_by: str | None = None,
+        recency: Recency | None = None,
+        context: int = 0,
     ) -> list[Hit]:
         """The best `k` hits among the documents that pass `filter`, best first.
 
@@ -130,6 +144,10 @@ class Scope:
             fusion: "rrf", "min_max", "l2" or a `Fusion`, in place of the default.
             rerank: A cross-encoder's name, an object with `predict(pairs)`, or a `Rerank`.
             mmr: Trades some relevance for variety.
+            offset: Skips this many hits of the same ranking.
+            group_by: Keeps only the best hit for each value of this key.
+            recency: Favours newer documents among the relevant ones.
+            context: Widens each hit by this many passages on either side.
         """
         request = parse_request(
             query,
@@ -144,6 +162,10 @@ class Scope:
             fusion=fusion,
             rerank=rerank,
             mmr=mmr,
+            offset=offset,
+            group_by=group_by,
+            recency=recency,
+            context=context,
         )
         return search(self._engine, self._access, request)
 
@@ -152,92 +174,125 @@ class Scope:
         return explain(self._engine, self._access, parse_request(query, k, **options))
 
     def upsert(
-        self, documents: Iterable[Mapping[str, Any] | Record], *, progress: bool = False
+        self,
+        documents: Iterable[Mapping[str, Any] | Record],
+        *,
+        batch_size: int | None = None,
+        progress: bool = False,
     ) -> list[str]:
-        """Store documents, each replacing any with its id, and return their ids."""
-        return upsert(self._engine, self._access, documents, progress=progress)
+        """Store documents, each replacing any with its id, and return their ids.
 
-    def get(self, ids: Iterable[str]) -> list[Record]:
-        """The documents with these ids, in their order. Unknown and hidden ones are left out."""
-        wanted = _encoded(ids)
-        with self._engine.ledger.read() as reader:
-            require_tenant(reader, self._access)
-            tenant = reader.tenant(self.tenant)
-            return self._records(reader, tenant, wanted, EVERYTHING) if tenant else []
+        Args:
+            batch_size: The most texts in one call of a model, in place of the index's settings.
+            progress: Shows a bar.
+        """
+        return upsert(
+            self._engine, documents, Options(self._writing(), batch_size=batch_size), progress
+        )
 
-    def scan(self, filter: Any = None) -> Iterator[Record]:
-        """Every document that passes `filter`, in id order, a page at a time."""
-        with self._engine.view(self._access) as view:
-            node = self._parse(filter)
-            (passing,) = view.masks(all_of([self._access.filter, node]))
-            ids = sorted(view.roster.ids(np.flatnonzero(passing)))
+    def update(
+        self,
+        ids: Ids | None = None,
+        filter: Any = None,
+        *,
+        set: Mapping[str, Any] | None = None,
+        unset: Iterable[str] | None = None,
+        add: Mapping[str, Any] | None = None,
+        remove: Mapping[str, Any] | None = None,
+    ) -> int:
+        """Change the metadata of the documents that have one of `ids` and pass `filter`.
 
-        def pages() -> Iterator[Record]:
-            for start in range(0, len(ids), _PAGE):
-                with self._engine.ledger.read() as reader:
-                    page = self._records(reader, view.tenant, ids[start : start + _PAGE], node)
-                yield from page
+        It is one transaction, and calls no model. Returns how many documents it selected.
 
-        return pages()
+        Args:
+            set: New values by key. A dotted key reaches into objects.
+            unset: The keys to remove.
+            add: By key, members to add to a list that lacks them.
+            remove: By key, members to remove from a list.
+        """
+        selection = self._selection(ids, filter, "update() needs ids or a condition.")
+        edits = parse_edits(set, unset, add, remove)
+        return traced("update", self.tenant, partial(update, self._engine, selection, edits))
+
+    def sync(
+        self,
+        documents: Iterable[Mapping[str, Any] | Record],
+        *,
+        filter: Any,
+        progress: bool = False,
+    ) -> SyncReport:
+        """Make the documents under `filter` equal to those given. `{}` stands for the whole scope.
+
+        Text that the tenant already holds is not embedded again. Documents are deleted last, and
+        not at all after a failure.
+        """
+        access = self._writing()
+        if filter is None:
+            raise FilterError("sync() needs a filter. To sync the whole scope, pass filter={}.")
+        work = partial(sync, self._engine, access, documents, self._parse(filter), progress)
+        return traced("sync", self.tenant, work)
+
+    def get(self, ids: Ids) -> list[Record]:
+        """The documents with these ids, in their order. Unknown and hidden ones are left out.
+
+        Where a shared tenant uses the same id, the scope's own document is given.
+        """
+        return listing.get(self._engine, self._access, _encoded(ids))
+
+    def scan(
+        self,
+        filter: Any = None,
+        *,
+        order_by: str | None = None,
+        offset: int = 0,
+        limit: int | None = None,
+    ) -> Iterator[Record]:
+        """The documents that pass `filter`, read a page at a time.
+
+        Args:
+            order_by: A key to sort by, or "-key" to descend. Documents without it come last, and
+                ties are in the order of their ids.
+            offset: Skips this many.
+            limit: Gives no more than this many.
+        """
+        return listing.scan(
+            self._engine, self._access, self._parse(filter), order_by, offset, limit
+        )
 
     def count(self, filter: Any = None) -> int:
-        with self._engine.view(self._access) as view:
-            (passing,) = view.masks(all_of([self._access.filter, self._parse(filter)]))
-            return int(np.count_nonzero(passing))
+        """How many documents pass `filter`."""
+        return listing.count(self._engine, self._access, self._parse(filter))
 
-    def delete(self, ids: Iterable[str] | None = None, filter: Any = None) -> int:
+    def facets(self, key: str, filter: Any = None) -> dict[Any, int]:
+        """Each value of `key` with its number of documents that pass `filter`, commonest first."""
+        return listing.facets(self._engine, self._access, key, self._parse(filter))
+
+    def delete(self, ids: Ids | None = None, filter: Any = None) -> int:
         """Delete the documents that have one of `ids` and pass `filter`. Returns how many."""
-        node = self._parse(filter)
-        if ids is None and node == EVERYTHING:
-            raise FilterError(
-                "delete() needs ids or a condition. To delete everything, use clear()."
-            )
-        return self._delete(None if ids is None else _encoded(ids), node)
+        refusal = "delete() needs ids or a condition. To delete everything, use clear()."
+        selection = self._selection(ids, filter, refusal)
+        return traced("delete", self.tenant, partial(delete, self._engine, selection))
 
     def clear(self) -> int:
-        """Delete every document that this scope can see. Returns how many."""
-        return self._delete(None, EVERYTHING)
+        """Delete every document of its own tenant that this scope can see. Returns how many."""
+        selection = Selection(self._writing(), None)
+        return traced("delete", self.tenant, partial(delete, self._engine, selection))
+
+    def _writing(self) -> Access:
+        if self._access.read_only:
+            raise ScopeError("This scope is read-only.")
+        return self._access
+
+    def _selection(self, ids: Ids | None, filter: Any, refusal: str) -> Selection:
+        access, node = self._writing(), self._parse(filter)
+        if ids is None and node == EVERYTHING:
+            raise FilterError(refusal)
+        return Selection(access, None if ids is None else _encoded(ids), node)
 
     def _parse(self, filter: Any) -> Node:
         if filter is None:
             return EVERYTHING
         return parse_filter(filter, self._engine.ledger.catalog().mapping.fields)
-
-    def _passing(
-        self, reader: Reader, tenant: Tenant, ids: list[bytes], node: Node
-    ) -> dict[int, Record]:
-        """By serial, in the order of `ids`."""
-        stored = {one.id: one for one in reader.documents_by_id(tenant.key, ids)}
-        records = {stored[key].serial: stored[key].record() for key in ids if key in stored}
-        return {at: one for at, one in records.items() if self._access.sees(one, node)}
-
-    def _records(
-        self, reader: Reader, tenant: Tenant, ids: list[bytes], node: Node
-    ) -> list[Record]:
-        records = self._passing(reader, tenant, ids, node)
-        if external := reader.catalog.external:
-            for serial, passages in reader.passages(tenant.key, external.id, records):
-                if passages.size:
-                    records[serial] = replace(records[serial], vector=passages.matrix()[0].tolist())
-        return list(records.values())
-
-    def _delete(self, ids: list[bytes] | None, node: Node) -> int:
-        with self._engine.ledger.write() as writer:
-            require_tenant(writer, self._access)
-            if ids == [] or writer.tenant(self.tenant) is None:
-                return 0
-            tenant = writer.lock([self.tenant])[self.tenant]
-            if ids is None:
-                view = self._engine.side_index.view(writer, tenant)
-                (passing,) = view.masks(all_of([self._access.filter, node]))
-                serials = view.roster.serials[passing].tolist()
-            else:
-                serials = list(self._passing(writer, tenant, ids, node))
-            if serials:
-                writer.change(tenant, serials, [])
-        if serials:
-            self._engine.after_write({tenant.key: tenant.name}, 0)
-        return len(serials)
 
     def __repr__(self) -> str:
         return f"<Scope of tenant {brief(self.tenant)}>"
@@ -256,8 +311,10 @@ def _encoded(ids: object) -> list[bytes]:
     if isinstance(ids, str | bytes | Mapping) or not isinstance(ids, Iterable):
         raise DocumentError(f"'ids' must be a list of strings, not {brief(ids)}.")
     encoded = []
-    for one in ids:
-        if not isinstance(one, str):
-            raise DocumentError(f"An id must be a string, not {brief(one)}.")
-        encoded.append(one.encode(errors="surrogatepass"))
+    for given in map(name_of, ids):
+        if not isinstance(given, str):
+            raise DocumentError(
+                f"An id must be a string, an integer or a UUID, not {brief(given)}."
+            )
+        encoded.append(given.encode(errors="surrogatepass"))
     return list(dict.fromkeys(encoded))

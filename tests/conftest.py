@@ -3,7 +3,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 
 from semantic_retriever import SemanticIndex
 from tests.fakes import MAPPING, WordEncoder
@@ -13,6 +13,7 @@ settings.register_profile(
     derandomize=True,
     deadline=None,
     database=None,
+    phases=[Phase.explicit, Phase.generate],  # Shrinking through real servers takes minutes.
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")

@@ -18,6 +18,7 @@ import psycopg
 import pytest
 
 PASSWORD = "correct-horse-battery"
+PGBOUNCER = shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin")
 
 
 def free_port():
@@ -126,6 +127,35 @@ class PostgresServer(Server):
         return self.url(name)
 
 
+class PgBouncer(Server):
+    """In transaction mode, with three connections for all of its clients to share."""
+
+    def __init__(self, postgres, database):
+        super().__init__()
+        self.account = postgres.account
+        self.url = postgres.url(database).replace(f":{postgres.port}/", f":{self.port}/")
+        (self.folder / "users").write_text(f'"tester" "{PASSWORD}"')
+        (self.folder / "settings.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={postgres.port}\n[pgbouncer]\n"
+            f"listen_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\n"
+            "auth_type = scram-sha-256\nauth_file = users\npool_mode = transaction\n"
+            "default_pool_size = 3\n"
+        )
+        self.folder.chmod(0o755)
+
+    def command(self):
+        return [PGBOUNCER, "settings.ini"]
+
+    def ping(self):
+        psycopg.connect(self.url).close()
+
+
+def require(found, package):
+    if not found:
+        stop = pytest.fail if os.environ.get("CI") else pytest.skip
+        stop(f"{package} is not installed: apt-get install {package}")
+
+
 @pytest.fixture(scope="session")
 def chroma_server():
     with ChromaServer() as server:
@@ -134,9 +164,7 @@ def chroma_server():
 
 @pytest.fixture(scope="session")
 def postgres_server():
-    if postgres_programs() is None:
-        stop = pytest.fail if os.environ.get("CI") else pytest.skip
-        stop("PostgreSQL is not installed: apt-get install postgresql")
+    require(postgres_programs(), "postgresql")
     with PostgresServer() as server:
         yield server
 

@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from qdrant_client import models as q
 
 from semantic_retriever import FilterError
-from semantic_retriever.filters.mask import ColumnBuilder, mask
 from semantic_retriever.filters.parse import parse_filter
 from semantic_retriever.filters.tree import matches
-from semantic_retriever.filters.tree import tests as leaves
+from semantic_retriever.segments.columns import Columns
+from semantic_retriever.segments.masks import Table
 from tests import reference
 from tests.fakes import MAPPING, field, ids
 
@@ -19,17 +19,25 @@ def passes(filter, source):
     return matches(parse_filter(filter, {}), source)
 
 
+class Documents(Table):
+    def __init__(self, sources):
+        super().__init__(len(sources), Columns.of_documents(sources))
+        self.sources = sources
+
+    def documents(self):
+        return enumerate(self.sources)
+
+    def remember(self, name, load):
+        return load()[0]
+
+
 @settings(max_examples=400)
 @given(reference.filters, st.lists(reference.metadata, min_size=4, max_size=8))
 def test_evaluator_and_mask_agree_with_the_reference(filter, sources):
     node = parse_filter(filter, {})
-    builders = {leaf.facet: ColumnBuilder(leaf.facet) for leaf in leaves(node)}
-    for builder in builders.values():
-        builder.add(range(len(sources)), sources)
-    columns = {facet: builder.build(len(sources)) for facet, builder in builders.items()}
     expected = [reference.passes(filter, source) for source in sources]
     assert [matches(node, source) for source in sources] == expected
-    assert mask(node, columns, len(sources)).tolist() == expected
+    assert Documents(sources).mask(node).tolist() == expected
 
 
 @pytest.mark.parametrize(
@@ -76,7 +84,7 @@ def test_dotted_keys_and_objects_are_one_path():
         ({"x": {}}, "empty condition"),
         ({"x": {"$in": "ab"}}, "takes a list"),
         ({"x": {"$gt": None}}, "takes a number"),
-        ({"x": float("nan")}, "nan"),
+        ({"x": float("inf")}, "inf"),
         ({"x": {"$exists": 1}}, "true or false"),
         ({"$nor": []}, "cannot stand here"),
         ({"must": [{"key": "x", "geo_radius": {}}]}, "geo_radius"),

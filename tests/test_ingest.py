@@ -15,9 +15,10 @@ def test_missing_empty_and_tokenless_values(open_index, encoder):
     encoder.take_embedded()
     index.upsert([{"_id": "a", "whole": None, "cut": "..."}, {"_id": "b", "cut": []}])
     assert encoder.batches == []
-    index.upsert([{"_id": "c", "whole": " "}])
-    assert encoder.batches == [[" "]]
-    assert (index.scope().count(), ids(index.scope().search("x"))) == (3, ["c"])
+    index.upsert([{"_id": "c", "whole": " \n", "cut": ""}, {"_id": "d", "whole": ["", "y"]}])
+    assert encoder.batches == [["y"]]
+    assert (index.scope().count(), ids(index.scope().search("x"))) == (4, ["d"])
+    assert index.scope().get(["c"])[0].source == {"whole": " \n", "cut": ""}
 
 
 def test_embeddings_exported_from_opensearch_are_not_kept(index):

@@ -94,6 +94,7 @@ def test_hnsw_options_and_space_reach_chroma(open_index, tmp_path):
         mapping = field(dense_embedding_config={"method": method})
         index = open_index(mapping, chroma=client, models={"words": WordEncoder(space_type="l2")})
         index.upsert([{"_id": "a", "text": "x"}])
+        index.optimize()
         (collection,) = client.list_collections()
         expected = {"max_neighbors": 24, "ef_construction": 150, "ef_search": 70, "space": "l2"}
         assert collection.configuration_json["hnsw"].items() >= expected.items()

@@ -44,10 +44,13 @@ def use(path):
             assert hit.id == "a" and hit.relevance > 0.9999
 
 def forget_revision(path):
-    with SemanticIndex(path) as index, index._engine.ledger.write("exclusive") as writer:
+    def forget(writer):
         old = writer.catalog.fingerprints.items()
         new = {name: dataclasses.replace(stored, revision=None) for name, stored in old}
         writer.save_catalog(dataclasses.replace(writer.catalog, fingerprints=new))
+
+    with SemanticIndex(path) as index:
+        index._engine.ledger.write(forget, "exclusive")
 """
 
 

@@ -12,7 +12,7 @@ import semantic_retriever
 from tests.test_docs import ROOT, code_blocks
 
 LAYERS = [
-    "errors limits dates documents options plugins forks",
+    "errors limits dates documents options plugins forks locks tracing",
     "text",
     "encoders",
     "schema",
@@ -28,7 +28,8 @@ LAYERS = [
     "__main__",
 ]
 SOLE_IMPORTERS = {
-    "sqlalchemy": "ledger/",
+    "sqlite3": "ledger/",
+    "psycopg": "ledger/",
     "chromadb": "chroma/",
     "torch": "encoders/",
     "sentence_transformers": "encoders/",

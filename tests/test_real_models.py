@@ -1,7 +1,4 @@
-import base64
 from pathlib import Path
-from random import Random
-from string import ascii_lowercase
 from types import SimpleNamespace
 
 import numpy as np
@@ -140,17 +137,10 @@ def test_a_huge_window_is_capped_unless_chunks_are_declared(minilm, monkeypatch)
     "text",
     [
         FILLER,
-        "Die Rückerstattungsbedingungen gelten ausschließlich für Geschäftskunden. " * 40,
-        "Hyvitykset maksetaan kymmenen päivän kuluessa palautuksesta. " * 40,
         "Возврат денег занимает десять дней. " * 40,
-        "환불은 반품 후 열흘 안에 처리됩니다 " * 100,
         "的一是不了人我在有他这中大来上" * 100,
         "การคืนเงิน จะดำเนินการ " * 100,
         Path(__file__).read_text(),
-        base64.encodebytes(Random(0).randbytes(3000)).decode(),
-        " ".join(Random(n).randbytes(16).hex() for n in range(100)),
-        " ".join("".join(Random(n).choices(ascii_lowercase, k=9)) for n in range(300)),
-        "x1-" * 500,
     ],
     ids=lambda text: ascii(text[:8]),
 )

@@ -224,7 +224,7 @@ def test_a_bound_that_the_stored_dates_refuse_is_answered(index):
     scope = index.scope("acme")
     scope.upsert([{"_id": "a", "text": "refund", "created": "2024-03-01"}])
     tool = SearchTool(filterable=["created"])
-    for bound in ("now-365d", 2024, "7"):
+    for bound in ("now-365d", 2024, "1700000000"):
         result = tool.run(scope, {"query": "refund", "created": {"gte": bound}})
         assert result.refused and "not a date" in result.text
     for bound, count in (("2024", 1), ("2024-03", 1), ("2025", 0)):

@@ -11,6 +11,7 @@ from semantic_retriever.encoders.model import Encoder
 from semantic_retriever.errors import DocumentError, MappingError, QueryError, brief
 from semantic_retriever.schema.catalog import IndexedField
 from semantic_retriever.schema.mapping import FieldMapping
+from semantic_retriever.schema.validation import OwnVectors
 from semantic_retriever.scope import Scope
 
 _BATCH_SIZE = 1000
@@ -87,7 +88,7 @@ class Binding:
             ready = [_with_own_vector(record, field) for record in records]
         elif field and self.embedding is not None:
             ready = _embedded(records, field, self.embedding, batch_size or _BATCH_SIZE)
-        return self.scope.upsert(ready, progress=progress)
+        return self.scope.upsert(ready, batch_size=batch_size, progress=progress)
 
     def search(self, query: str | None, k: int, **options: Any) -> list[Hit]:
         """`Scope.search`, with the query's vector made here if an external field needs one."""
@@ -131,7 +132,7 @@ def same_model(first: object, second: object) -> bool:
 
 def _with_own_vector(record: Record, field: IndexedField) -> Record:
     """The field's id changes with its model, so the vector cannot reach a later model's field."""
-    by_field: Any = {field.id: record.vector}
+    by_field: Any = OwnVectors({field.id: record.vector})
     return record if record.vector is None else replace(record, vector=by_field)
 
 
@@ -144,7 +145,9 @@ def _embedded(
         texts = {
             position: strings[0]
             for position, record in enumerate(batch)
-            if record.vector is None and (strings := strings_at(record.source, field.path))
+            if record.vector is None
+            and (strings := strings_at(record.source, field.path))
+            and strings[0].strip()
         }
         vectors = encoder.embed_documents(list(texts.values())) if texts else []
         if len(vectors) != len(texts):

@@ -1,1 +1,1 @@
-"""Chroma as a mirror of the ledger's dense layers."""
+"""Chroma, which follows the ledger on its own time, in collections of bounded size."""

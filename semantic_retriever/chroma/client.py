@@ -3,7 +3,7 @@
 import re
 import threading
 from base64 import b64encode
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
@@ -25,7 +25,6 @@ CONNECT_SECONDS = 3.0
 
 _EMBEDDED_BATCH = 5400
 _RECORD_ID = re.compile(r"([0-7]?[0-9a-f]{1,15})-([0-9a-f]{1,15})-([0-9a-f]{1,8})")
-_SPACES = {"cosinesimil": "cosine", "l2": "l2", "innerproduct": "ip"}
 
 
 class ChromaUnavailable(StorageError):
@@ -103,7 +102,8 @@ class Client:
             if not isinstance(error, Exception) and type(error).__name__ != "PanicException":
                 raise
             cause = brief(str(error)) if self.embedded else _kind(error)
-        raise ChromaUnavailable(f"{self._name} failed with {cause}.")  # Here, nothing is chained.
+        # Raised out here, so that the original, which may hold secrets, is not chained to it.
+        raise ChromaUnavailable(f"{self._name} failed with {cause}.")
 
     def names(self) -> list[str]:
         names: list[str] = []
@@ -113,17 +113,19 @@ class Client:
             if len(page) < 100:
                 return names
 
-    def collection(self, name: str, space: str, hnsw: Json) -> "Collection":
-        configuration = {"hnsw": {"space": _SPACES[space], **hnsw}}
+    def create(self, name: str, hnsw: Json) -> None:
         create = self._client.get_or_create_collection
-        found = self.call(create, name=name, configuration=configuration, embedding_function=None)
+        self.call(create, name=name, configuration={"hnsw": hnsw}, embedding_function=None)
+
+    def collection(self, name: str) -> "Collection":
+        found = self.call(self._client.get_collection, name=name, embedding_function=None)
         return Collection(self, found)
 
     def drop(self, name: str) -> None:
         # Dropping a collection leaves its list values behind, for other collections to inherit.
         with suppress(ChromaUnavailable):  # A damaged one cannot be emptied, and still has to go.
-            found = self.call(self._client.get_collection, name=name, embedding_function=None)
-            Collection(self, found).clear()
+            collection = self.collection(name)
+            collection.apply(collection.ids(), [])
         self.call(self._client.delete_collection, name=name)
 
     def close(self) -> None:
@@ -135,59 +137,43 @@ class Client:
 class Collection:
     def __init__(self, client: Client, collection: Any) -> None:
         self.client = client
-        self._collection = collection
-        #: Cursors are kept under Chroma's own UUID, so a lost collection is simply one far behind.
-        self.identity = f"{'embedded' if client.embedded else 'server'}:{collection.id}"
+        self.raw = collection
 
-    def add(self, entries: Sequence[Entry]) -> None:
-        for start in range(0, len(entries), self.client.batch):
-            ids, vectors, metadatas = zip(*entries[start : start + self.client.batch], strict=True)
-            self.client.call(
-                self._collection.add,
-                ids=list(ids),
-                embeddings=np.array(vectors),
-                metadatas=list(metadatas),
-            )
-
-    def delete(self, ids: list[str]) -> None:
-        ids = list(dict.fromkeys(ids))  # Chroma refuses a repeated id.
-        for start in range(0, len(ids), self.client.batch):
-            self.client.call(self._collection.delete, ids=ids[start : start + self.client.batch])
-
-    def clear(self) -> None:
-        while ids := self._ids():
-            self.delete(ids)
+    def apply(self, deleted: list[str], added: list[Entry]) -> None:
+        for ids in self._batches(deleted):
+            self.client.call(self.raw.delete, ids=ids)
+        for entries in self._batches(added):
+            ids, vectors, metadatas = map(list, zip(*entries, strict=True))
+            embeddings = np.array(vectors)
+            self.client.call(self.raw.add, ids=ids, embeddings=embeddings, metadatas=metadatas)
 
     def nearest(self, vector: Floats, count: int, where: Json | None) -> list[str]:
-        query = self._collection.query
         answer = self.client.call(
-            query, query_embeddings=[vector], n_results=count, where=where, include=[]
+            self.raw.query, query_embeddings=[vector], n_results=count, where=where, include=[]
         )
         return list(answer["ids"][0])
 
     def count(self) -> int:
-        return int(self.client.call(self._collection.count))
+        return int(self.client.call(self.raw.count))
 
-    def ids(self, where: Json | None = None) -> Iterator[str]:
-        """Deletes by others shift the pages, so some ids may be passed over."""
-        offset = 0
-        while ids := self._ids(where=where, offset=offset):
-            offset += len(ids)
-            yield from ids
+    def ids(self) -> list[str]:
+        ids: list[str] = []
+        get = partial(self.client.call, self.raw.get, limit=self.client.batch, include=[])
+        while page := get(offset=len(ids))["ids"]:
+            ids += page
+        return ids
 
-    def entries(self, ids: list[str]) -> Iterator[Entry]:
+    def entries(self, ids: list[str]) -> list[Entry]:
         """Those of these records that exist."""
-        for start in range(0, len(ids), self.client.batch):
-            found = self.client.call(
-                self._collection.get,
-                ids=ids[start : start + self.client.batch],
-                include=["embeddings", "metadatas"],
-            )
-            yield from map(Entry, found["ids"], found["embeddings"], found["metadatas"])
+        entries: list[Entry] = []
+        for batch in self._batches(ids):
+            found = self.client.call(self.raw.get, ids=batch, include=["embeddings", "metadatas"])
+            entries += map(Entry, found["ids"], found["embeddings"], found["metadatas"])
+        return entries
 
-    def _ids(self, **arguments: Any) -> list[str]:
-        get = self._collection.get
-        return list(self.client.call(get, limit=self.client.batch, include=[], **arguments)["ids"])
+    def _batches(self, items: list[Any]) -> Iterator[list[Any]]:
+        size = self.client.batch
+        return (items[start : start + size] for start in range(0, len(items), size))
 
 
 def server_options(url: str) -> Json:
@@ -220,7 +206,11 @@ def server_options(url: str) -> Json:
     reraise=True,
 )
 def _with_retry(function: Callable[[], Any], seconds: float) -> Any:
-    """Chroma's clients wait for ever. A thread can be walked away from, whatever the client."""
+    return within(seconds, function)
+
+
+def within(seconds: float, function: Callable[[], Any]) -> Any:
+    """Raise TimeoutError after `seconds`. Chroma's clients would wait for ever."""
     outcome: Future[Any] = Future()
 
     def run() -> None:

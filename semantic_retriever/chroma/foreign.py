@@ -50,8 +50,7 @@ class _Source(Client):
         if name not in names:
             wanted = "Choose one with --collection" if name is None else f"None is {brief(name)}"
             raise StorageError(f"The source has the collections {names}. {wanted}.")
-        found = self.call(self._client.get_collection, name=name, embedding_function=None)
-        return ForeignCollection(self, found)
+        return ForeignCollection(self, self.collection(str(name)).raw)
 
 
 @contextmanager

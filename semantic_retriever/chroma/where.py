@@ -13,15 +13,25 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 
-from semantic_retriever.dates import instant
 from semantic_retriever.documents import ADDED_KEYS, ROLES_KEY, Json
-from semantic_retriever.filters.tree import And, Bound, Node, Not, OneOf, Or, Predicate
+from semantic_retriever.filters.tree import (
+    And,
+    AnyElement,
+    Bound,
+    Node,
+    Not,
+    OneOf,
+    Or,
+    Predicate,
+    readings,
+)
 
 # Chroma Cloud allows 32 keys, values of 8 kB, and 8 predicates in a `where`.
 _SLOTS = 28
 _MOST_TAGS = 200
 _MOST_PREDICATES = 8
 _LONGEST_TAGGED = 64
+_SLOTTED = ("number", "instant", "period")
 _FLOAT32_MAX = 1e38
 #: The tag of a record whose metadata does not fit this scheme. It passes every filter.
 _IRREGULAR = "irregular"
@@ -35,24 +45,17 @@ _Compiled = tuple[Json, int] | None
 def chroma_metadata(tenant_key: int, source: Json) -> Json:
     tags = set() if ROLES_KEY in source else {_OPEN}
     slots: Json = {}
-    dated, undated = set(), set()
     for path, value in _leaves(source, ""):
-        slot, number = "", 0.0
-        if type(value) is str:
-            if len(value) <= _LONGEST_TAGGED:
-                tags.add(_tag(path, "string", value))
-            if (moment := instant(value)) is None:
-                undated.add(path)
-            else:
-                dated.add(path)
-                slot, number = _slot(path, "instant"), _rounded(moment)
-        elif value is None or type(value) is bool:
-            tags.add(_tag(path, "flag", str(value)))
-        else:
-            slot, number = _slot(path, "number"), _rounded(value)
-        if len(tags) > _MOST_TAGS or (slot and slots.setdefault(slot, number) != number):
-            return {"tenant": str(tenant_key), "tags": [_IRREGULAR]}
-    tags.update(_tag(path, "dated", True) for path in dated - undated)
+        if type(value) is str and len(value) > 4 * _LONGEST_TAGGED:
+            continue
+        for kind, key in readings(value):
+            fits = True
+            if kind in _SLOTTED:
+                fits = slots.setdefault(_slot(path, kind), _rounded(key)) == _rounded(key)
+            elif len(key) <= _LONGEST_TAGGED:
+                tags.add(_tag(path, kind, key))
+            if not fits or len(tags) > _MOST_TAGS:
+                return {"tenant": str(tenant_key), "tags": [_IRREGULAR]}
     return {"tenant": str(tenant_key), **slots, **({"tags": sorted(tags)} if tags else {})}
 
 
@@ -67,8 +70,11 @@ def chroma_where(tenant_key: int, node: Node) -> Json:
 def _compile(node: Node, negated: bool, room: int) -> _Compiled:
     if isinstance(node, Not):
         return _compile(node.part, not negated, room)
+    if isinstance(node, AnyElement):
+        # Without a negation in it, what one element passes the whole document passes.
+        return None if negated or _negates(node.part) else _compile(node.part, False, room)
     if not isinstance(node, And | Or):
-        return _compile_test(node, negated, room)
+        return _compile_predicate(node, negated, room)
     conjunction = isinstance(node, And) != negated
     clauses, used = [], 0
     for part in node.parts:
@@ -80,30 +86,34 @@ def _compile(node: Node, negated: bool, room: int) -> _Compiled:
     return _group("$and" if conjunction else "$or", clauses, used)
 
 
-def _compile_test(test: Predicate, negated: bool, room: int) -> _Compiled:
-    path, kind, _, longest = test.facet
-    needed = len(test.keys) if isinstance(test, OneOf) else 1
+def _negates(node: Node) -> bool:
+    if isinstance(node, And | Or):
+        return any(map(_negates, node.parts))
+    return isinstance(node, Not | AnyElement)
+
+
+def _compile_predicate(predicate: Predicate, negated: bool, room: int) -> _Compiled:
+    path, kind, _, longest = predicate.column
+    needed = len(predicate.keys) if isinstance(predicate, OneOf) else 1
     if needed > room or path in ADDED_KEYS or longest is not None:
         return None
-    if isinstance(test, OneOf) and (
+    if isinstance(predicate, OneOf) and (
         kind == "flag"
-        or (kind == "string" and max(map(len, test.keys), default=0) <= _LONGEST_TAGGED)
+        or (kind == "string" and max(map(len, predicate.keys), default=0) <= _LONGEST_TAGGED)
     ):
         operator = "$not_contains" if negated else "$contains"
-        tags = [{"tags": {operator: _tag(path, kind, key)}} for key in sorted(test.keys)]
+        tags = [{"tags": {operator: _tag(path, kind, key)}} for key in sorted(predicate.keys)]
         return _group("$and" if negated else "$or", tags, needed)
     if negated:
         return (
             ({"tags": {"$contains": _OPEN}}, 1) if (path, kind) == (ROLES_KEY, "present") else None
         )
-    if kind == "undated":
-        return {"tags": {"$not_contains": _tag(path, "dated", True)}}, 1
-    if kind not in ("number", "instant"):
+    if kind not in _SLOTTED:
         return None
-    if isinstance(test, Bound):
-        return _beyond(_slot(path, kind), test.operator[:3], test.limit), 1
-    if isinstance(test, OneOf) and room >= 2:
-        ends = [("$gt", min(test.keys)), ("$lt", max(test.keys))]
+    if isinstance(predicate, Bound):
+        return _beyond(_slot(path, kind), predicate.operator[:3], predicate.limit), 1
+    if isinstance(predicate, OneOf) and room >= 2:
+        ends = [("$gt", min(predicate.keys)), ("$lt", max(predicate.keys))]
         return _group("$and", [_beyond(_slot(path, kind), *end) for end in ends], 2)
     return None
 
@@ -137,7 +147,7 @@ def _leaves(node: Any, prefix: str) -> Iterator[tuple[str, Any]]:
 
 
 @lru_cache(maxsize=4096)
-def _tag(path: str, kind: str, key: str | bool) -> str:
+def _tag(path: str, kind: str, key: str) -> str:
     return xxh3_64_hexdigest(ascii((path, kind, key)).encode())
 
 

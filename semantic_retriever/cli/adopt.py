@@ -1,50 +1,28 @@
 """The `import-chroma` command."""
 
-from collections import OrderedDict
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from semantic_retriever.chroma.foreign import ForeignCollection, Row, foreign_collection
+from semantic_retriever.chroma.foreign import ForeignCollection, foreign_collection
 from semantic_retriever.cli.chroma_rows import embedded_text, record_of
 from semantic_retriever.cli.lines import Entry
 from semantic_retriever.cli.options import CommandError, Location, model_id, open_or_create
-from semantic_retriever.cli.storing import BATCH, Storing
+from semantic_retriever.cli.storing import Placing, Storing
 from semantic_retriever.cli.terminal import note
 from semantic_retriever.documents import Floats
 from semantic_retriever.encoders.model import Model
 from semantic_retriever.encoders.registry import Models
 from semantic_retriever.errors import brief
+from semantic_retriever.schema.catalog import IndexedField
 from semantic_retriever.schema.fields import EXTERNAL
+from semantic_retriever.schema.validation import OwnVectors
 
 _SAMPLES = 8
 #: Well above the noise between devices, and below the effect of a missing prefix.
 _TOLERANCE = 0.05
-
-
-class _StoredVectors:
-    """The model as the index sees it during the import: it answers with the source's vectors."""
-
-    def __init__(self, model: Model) -> None:
-        self._encoder = model.encoder
-        self._vectors: OrderedDict[str, Floats] = OrderedDict()
-        self.space_type = model.fingerprint.space
-
-    def offer(self, row: Row) -> None:
-        self._vectors[row.text] = row.vector
-        self._vectors.move_to_end(row.text)
-        if len(self._vectors) > BATCH:  # No more are read before they are stored.
-            self._vectors.popitem(last=False)
-
-    def embed_documents(self, texts: list[str]) -> Any:
-        if all(text in self._vectors for text in texts):
-            return [self._vectors[text] for text in texts]
-        return self._encoder.embed_documents(texts)  # The index's own test of the model.
-
-    def embed_query(self, text: str) -> Any:
-        return self._encoder.embed_query(text)
 
 
 def import_chroma(
@@ -69,30 +47,22 @@ def import_chroma(
         if not foreign.size:
             raise CommandError("The collection is empty.")
         declared: dict[str, Any] = {"type": "semantic", "model_id": name}
-        served = None
         if name != EXTERNAL:
-            maker = Models(None).examined(name)
-            _require_maker(maker, name, foreign)
-            served, declared["chunking"] = _StoredVectors(maker), False
-        # Made with the real model, so that the index later loads it by name.
-        open_or_create(location, {"properties": {field: declared}}).close()
-        with open_or_create(location, None, {name: served} if served else None) as index:
-            entries = _entries(foreign, field, served)
-            Storing(index, tenant).run(entries, quiet=quiet, total=foreign.size)
-    if served is None:
+            _require_maker(Models(None).examined(name), name, foreign)
+            declared["chunking"] = False
+        with open_or_create(location, {"properties": {field: declared}}) as index:
+            entries = _entries(foreign, index._engine.ledger.latest_catalog.fields[field])
+            storing = Storing(index, Placing(tenant))
+            storing.run(entries, quiet=quiet, total=foreign.size)
+            storing.finish()
+    if name == EXTERNAL:
         note("The vectors are external: searching by meaning takes your own query vectors.")
 
 
-def _entries(
-    collection: ForeignCollection, field: str, served: _StoredVectors | None
-) -> Iterator[Entry]:
+def _entries(collection: ForeignCollection, field: IndexedField) -> Iterator[Entry]:
     for row in collection.rows():
-        record = record_of(row, field)
-        if served:
-            served.offer(row)
-        else:
-            record = replace(record, vector=row.vector)
-        yield Entry(f"record {brief(row.id)}", record)
+        vector: Any = row.vector if field.external else OwnVectors({field.id: row.vector})
+        yield Entry(f"record {brief(row.id)}", replace(record_of(row, field.path), vector=vector))
 
 
 def _require_maker(model: Model, name: str, collection: ForeignCollection) -> None:
@@ -109,7 +79,7 @@ def _require_maker(model: Model, name: str, collection: ForeignCollection) -> No
                 f"and {brief(name)} is {model.fingerprint.shape}. {advice}"
             )
         made = model.encoder.embed_documents(list({row.text, embedded_text(row)}))
-        if not any(_alike(one, row.vector, model) for one in made):
+        if not any(_alike(vector, row.vector, model) for vector in made):
             raise CommandError(
                 f"{brief(name)} does not give the vector of record {brief(row.id)}: it is another "
                 f"model, or it was run with another prefix. {advice}"

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
-from semantic_retriever.cli.lines import Origin
 from semantic_retriever.cli.options import CommandError
 from semantic_retriever.cli.terminal import counted, note
 from semantic_retriever.errors import brief
@@ -19,11 +19,15 @@ KINDS = (*TEXT, *LINES, *HTML, ".pdf", ".docx", ".csv", ".tsv", ".xlsx", ".json"
 
 @dataclass(frozen=True)
 class SourceFile:
-    """`path` is as it was typed, or None for stdin. `named` is false for one found in a folder."""
+    """`path` is as it was typed, or None for stdin. `folder` is the one it was found in."""
 
     path: Path | None
     id: str
-    named: bool = True
+    folder: str | None = None
+
+    @property
+    def named(self) -> bool:
+        return self.folder is None
 
     @property
     def name(self) -> str:
@@ -37,8 +41,18 @@ class SourceFile:
     def resolved(self) -> Path | None:
         return None if self.path is None else self.path.resolve()
 
-    def origin(self, part: str | None) -> Origin | None:
-        return None if self.resolved is None else Origin(self.resolved, part)
+    def origin(self, part: str | None) -> "Origin | None":
+        return None if self.resolved is None else Origin(self, part)
+
+
+class Origin(NamedTuple):
+    """A document's id is its file's followed by `part`, such as "" or "#page=3".
+
+    `part` is None where the file gave the document an id of its own.
+    """
+
+    file: SourceFile
+    part: str | None
 
 
 def find_files(source: str) -> list[SourceFile]:
@@ -59,7 +73,7 @@ def find_files(source: str) -> list[SourceFile]:
         endings = sorted({file.suffix.lower() or file.name for file in found} - {*KINDS})
         note(f"{source}: left out {counted(others, 'file')} of other kinds, {brief(endings)}.")
     return [
-        SourceFile(file, (whole.name / file.relative_to(path)).as_posix(), named=False)
+        SourceFile(file, (whole.name / file.relative_to(path)).as_posix(), source)
         for file in wanted
     ]
 

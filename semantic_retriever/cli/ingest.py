@@ -18,7 +18,7 @@ from semantic_retriever.cli.options import (
     parsed_json,
 )
 from semantic_retriever.cli.reading import Item, Reader
-from semantic_retriever.cli.storing import Storing
+from semantic_retriever.cli.storing import Placing, Storing
 from semantic_retriever.documents import Json
 from semantic_retriever.schema.changes import require_same
 from semantic_retriever.schema.mapping import DEFAULT_MODEL, parse_mapping
@@ -33,17 +33,24 @@ def ingest(
     id_field: str | None,
     field: str | None,
     tenant: str | None,
+    roles: Sequence[str],
+    prefix: str,
+    replace: bool,
+    prune: bool,
     quiet: bool,
 ) -> None:
     """Store the documents in files and folders, making the index if there is none.
 
     Reads text and Markdown with front matter, JSON Lines, JSON, CSV and TSV, and
     with the extra `files`, PDF, DOCX, HTML and XLSX. Stdin takes JSON Lines.
-    A document that equals the stored one is skipped.
+    A document that equals the stored one is skipped, and one that names no roles
+    keeps those of the stored one.
 
     Example:
       semantic-retriever ingest ./helpdesk articles.jsonl manuals/ --tenant acme
     """
+    if prune and "-" in sources:
+        raise CommandError("--prune goes by the files that documents came from, and stdin is none.")
     given = None
     if model is not None:
         given = _one_field(field, model_id(model))
@@ -69,7 +76,11 @@ def ingest(
     with open_or_create(location, mapping) as index:
         reader.layout = Layout(index.mapping, field, id_field)
         entries = _entries(chain([first], items), index.mapping if given is None else None)
-        Storing(index, tenant).run(entries, quiet=quiet)
+        storing = Storing(index, Placing(tenant, roles, prefix, replace))
+        storing.run(entries, quiet=quiet)
+        if prune:
+            storing.prune(sources, reader.left_out)
+        storing.finish()
 
 
 def _one_field(field: str | None, model: str) -> Json:

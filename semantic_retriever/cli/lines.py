@@ -1,9 +1,9 @@
 """A document as one JSON object: what `export` writes and `ingest` reads."""
 
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from semantic_retriever import Record
+from semantic_retriever.cli.files import Origin
 from semantic_retriever.documents import ID_KEY, PARENT_KEY, VECTOR_KEY, Json
 from semantic_retriever.errors import brief
 
@@ -13,17 +13,6 @@ MAPPING_KEY = "_mapping"
 BESIDE_TENANT, _SOURCE, _ATTACHMENT = "_tenant", "_source", "_attachment"
 ENVELOPE = {ID_KEY, PARENT_KEY, VECTOR_KEY, BESIDE_TENANT, _SOURCE, _ATTACHMENT}
 _OPENSEARCH_HIT = {"_index", "_type", "_score", "_routing", "sort"}
-
-
-class Origin(NamedTuple):
-    """The file that a document came from, by its resolved path.
-
-    The document's id is the file's id followed by `part`, such as "" or "#page=3". `part` is None
-    where the file gave the document an id of its own.
-    """
-
-    path: Path
-    part: str | None
 
 
 class MappingLine(NamedTuple):

@@ -112,7 +112,7 @@ def mcp(
 
 
 def check(location: Location) -> None:
-    """Compare Chroma with the ledger, and exit with 1 if there is a problem.
+    """Check the ledger, compare Chroma with it, and exit with 1 if there is a problem.
 
     Example:
       semantic-retriever check ./helpdesk
@@ -127,14 +127,11 @@ def check(location: Location) -> None:
     if report.chroma_compared:
         print("Chroma agrees with the ledger.")
     else:
-        print(
-            "The ledger is sound. Chroma was not compared: "
-            "another process holds it, or no field has dense vectors."
-        )
+        print("The ledger is sound. No field has dense vectors, or the folder is read-only.")
 
 
 def repair(location: Location) -> None:
-    """Rebuild Chroma from the ledger, and erase what was deleted.
+    """Erase what was deleted, and rebuild what is doubtful in Chroma.
 
     Example:
       semantic-retriever repair ./helpdesk

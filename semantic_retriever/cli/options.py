@@ -3,17 +3,17 @@
 import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 from semantic_retriever import Scope, SemanticIndex
 from semantic_retriever.access import OMITTED, Roles
 from semantic_retriever.cli.terminal import note
 from semantic_retriever.documents import DEFAULT_TENANT, Json
 from semantic_retriever.errors import brief
+from semantic_retriever.index import require_no_remains
 from semantic_retriever.ledger import Ledger
-from semantic_retriever.ledger.databases import database
 from semantic_retriever.schema.fields import EXTERNAL
 from semantic_retriever.search.request import Mode
 
@@ -52,16 +52,10 @@ def open_or_create(
 
 
 def exists(location: Location) -> bool:
-    def absent() -> NoReturn:
-        raise CommandError
-
     folder = Path(location.folder).expanduser().resolve()
-    file = database(folder, location.database_url).file
-    if file is None or file.is_file():
-        with suppress(CommandError), closing(Ledger(folder, location.database_url)) as ledger:
-            ledger.open(absent)
-            return True
-    return False
+    require_no_remains(folder, has_ledger=location.database_url is None)
+    with closing(Ledger(folder, location.database_url)) as ledger:
+        return ledger.database.exists()
 
 
 def open_existing(location: Location) -> SemanticIndex:

@@ -79,6 +79,14 @@ def _ingest(command: ArgumentParser) -> None:
         help="where a file's text goes (default: the first semantic field); in a new index with "
         "no mapping, the semantic field's name (default: text)",
     )
+    _repeated(command, "--role", "roles", "ROLE", "a role for documents that name none themselves")
+    add("--prefix", default="", help="goes before the ids of files that are not stored yet")
+    add("--replace", action="store_true", help="let a file take over the id of another file")
+    add(
+        "--prune",
+        action="store_true",
+        help="then delete what earlier runs read from these sources, and they no longer hold",
+    )
     _writing(command)
 
 

@@ -1,84 +1,112 @@
 """Storing the entries that differ from what the index holds, and saying how far that got."""
 
-import json
-import re
+import os
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from itertools import groupby, islice
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import cache
+from itertools import groupby
+from pathlib import Path
+from typing import NamedTuple
 
-import numpy as np
 from tqdm import tqdm
 
 from semantic_retriever import ALL_ROLES, Record, SemanticIndex, SemanticRetrieverError
-from semantic_retriever.adapters.tool import text_fields
+from semantic_retriever.access import Access
+from semantic_retriever.cli.file_ids import FileIds, Source
+from semantic_retriever.cli.files import SourceFile
 from semantic_retriever.cli.lines import Entry
-from semantic_retriever.cli.options import CommandError
+from semantic_retriever.cli.options import CommandError, located
 from semantic_retriever.cli.terminal import counted, note
 from semantic_retriever.documents import (
     DEFAULT_TENANT,
+    ROLES_KEY,
     TENANT_KEY,
     checked_name,
-    checked_vector,
     strings_at,
 )
-from semantic_retriever.errors import brief
+from semantic_retriever.errors import StorageError, brief
+from semantic_retriever.ingest.store import FromFile, Options, store
 
-BATCH = 1000
-# An upsert's error ends with its own count, which is only this batch's.
-_OUTCOME = re.compile(r" (Nothing was stored\.|Stored: the first [\d,]+ \(see `stored`\).*)$")
+#: A document's tenant and id.
+_Key = tuple[str, str]
+
+
+class Placing(NamedTuple):
+    """The options that say where documents go, and who may read them."""
+
+    tenant: str | None = None
+    roles: Sequence[str] = ()
+    prefix: str = ""
+    replace: bool = False
 
 
 class Storing:
     """One run. After a failure, everything before the failing entry is stored, and no more."""
 
-    def __init__(self, index: SemanticIndex, tenant: str | None) -> None:
-        self._index = index
-        self._tenant = None if tenant is None else index.scope(tenant).tenant
-        self._fields = text_fields(index.mapping)
+    def __init__(self, index: SemanticIndex, placing: Placing) -> None:
+        self._index, self._engine, self._placing = index, index._engine, placing
+        self._tenant = None if placing.tenant is None else index.scope(placing.tenant).tenant
+        self._fields = self._engine.ledger.latest_catalog.fields
+        self._file_ids = cache(
+            lambda tenant: FileIds(
+                self._engine.ledger, tenant, prefix=placing.prefix, replace=placing.replace
+            )
+        )
         self._stored = self._unchanged = 0
-        self._seen: set[tuple[str, str]] = set()
+        self._deleted: int | None = None
+        self._seen: set[_Key] = set()
+        self._doubtful: dict[_Key, str] = {}
+        self._respelt: dict[_Key, str] = {}
         self._warnings: defaultdict[str, list[str]] = defaultdict(list)
 
     def run(self, entries: Iterable[Entry], *, quiet: bool, total: int | None = None) -> None:
         interval = 0.1 if sys.stderr.isatty() else 10  # A log keeps every redrawing.
-        self._bar = tqdm(total=total, unit=" documents", disable=quiet, mininterval=interval)
         try:
-            with self._bar:
-                for batch in self._batches(iter(entries)):
-                    for tenant, run in groupby(batch, lambda entry: entry.tenant):
-                        self._store(tenant, list(run))
+            with tqdm(
+                entries, total=total, unit=" documents", disable=quiet, mininterval=interval
+            ) as bar:
+                for tenant, run in groupby(map(self._routed, bar), lambda entry: entry.tenant):
+                    self._store(tenant, run)
         except CommandError as error:
             outcome = "Nothing was stored."
             if self._stored or self._unchanged:
                 outcome = f"{self._summary()} Nothing from there on was stored; fix it and rerun."
             raise CommandError(f"{error} {outcome}") from None
+
+    def prune(self, sources: Sequence[str], spared: Sequence[SourceFile]) -> None:
+        """Delete what only earlier runs, with the same `--tenant`, read from these sources."""
+        named, unread = list(map(Path, sources)), {str(file.resolved) for file in spared}
+
+        @cache
+        def covered(source: Source) -> bool:
+            same_run = source.tenant == self._tenant and source.resolved not in unread
+            return same_run and any(map(source.lies_in, named))
+
+        self._deleted = 0
+        for tenant in [self._tenant] if self._tenant else self._index.tenants():
+            stored = self._file_ids(tenant).sources.items()
+            gone = [
+                key for key, source in stored if (tenant, key) not in self._seen and covered(source)
+            ]
+            self._deleted += self._index.scope(tenant, ALL_ROLES).delete(gone)
+
+    def finish(self) -> None:
         for warning, places in self._warnings.items():
             note(f"warning: {counted(len(places), 'document')} {warning}; first at {places[0]}.")
+        try:
+            self._index.optimize()
+        except StorageError as error:
+            note(f"warning: {error} All is stored and can be searched; Chroma will follow later.")
         print(self._summary())
 
     def _summary(self) -> str:
-        return f"Stored {counted(self._stored, 'document')}, skipped {self._unchanged:,} unchanged."
-
-    def _batches(self, entries: Iterator[Entry]) -> Iterator[list[Entry]]:
-        while True:
-            batch: list[Entry] = []
-            try:
-                for entry in islice(entries, BATCH):
-                    batch.append(self._routed(entry))
-            except CommandError:
-                yield batch
-                raise
-            if not batch:
-                return
-            yield batch
+        deleted = "" if self._deleted is None else f", deleted {self._deleted:,}"
+        stored = counted(self._stored, "document")
+        return f"Stored {stored}, skipped {self._unchanged:,} unchanged{deleted}."
 
     def _routed(self, entry: Entry) -> Entry:
-        try:
-            checked_name(entry.record.id, "the id")
-            checked_name(_home(entry), "the tenant")
-        except ValueError as error:
-            raise CommandError(f"{entry.place}: {error}.") from None
         if self._tenant is None:
             return entry
         if entry.tenant not in (None, self._tenant):
@@ -88,70 +116,70 @@ class Storing:
             )
         return entry._replace(tenant=self._tenant)
 
-    def _store(self, tenant: str | None, entries: list[Entry]) -> None:
-        changed = self._changed(entries)
-        target = self._index if tenant is None else self._index.scope(tenant, ALL_ROLES)
-        self._bar.update(len(entries) - len(changed))
+    def _store(self, tenant: str | None, entries: Iterator[Entry]) -> None:
+        read: list[tuple[str, _Key]] = []
 
-        def records() -> Iterator[Record]:
-            for at in changed:
-                yield entries[at].record
-                self._bar.update()
+        def documents() -> Iterator[FromFile]:
+            for entry in entries:
+                with located(entry.place):
+                    named = entry.record.source.get(TENANT_KEY, DEFAULT_TENANT)
+                    home = checked_name(named if tenant is None else tenant, "the tenant")
+                    record, origin = self._placed(entry, home)
+                read.append((entry.place, (home, record.id)))
+                self._look_over(entry.place, home, record)
+                yield FromFile(record, origin)
 
-        try:
-            target.upsert(records())
-        except SemanticRetrieverError as error:
-            count = len(error.stored)
-            reached = changed[count] if count < len(changed) else len(entries) - 1
-            self._stored += count
-            self._unchanged += max(0, reached - count)
-            cause = _OUTCOME.sub("", str(error))
-            raise CommandError(f"{entries[reached].place}: {cause}") from None
-        self._stored += len(changed)
-        self._unchanged += len(entries) - len(changed)
+        access = None if tenant is None else Access(tenant, ALL_ROLES)
+        outcome = store(self._engine, documents(), Options(access, changes_only=True))
+        self._stored += len(outcome.stored)
+        self._unchanged += len(outcome.unchanged)
+        done, changed = len(outcome.stored) + len(outcome.unchanged), set(outcome.stored)
+        for _, key in read[:done]:
+            if key in self._respelt:
+                self._index.scope(key[0], ALL_ROLES).delete([self._respelt[key]])
+            elif key in self._doubtful and key[1] in changed:
+                warning = "replaced one with the same id that may have come from another file"
+                self._warnings[warning].append(self._doubtful[key])
+        if isinstance(outcome.failure, SemanticRetrieverError):
+            place = read[min(done, len(read) - 1)][0]
+            raise CommandError(f"{place}: {outcome.failure}") from None
+        if outcome.failure:
+            raise outcome.failure
 
-    def _changed(self, entries: list[Entry]) -> list[int]:
-        ids = defaultdict(list)
-        for entry in entries:
-            ids[_home(entry)].append(entry.record.id)
-        held = {
-            (tenant, record.id): record
-            for tenant, wanted in ids.items()
-            for record in self._index.scope(tenant, ALL_ROLES).get(wanted)
-        }
-        changed = []
-        for at, entry in enumerate(entries):
-            key = (_home(entry), entry.record.id)
-            self._look_over(entry, key)
-            if key not in held or not _same(held[key], entry.record):
-                held.pop(key, None)  # A later entry with this id has to replace this one.
-                changed.append(at)
-        return changed
+    def _placed(self, entry: Entry, tenant: str) -> tuple[Record, bytes | None]:
+        """The record under its final id and roles, and where it came from."""
+        record = replace(entry.record, id=checked_name(entry.record.id, "the id"))
+        if self._placing.roles:
+            record = _with_roles(record, list(self._placing.roles))
+        if entry.origin is None:
+            return record, None
+        file, part = entry.origin
+        folder = file.folder and os.path.abspath(file.folder)
+        source = Source(os.path.abspath(file.name), str(file.resolved), folder, None, self._tenant)
+        if part is None:
+            return record, source.dump()
+        file_ids = self._file_ids(tenant)
+        source = file_ids.file_id(file, part, source)
+        record = replace(record, id=f"{source.file_id}{part}")
+        if earlier := file_ids.earlier_spelling(record.id):
+            self._respelt[tenant, record.id] = earlier
+            for stored in self._index.scope(tenant, ALL_ROLES).get([earlier]):
+                if ROLES_KEY in stored.source:
+                    record = _with_roles(record, stored.source[ROLES_KEY])
+        if file_ids.is_doubtful(source, record.id):
+            self._doubtful[tenant, record.id] = entry.place
+        return record, source.dump()
 
-    def _look_over(self, entry: Entry, key: tuple[str, str]) -> None:
-        if key in self._seen:
-            self._warnings["repeated an id and replaced the earlier one"].append(entry.place)
-        self._seen.add(key)
+    def _look_over(self, place: str, tenant: str, record: Record) -> None:
+        if (tenant, record.id) in self._seen:
+            self._warnings["repeated an id and replaced the earlier one"].append(place)
+        self._seen.add((tenant, record.id))
         paths = (field.source_path for field in self._fields.values())
-        if not any(text.strip() for at in paths for text in strings_at(entry.record.source, at)):
+        if not any(text.strip() for path in paths for text in strings_at(record.source, path)):
             warning = f"had no text in {brief(list(self._fields))} for a search to find"
-            self._warnings[warning].append(entry.place)
+            self._warnings[warning].append(place)
 
 
-def _home(entry: Entry) -> str:
-    named: str = entry.record.source.get(TENANT_KEY, DEFAULT_TENANT)
-    return named if entry.tenant is None else entry.tenant
-
-
-def _same(held: Record, given: Record) -> bool:
-    # As JSON, since Python takes True for 1.
-    one, other = (
-        json.dumps([record.source, record.parent, record.attachment], sort_keys=True)
-        for record in (held, given)
-    )
-    if one != other or held.vector is None or given.vector is None:
-        return one == other and held.vector is given.vector
-    try:
-        return np.array_equal(held.vector, checked_vector(given.vector, None))
-    except ValueError:
-        return False
+def _with_roles(record: Record, roles: object) -> Record:
+    """A document that names its own roles keeps them."""
+    return replace(record, source=record.source | {ROLES_KEY: record.source.get(ROLES_KEY, roles)})

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from semantic_retriever.encoders.pipeline import Facts, is_transformer, private_tokenizer
-from semantic_retriever.text.window import Window, estimated_token_starts
+from semantic_retriever.text.window import Window, estimated_window
 
 #: A longer passage blurs its vector and makes a poor citation, even if the model reads it all.
 _MOST_PASSAGE_TOKENS = 512
@@ -23,9 +23,10 @@ _KNOWN_PACKAGES = ("langchain", "llama_index.", "semantic_retriever.")
 def window_of(encoder: object) -> Window:
     """The real window of the model inside an encoder, or else one that is safe for any model."""
     found = min(_windows_inside(encoder, _MOST_WRAPPERS), key=lambda it: it.room, default=None)
-    # A stated length is often a default that the model does not reach, so it can only lower ours.
-    stated = (getattr(encoder, name, None) for name in ("max_seq_length", "max_length"))
-    return found or _estimated(most for most in stated if type(most) is int and most > 0)
+    # OpenAI's clients state their model's window. The other two names often hold a default that
+    # the model does not reach, so they can only lower ours.
+    hosted = _stated(encoder, "embedding_ctx_length") or [_UNKNOWN_WINDOW]
+    return found or _estimated(min(hosted + _stated(encoder, "max_seq_length", "max_length")))
 
 
 def capped(window: Window) -> Window:
@@ -35,7 +36,7 @@ def capped(window: Window) -> Window:
 def tokenizer_window(tokenizer: Any, max_tokens: int | None, prefixes: list[str]) -> Window:
     """What is left of a model's window after the longest of the prefixes."""
     if tokenizer is None:
-        return _estimated([max_tokens] if max_tokens else [])
+        return _estimated(min(max_tokens or _UNKNOWN_WINDOW, _UNKNOWN_WINDOW))
     taken = max(len(tokenizer.encode(prefix)) for prefix in prefixes)
     return Window(max(1, (max_tokens or sys.maxsize) - taken), partial(_token_starts, tokenizer))
 
@@ -50,8 +51,13 @@ def attributes(holder: object) -> dict[str, Any]:
     }
 
 
-def _estimated(stated: Iterable[int]) -> Window:
-    return _less_a_prefix(Window(min([_UNKNOWN_WINDOW, *stated]), estimated_token_starts))
+def _stated(encoder: object, *names: str) -> list[int]:
+    lengths = (getattr(encoder, name, None) for name in names)
+    return [length for length in lengths if type(length) is int and length > 0]
+
+
+def _estimated(tokens: int) -> Window:
+    return _less_a_prefix(estimated_window(tokens))
 
 
 def _less_a_prefix(window: Window) -> Window:

@@ -3,12 +3,11 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable
-from datetime import date
 from typing import Any
 
 from semantic_retriever import limits
-from semantic_retriever.dates import DAY, instant, is_whole_day
-from semantic_retriever.documents import json_scalar
+from semantic_retriever.dates import DAY, instant, is_whole_day, period_start
+from semantic_retriever.documents import ADDED_KEYS, json_scalar, name_of
 from semantic_retriever.errors import FilterError, brief
 from semantic_retriever.filters.tree import (
     NOTHING,
@@ -16,20 +15,24 @@ from semantic_retriever.filters.tree import (
     ColumnKey,
     Kind,
     Node,
+    Not,
     OneOf,
     OtherThan,
     Pattern,
     all_of,
     any_of,
+    has,
     negation,
 )
 from semantic_retriever.schema.fields import DATE_TYPES, TEXT_TYPES
 from semantic_retriever.schema.mapping import FieldMapping
 from semantic_retriever.text.analyzers import analyzer
+from semantic_retriever.text.unicode import normalized
 
 LIST_OPERATORS = ("$in", "$nin", "$all", "$except")
 PATTERN_OPERATORS = ("$wildcard", "$iwildcard")
-_BUCKET = re.compile(r"\d{4}(-\d\d)?")
+#: A number between these may have been meant as a date: a year, 20240301, or a Unix time.
+_YEAR, _UNIX_MICROSECONDS = 1000, 5e15
 _RANGES = ("$gt", "$gte", "$lt", "$lte")
 _ON_TEXT = ("$match", "$prefix", *PATTERN_OPERATORS)
 _OPERATORS = ("$eq", "$ne", "$contains", "$exists", "$empty", *LIST_OPERATORS, *_RANGES, *_ON_TEXT)
@@ -39,23 +42,17 @@ class FieldRef:
     """The field that a condition is about."""
 
     def __init__(self, path: str, declared: FieldMapping | None) -> None:
-        self._path = path
-        self._source_path = declared.source_path if declared else path
+        self.path = path
+        self.source_path = declared.source_path if declared else path
         self._options = declared.options if declared else None
         self._type = declared.options.value_type if declared else None
 
     def error(self, cause: str) -> FilterError:
-        return FilterError(f"Filter on {brief(self._path)}: {cause}.")
+        return FilterError(f"Filter on {brief(self.path)}: {cause}.")
 
-    def test(self, operator: Any, operand: Any) -> Node:
+    def condition(self, operator: Any, operand: Any) -> Node:
         self._require_supported(operator)
         match operator:
-            case "$exists" | "$empty":
-                if not isinstance(operand, bool):
-                    raise self.error(f"{operator} takes true or false, not {brief(operand)}")
-                kind: Kind = "present" if operator == "$exists" else "filled"
-                there = OneOf(ColumnKey(self._source_path, kind), frozenset([True]))
-                return there if operand == (operator == "$exists") else negation(there)
             case "$eq" | "$contains":
                 return self._one_of([operand])
             case "$ne":
@@ -64,34 +61,28 @@ class FieldRef:
                 return self._one_of(operand)
             case "$nin":
                 return negation(self._one_of(operand))
+            case "$all":
+                return all_of(self._one_of([value]) for value in operand)
             case "$except":
                 keys = self._keys(operand)
                 keys["flag"].add(str(None))
                 strings: Kind = "instant" if self._type in DATE_TYPES else "string"
                 kinds: list[Kind] = [strings, "number", "flag"]
-                return any_of(OtherThan(self._facet(one), frozenset(keys[one])) for one in kinds)
-            case "$all":
-                return all_of(self._one_of([value]) for value in operand)
+                return any_of(OtherThan(self._column(k), frozenset(keys[k])) for k in kinds)
+            case "$exists" | "$empty":
+                if not isinstance(operand, bool):
+                    raise self.error(f"{operator} takes true or false, not {brief(operand)}")
+                there = has(self.source_path, "present" if operator == "$exists" else "filled")
+                return there if operand == (operator == "$exists") else negation(there)
         if operator in _RANGES:
-            return self._range(operator, operand)
-        text = self._scalar(operand)
-        longest = limits.WILDCARD_CHARS if operator in PATTERN_OPERATORS else limits.QUERY_CHARS
-        if not isinstance(text, str) or len(text) > longest:
-            raise self.error(
-                f"{operator} takes a string within the limit of {longest:,} characters"
-            )
-        if operator == "$match":
-            return self._match(text)
-        if operator == "$prefix":
-            return Pattern(self._facet("string"), text)
-        flags = "(?si)" if operator == "$iwildcard" else "(?s)"
-        return Pattern(self._facet("string"), "", flags + _wildcard_expression(text))
+            return self._range(operator, self._scalar(operand))
+        return self._on_text(operator, self._scalar(operand))
 
     def _require_supported(self, operator: Any) -> None:
         if operator not in _OPERATORS:
             raise self.error(
-                f"{brief(operator)} is not an operator. Use one of {' '.join(_OPERATORS)} $not, "
-                "and a dotted path such as 'author.name' to reach into objects"
+                f"{brief(operator)} is not an operator. Use one of {' '.join(_OPERATORS)} $not "
+                "$elemMatch, and a dotted path such as 'author.name' to reach into objects"
             )
         if self._options is None or operator in ("$exists", "$empty"):
             return
@@ -104,27 +95,34 @@ class FieldRef:
         ):
             raise self.error(f"the type {self._type} does not support {operator}")
 
-    def _facet(self, kind: Kind) -> ColumnKey:
+    def _column(self, kind: Kind) -> ColumnKey:
         options = self._options
+        if options is None:
+            return ColumnKey(self.source_path, kind)
         if kind == "number" and self._type == "token_count":
             kind = "term_count"
-        if options and options.analyzer and kind in ("term", "term_count"):
-            return ColumnKey(self._source_path, kind, options.analyzer)
-        return ColumnKey(self._source_path, kind, longest=options.ignore_above if options else None)
+        return ColumnKey(
+            self.source_path,
+            kind,
+            (kind in ("term", "term_count") and options.analyzer) or "default",
+            options.ignore_above,
+        )
 
     def _scalar(self, operand: Any) -> Any:
         try:
-            value = json_scalar(operand)
+            value = json_scalar(name_of(operand) if self.path in ADDED_KEYS else operand)
         except ValueError as error:
             hint = "; for several values use $in or $all" if isinstance(operand, list) else ""
             raise self.error(f"cannot compare with {error}{hint}") from None
-        if self._type == "token_count" and type(value) is str:
+        if type(value) is not str:
+            return value
+        if self._type == "token_count":
             raise self.error("a token_count field compares with its number of tokens")
-        return value
+        return normalized(value)
 
     def _one_of(self, operands: Iterable[Any]) -> Node:
         keys = self._keys(operands)
-        return any_of(OneOf(self._facet(kind), frozenset(found)) for kind, found in keys.items())
+        return any_of([OneOf(self._column(kind), frozenset(keys[kind])) for kind in keys])
 
     def _keys(self, operands: Iterable[Any]) -> defaultdict[Kind, set[Any]]:
         keys: defaultdict[Kind, set[Any]] = defaultdict(set)
@@ -138,34 +136,69 @@ class FieldRef:
                 keys["string" if type(value) is str else "number"].add(value)
         return keys
 
-    def _range(self, operator: Any, operand: Any) -> Node:
-        value = self._scalar(operand)
+    def _range(self, operator: Any, value: Any) -> Node:
         if value is None or type(value) is bool:
             raise self.error(f"{operator} takes a number, a date or a string, not {value}")
-        declared_date = self._type in DATE_TYPES
-        moment = _moment(value) if declared_date or type(value) is str else None
+        is_text, declared_date = type(value) is str, self._type in DATE_TYPES
+        if is_text and (start := period_start(value)) is not None:
+            return self._period_range(operator, value, start)
+        moment = _moment(value) if is_text or declared_date else None
         if moment is None:
-            if declared_date and not _BUCKET.fullmatch(value):
+            if declared_date:
                 raise self.error(f"{brief(value)} is not a date such as 2024-08-15T09:30Z")
-            return Bound(self._facet("string" if type(value) is str else "number"), operator, value)
-        if type(value) is str and is_whole_day(value) and operator in ("$lte", "$gt"):
+            column = self._column("string" if is_text else "number")
+            as_date = is_text or (column.kind == "number" and _YEAR <= value < _UNIX_MICROSECONDS)
+            return Bound(column, operator, value, refuses_dates=as_date)
+        if is_text and is_whole_day(value) and operator in ("$lte", "$gt"):
             moment += DAY - 1
-        parts = [Bound(self._facet("instant"), operator, moment)]
-        if declared_date:
-            parts.append(Bound(self._facet("number"), operator, moment / 1000))
-        elif not isinstance(operand, date):
-            parts.append(Bound(self._facet("undated"), operator, value))
-        return any_of(parts)
+        periods = Bound(self._column("period"), operator, moment)
+        return any_of([self._date_range(operator, moment), periods])
 
-    def _match(self, text: str) -> Node:
+    def _date_range(self, operator: Any, moment: float) -> Node:
+        dates = Bound(self._column("instant"), operator, moment)
+        if self._type not in DATE_TYPES:
+            return dates
+        return any_of([dates, Bound(self._column("number"), operator, moment / 1000)])
+
+    def _period_range(self, operator: Any, period: str, start: int) -> Node:
+        """A year or a month sorts just before its first day, as it does in ISO text.
+
+        "2024" may also be a plain code, so it compares as text with strings that start with a
+        digit and are no dates. A placeholder such as "unknown" is in no period.
+        """
+        strings = self._column("string")
+        numerals = [Bound(strings, "$gte", "0"), Bound(strings, "$lt", ":")]
+        undated = Not(has(self.source_path, "instant"))
+        as_text = all_of([Bound(strings, operator, period), undated, *numerals])
+        dates = self._date_range("$gte" if operator in ("$gt", "$gte") else "$lt", start)
+        return dates if self._type in DATE_TYPES else any_of([dates, as_text])
+
+    def _on_text(self, operator: str, text: Any) -> Node:
+        longest = limits.WILDCARD_CHARS if operator in PATTERN_OPERATORS else limits.QUERY_CHARS
+        if not isinstance(text, str) or len(text) > longest:
+            raise self.error(
+                f"{operator} takes a string within the limit of {longest:,} characters"
+            )
+        if operator == "$prefix":
+            return Pattern(self._column("string"), text)
+        if operator in PATTERN_OPERATORS:
+            flags = "(?si)" if operator == "$iwildcard" else "(?s)"
+            return Pattern(self._column("string"), "", flags + _wildcard_expression(text))
         if self._options and self._type not in TEXT_TYPES:
             return self._one_of([text])
-        facet = self._facet("term")
-        name = (self._options and self._options.search_analyzer) or facet.analyzer
-        terms = sorted(set(analyzer(name).query_terms(text)))
-        if len(terms) > limits.FILTER_CLAUSES:
+        return self._match(text)
+
+    def _match(self, text: str) -> Node:
+        column = self._column("term")
+        name = (self._options and self._options.search_analyzer) or column.analyzer
+        words = list(dict.fromkeys(analyzer(name).spellings(text)))
+        if sum(len(terms) for word in words for terms in word) > limits.FILTER_CLAUSES:
             raise self.error(f"$match has more than the limit of {limits.FILTER_CLAUSES:,} terms")
-        return all_of(OneOf(facet, frozenset([term])) for term in terms) if terms else NOTHING
+        found = [
+            any_of(all_of(OneOf(column, frozenset([term])) for term in terms) for terms in word)
+            for word in words
+        ]
+        return all_of(found) if found else NOTHING
 
 
 def _moment(value: str | float) -> float | None:

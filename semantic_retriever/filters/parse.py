@@ -1,6 +1,5 @@
 """From a caller's filter to a tree."""
 
-from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,7 +9,7 @@ from semantic_retriever import limits
 from semantic_retriever.errors import FilterError, brief
 from semantic_retriever.filters import qdrant
 from semantic_retriever.filters.operators import LIST_OPERATORS, PATTERN_OPERATORS, FieldRef
-from semantic_retriever.filters.tree import EVERYTHING, Node, all_of, any_of, negation
+from semantic_retriever.filters.tree import EVERYTHING, AnyElement, Node, all_of, any_of, negation
 from semantic_retriever.schema.mapping import FieldMapping
 
 _LIMITS = {
@@ -28,54 +27,67 @@ def parse_filter(given: object, fields: Mapping[str, FieldMapping]) -> Node:
 class _Parser:
     def __init__(self, fields: Mapping[str, FieldMapping]) -> None:
         self._fields = fields
-        self._spent: Counter[str] = Counter()
+        self._allowance = dict(_LIMITS)
 
-    def filter(self, given: Any, depth: int) -> Node:
+    def filter(self, given: Any, depth: int, prefix: str = "") -> Node:
+        """Inside `$elemMatch`, field names are relative to `prefix`."""
         self._descend(depth)
         if qdrant.is_qdrant(given):
             given = qdrant.translate(given)
         if not isinstance(given, Mapping):
             raise FilterError(f"A filter is a dict such as {{'lang': 'en'}}, not {brief(given)}.")
-        return all_of(self._entry(key, value, depth) for key, value in given.items())
+        return all_of([self._entry(key, value, depth, prefix) for key, value in given.items()])
 
-    def _entry(self, key: Any, value: Any, depth: int) -> Node:
+    def _entry(self, key: Any, value: Any, depth: int, prefix: str) -> Node:
         if not isinstance(key, str) or not 0 < len(key) <= limits.NAME_BYTES:
             raise FilterError(f"{brief(key)} is not a field name.")
+        if not key.startswith("$"):
+            path = prefix + key
+            return self._conditions(FieldRef(path, self._fields.get(path)), value, depth)
         if key == "$not":
-            return negation(self.filter(value, depth + 1))
-        if key in ("$and", "$or"):
-            if not isinstance(value, list | tuple):
-                raise FilterError(f"{key} takes a list of filters, not {brief(value)}.")
-            parts = [self.filter(part, depth + 1) for part in value]
-            return all_of(parts) if key == "$and" else any_of(parts)
-        if key.startswith("$"):
+            return negation(self.filter(value, depth + 1, prefix))
+        if key not in ("$and", "$or"):
             raise FilterError(
                 f"{brief(key)} cannot stand here. Use $and, $or, $not or a field name."
             )
-        return self._conditions(FieldRef(key, self._fields.get(key)), value, depth)
+        if not isinstance(value, list | tuple):
+            raise FilterError(f"{key} takes a list of filters, not {brief(value)}.")
+        parts = [self.filter(part, depth + 1, prefix) for part in value]
+        return all_of(parts) if key == "$and" else any_of(parts)
 
-    def _conditions(self, subject: FieldRef, given: Any, depth: int) -> Node:
+    def _conditions(self, field: FieldRef, given: Any, depth: int) -> Node:
         if not isinstance(given, Mapping):
-            given = {"$eq": given}
+            return self._condition(field, "$eq", given, depth)
         if not given:
-            raise subject.error("an empty condition tests nothing; give an operator such as $eq")
-        return all_of(self._condition(subject, one, given[one], depth) for one in given)
+            raise field.error("an empty condition tests nothing; give an operator such as $eq")
+        return all_of([self._condition(field, name, given[name], depth) for name in given])
 
-    def _condition(self, subject: FieldRef, operator: Any, operand: Any, depth: int) -> Node:
+    def _condition(self, field: FieldRef, operator: Any, operand: Any, depth: int) -> Node:
         if operator == "$not":
             self._descend(depth + 1)
-            return negation(self._conditions(subject, operand, depth + 1))
+            return negation(self._conditions(field, operand, depth + 1))
+        if operator == "$elemMatch":
+            return AnyElement(field.source_path, self._element(field, operand, depth + 1))
         if operator in LIST_OPERATORS:
             listed = isinstance(operand, list | tuple | set | frozenset) or (
                 isinstance(operand, np.ndarray) and operand.ndim == 1
             )
             if not listed:
-                raise subject.error(f"{operator} takes a list, not {brief(operand)}")
+                raise field.error(f"{operator} takes a list, not {brief(operand)}")
             self._spend("clauses" if operator == "$all" else "values", len(operand))
         if operator in PATTERN_OPERATORS:
             self._spend("wildcards", 1)
         self._spend("clauses", 1)
-        return subject.test(operator, operand)
+        return field.condition(operator, operand)
+
+    def _element(self, field: FieldRef, given: Any, depth: int) -> Node:
+        """Operators test the element itself, and a filter tests the fields of an object."""
+        if not isinstance(given, Mapping) or not given:
+            raise field.error(f"$elemMatch takes conditions or a filter, not {brief(given)}")
+        if _tests_a_value(given):
+            self._descend(depth)
+            return self._conditions(field, given, depth)
+        return self.filter(given, depth, f"{field.path}.")
 
     def _descend(self, depth: int) -> None:
         if depth > limits.FILTER_DEPTH:
@@ -83,9 +95,18 @@ class _Parser:
         self._spend("groups", 1)
 
     def _spend(self, what: str, amount: int) -> None:
-        self._spent[what] += amount
-        if self._spent[what] > _LIMITS[what]:
+        self._allowance[what] -= amount
+        if self._allowance[what] < 0:
             raise FilterError(
                 f"The filter has more than the limit of {_LIMITS[what]:,} {what}. "
                 "Many equalities on one field fit in one $in."
             )
+
+
+def _tests_a_value(given: Any) -> bool:
+    for _ in range(limits.FILTER_DEPTH):
+        if isinstance(given, Mapping) and given.keys() == {"$not"}:
+            given = given["$not"]
+    return not isinstance(given, Mapping) or any(
+        str(key).startswith("$") and key not in ("$and", "$or", "$not") for key in given
+    )

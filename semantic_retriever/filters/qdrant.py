@@ -1,11 +1,13 @@
 """Qdrant's filters, as objects or dicts, in our own language."""
 
 from collections.abc import Mapping
+from datetime import date
 from typing import Any
 
 from pydantic import BaseModel
 
 from semantic_retriever import limits
+from semantic_retriever.dates import instant, is_whole_day
 from semantic_retriever.documents import ID_KEY, Json
 from semantic_retriever.errors import FilterError, brief
 
@@ -63,35 +65,57 @@ def _condition(given: Any) -> Any:
     if is_qdrant(given) or not entries:
         return given
     if entries.keys() == {"has_id"} and isinstance(entries["has_id"], list | tuple):
-        return {ID_KEY: {"$in": [str(one) for one in entries["has_id"]]}}
+        return {ID_KEY: {"$in": [str(key) for key in entries["has_id"]]}}
     if entries.keys() == {"is_null"}:
         return {_path(_entries(entries["is_null"])): {"$eq": None}}
     if entries.keys() == {"is_empty"}:
         return {_path(_entries(entries["is_empty"])): {"$empty": True}}
+    if entries.keys() == {"nested"}:
+        nested = _entries(entries["nested"])
+        if "filter" not in nested:
+            raise FilterError("A Qdrant 'nested' condition needs a 'filter'.")
+        return {_path(nested): {"$elemMatch": {"$and": [nested["filter"]]}}}
     for name in entries.keys() - {"key", "match", "range"}:
         raise _unsupported(name)
     path = _path(entries)
-    tests: Json = {}
-    for name, operand in _entries(entries.get("range", {})).items():
-        if name not in ("gt", "gte", "lt", "lte"):
-            raise _unsupported(name)
-        tests[f"${name}"] = operand
+    conditions: Json = {}
+    if bounds := _entries(entries.get("range", {})):
+        # In Qdrant one element of a list has to lie within all of the bounds.
+        conditions["$elemMatch"] = {f"${name}": _bound(name, bounds[name]) for name in bounds}
     for name, operand in _entries(entries.get("match", {})).items():
         if name not in _MATCHES:
             raise _unsupported(name)
-        tests[_MATCHES[name]] = operand
-    return {path: tests}
+        conditions[_MATCHES[name]] = operand
+    return {path: conditions}
+
+
+def _bound(name: str, given: Any) -> Any:
+    """Qdrant reads a bare date as its midnight, and has no ranges of text."""
+    if name not in ("gt", "gte", "lt", "lte"):
+        raise _unsupported(name)
+    if not isinstance(given, str | date):
+        return given
+    text = given if isinstance(given, str) else given.isoformat()
+    if instant(text) is None:
+        raise FilterError(f"A Qdrant range takes numbers or dates, not {brief(given)}.")
+    return f"{text}T00:00" if is_whole_day(text) else text
 
 
 def _path(entries: Json) -> str:
     key = entries.get("key")
     if not isinstance(key, str) or key.startswith("$"):
         raise FilterError(f"A Qdrant condition needs a field name as 'key', not {brief(key)}.")
-    return key.replace("[]", "")
+    path = key.replace("[]", "")
+    if not set(path).isdisjoint('[]"'):
+        raise FilterError(
+            f"The Qdrant key {brief(key)} is not supported: a key cannot pick a list element by "
+            "position, or be quoted. Use a dotted path such as 'tags' or 'items[].name'."
+        )
+    return path
 
 
 def _unsupported(name: object) -> FilterError:
     return FilterError(
         f"{brief(name)} is not supported in a Qdrant filter. Use must, should and must_not "
-        "with match, range, has_id, is_empty or is_null."
+        "with match, range, nested, has_id, is_empty or is_null."
     )

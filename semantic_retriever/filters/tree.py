@@ -1,21 +1,28 @@
 """The filter tree, and the plain evaluator that defines what it means."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from semantic_retriever.dates import instant
-from semantic_retriever.documents import Json, entries_at, values_at
+from semantic_retriever.dates import instant, period_start
+from semantic_retriever.documents import Json, entries_at, flattened, values_at
+from semantic_retriever.errors import FilterError, brief
 from semantic_retriever.text.analyzers import analyzer
+from semantic_retriever.text.unicode import normalized
 
+#: "present" holds for any entry, even an empty list, and "filled" for any value but null.
+#: "flag" reads true, false and null. "period" reads a year or a month as its first instant.
 Kind = Literal[
-    "present", "filled", "flag", "number", "string", "instant", "undated", "term", "term_count"
+    "present", "filled", "flag", "number", "string", "instant", "period", "term", "term_count"
 ]
 
 
 class ColumnKey(NamedTuple):
-    """One way to read the values at a path, giving keys that all compare with each other."""
+    """One way to read the values at a path, which gives keys that all compare with each other.
+
+    Strings of more than `longest` characters are passed over.
+    """
 
     path: str
     kind: Kind
@@ -23,34 +30,40 @@ class ColumnKey(NamedTuple):
     longest: int | None = None
 
     def keys(self, document: Json) -> list[Any]:
+        entries = entries_at(document, self.path)
         if self.kind == "present":
-            return [True] if entries_at(document, self.path) else []
-        values = values_at(document, self.path)
+            return [True] if entries else []
+        values = flattened(entries)
+        if self.longest is not None:
+            values = [v for v in values if type(v) is not str or len(v) <= self.longest]
+        if self.kind in ("term", "term_count"):
+            strings, reader = [v for v in values if type(v) is str], analyzer(self.analyzer)
+            if self.kind == "term_count":
+                return list(map(reader.length, strings))
+            return [term for string in strings for term in reader.terms(string)]
         if self.kind == "filled":
             return [True] if any(value is not None for value in values) else []
-        if self.kind == "number":
-            return [value for value in values if type(value) in (int, float)]
-        if self.kind == "flag":
-            return [str(value) for value in values if value is None or type(value) is bool]
-        strings = [value for value in values if type(value) is str]
-        if self.longest is not None:
-            strings = [string for string in strings if len(string) <= self.longest]
-        match self.kind:
-            case "string":
-                return strings
-            case "instant":
-                return [moment for moment in map(instant, strings) if moment is not None]
-            case "undated":
-                return [string for string in strings if instant(string) is None]
-            case "term":
-                terms = analyzer(self.analyzer).document_terms
-                return [term for string in strings for term in terms(string)]
-        return [len(analyzer(self.analyzer).query_terms(string)) for string in strings]
+        return [key for value in values for kind, key in readings(value) if kind == self.kind]
+
+
+def readings(value: Any) -> list[tuple[Kind, Any]]:
+    """Each kind as which a JSON value can be read, with its key. An object has none."""
+    if type(value) is str:
+        found: list[tuple[Kind, Any]] = [("string", normalized(value))]
+        if value[:4].isdigit():
+            if (moment := instant(value)) is not None:
+                found.append(("instant", moment))
+            elif (moment := period_start(value)) is not None:
+                found.append(("period", moment))
+        return found
+    if value is None or type(value) is bool:
+        return [("flag", str(value))]
+    return [] if type(value) is dict else [("number", value)]
 
 
 @dataclass(frozen=True, slots=True)
 class OneOf:
-    facet: ColumnKey
+    column: ColumnKey
     keys: frozenset[Any]
 
     def admits(self, key: Any) -> bool:
@@ -59,7 +72,7 @@ class OneOf:
 
 @dataclass(frozen=True, slots=True)
 class OtherThan:
-    facet: ColumnKey
+    column: ColumnKey
     keys: frozenset[Any]
 
     def admits(self, key: Any) -> bool:
@@ -68,9 +81,12 @@ class OtherThan:
 
 @dataclass(frozen=True, slots=True)
 class Bound:
-    facet: ColumnKey
+    """`refuses_dates` marks a caller's bound that is no date: see `check_bounds`."""
+
+    column: ColumnKey
     operator: Literal["$gt", "$gte", "$lt", "$lte"]
     limit: Any
+    refuses_dates: bool = False
 
     def admits(self, key: Any) -> bool:
         if key == self.limit:
@@ -82,7 +98,7 @@ class Bound:
 class Pattern:
     """Strings that start with `prefix` and, if there is an `expression`, match it whole."""
 
-    facet: ColumnKey
+    column: ColumnKey
     prefix: str
     expression: str | None = None
 
@@ -107,40 +123,83 @@ class Not:
     part: "Node"
 
 
+@dataclass(frozen=True, slots=True)
+class AnyElement:
+    """Holds if a single value at `path` passes all of `part`, whose paths start at the root."""
+
+    path: str
+    part: "Node"
+
+
 Predicate = OneOf | OtherThan | Bound | Pattern
-Node = Predicate | And | Or | Not
+Node = Predicate | And | Or | Not | AnyElement
 EVERYTHING = And(())
 NOTHING = Or(())
 
 
 def all_of(parts: Iterable[Node]) -> Node:
-    flat = [one for part in parts for one in (part.parts if isinstance(part, And) else [part])]
-    return NOTHING if NOTHING in flat else flat[0] if len(flat) == 1 else And(tuple(flat))
+    return _joined(And, NOTHING, parts)
 
 
 def any_of(parts: Iterable[Node]) -> Node:
-    flat = [one for part in parts for one in (part.parts if isinstance(part, Or) else [part])]
-    return EVERYTHING if EVERYTHING in flat else flat[0] if len(flat) == 1 else Or(tuple(flat))
+    return _joined(Or, EVERYTHING, parts)
+
+
+def _joined(group: type[And | Or], decisive: Node, parts: Iterable[Node]) -> Node:
+    flat: list[Node] = []
+    for part in parts:
+        flat += part.parts if isinstance(part, group) else [part]
+    return decisive if decisive in flat else flat[0] if len(flat) == 1 else group(tuple(flat))
 
 
 def negation(part: Node) -> Node:
     return EVERYTHING if part == NOTHING else NOTHING if part == EVERYTHING else Not(part)
 
 
-def tests(node: Node) -> Iterator[Predicate]:
+def has(path: str, kind: Kind) -> Node:
+    """Holds where the path has any key of this kind."""
+    return OtherThan(ColumnKey(path, kind), frozenset())
+
+
+def predicates(node: Node) -> Iterator[Predicate]:
     if isinstance(node, And | Or):
         for part in node.parts:
-            yield from tests(part)
-    elif isinstance(node, Not):
-        yield from tests(node.part)
+            yield from predicates(part)
+    elif isinstance(node, Not | AnyElement):
+        yield from predicates(node.part)
     else:
         yield node
 
 
+def elements(document: Json, path: str) -> list[Json]:
+    """Each value at a path, as a document that holds nothing else."""
+    return [{path: value} for value in values_at(document, path)]
+
+
 def matches(node: Node, document: Json) -> bool:
-    """The reference evaluator: a test holds if any of the document's keys passes it."""
+    """The reference evaluator: a predicate holds if any of the document's keys passes it."""
     if isinstance(node, Not):
         return not matches(node.part, document)
-    if not isinstance(node, And | Or):
-        return any(map(node.admits, node.facet.keys(document)))
-    return (all if isinstance(node, And) else any)(matches(one, document) for one in node.parts)
+    if isinstance(node, AnyElement):
+        return any(matches(node.part, element) for element in elements(document, node.path))
+    if isinstance(node, And | Or):
+        combine = all if isinstance(node, And) else any
+        return combine(matches(part, document) for part in node.parts)
+    return any(map(node.admits, node.column.keys(document)))
+
+
+def check_bounds(node: Node, any_passes: Callable[[Node], bool]) -> None:
+    """Refuse a bound that is no date where the documents hold dates, since none could pass it.
+
+    `any_passes` says whether any of the documents in question passes a filter.
+    """
+    for bound in predicates(node):
+        if isinstance(bound, Bound) and bound.refuses_dates:
+            path, kind, _, _ = bound.column
+            if any_passes(has(path, "instant")) and not (
+                kind == "number" and any_passes(has(path, "number"))
+            ):
+                raise FilterError(
+                    f"Filter on {brief(path)}: the field holds dates, and {brief(bound.limit)} "
+                    "is not a date. Give a date object, or write the year first: 2024-03-01."
+                )

@@ -1,4 +1,4 @@
-"""Working out the catalog for a mapping: its models, checked, and its layers."""
+"""Working out the catalog for a mapping: its models, checked, and its indexed fields."""
 
 from dataclasses import replace
 
@@ -15,9 +15,9 @@ from semantic_retriever.text.analyzers import analyzer
 
 
 def catalog_for(mapping: Mapping, current: Catalog, models: Models) -> Catalog:
-    """`current` with this mapping. A layer keeps its id unless it has to be built anew."""
+    """`current` with this mapping. A field keeps its id unless it has to be built anew."""
     fingerprints: dict[str, ModelFingerprint] = {}
-    layer_ids: dict[str, int] = {}
+    field_ids: dict[str, int] = {}
     for path, field in mapping.fields.items():
         for model_id in field.semantic.model_ids if field.semantic else ():
             fingerprints[model_id] = fingerprints.get(model_id) or _fingerprint(
@@ -32,11 +32,11 @@ def catalog_for(mapping: Mapping, current: Catalog, models: Models) -> Catalog:
             new_model = old and field.semantic and old.model_id != field.semantic.model_id
             if new_model and field.semantic and field.semantic.external:
                 raise MappingError(f"Field {brief(path)} cannot become external. Add a new field.")
-            kept = None if new_model else current.layer_ids.get(path)
-            layer_ids[path] = kept or _layer_id(field, fingerprints)
-    if not layer_ids:
+            kept = None if new_model else current.field_ids.get(path)
+            field_ids[path] = kept or _field_id(field, fingerprints)
+    if not field_ids:
         raise MappingError("The mapping needs a field of type 'semantic' or 'text' to search.")
-    return replace(current, written=mapping.written, fingerprints=fingerprints, layer_ids=layer_ids)
+    return replace(current, written=mapping.written, fingerprints=fingerprints, field_ids=field_ids)
 
 
 def _fingerprint(model_id: str, current: Catalog, models: Models) -> ModelFingerprint:
@@ -45,11 +45,11 @@ def _fingerprint(model_id: str, current: Catalog, models: Models) -> ModelFinger
     if model_id == EXTERNAL:
         return ModelFingerprint()
     model, known = models.examined(model_id), current.fingerprints.get(model_id)
-    # An interrupted update left its fingerprint behind. If the model is the same, so is the layer.
+    # An interrupted update left its fingerprint behind. The same model takes up its work.
     return known if known and model.matches(known) else model.fingerprint
 
 
-def _layer_id(field: FieldMapping, fingerprints: dict[str, ModelFingerprint]) -> int:
+def _field_id(field: FieldMapping, fingerprints: dict[str, ModelFingerprint]) -> int:
     token = field.semantic and fingerprints[field.semantic.model_id].token
     fixed = field.options.model_dump_json(exclude={*UPDATABLE, "fields"})
     return xxh3_64_intdigest(ascii((field.path, token, fixed)).encode()) >> 1

@@ -1,81 +1,90 @@
 """Changing the mapping of an index that holds documents.
 
-New layers are built beside the old ones, from the ledger, while reads and writes go on. What
-has been built is kept if this is interrupted. One last transaction switches over.
+A field with a new model is embedded beside the old one while reads and writes go on, and what has
+been embedded is kept if this is interrupted. One short transaction then switches over. No model
+ever runs under a lock.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
+from semantic_retriever.encoders.model import ModelFingerprint
 from semantic_retriever.engine import Engine
 from semantic_retriever.errors import MappingError, brief
 from semantic_retriever.ingest.cataloguing import catalog_for
-from semantic_retriever.ingest.passages import EncodedDocument, build
+from semantic_retriever.ingest.encode import EncodedDocument, encode
 from semantic_retriever.ingest.progress import progress_bar
 from semantic_retriever.ledger import Reader, Writer
-from semantic_retriever.ledger.rows import StoredDocument, Tenant
-from semantic_retriever.schema.catalog import Catalog, IndexedField, new_token
+from semantic_retriever.ledger.reader import pages
+from semantic_retriever.ledger.rows import DocumentRef, NewDocument, StoredDocument, Tenant
+from semantic_retriever.schema.catalog import Catalog, IndexedField
 from semantic_retriever.schema.changes import updated
 from semantic_retriever.schema.mapping import Mapping
 from semantic_retriever.schema.values import check_values, texts
+
+#: An interruption loses at most this many documents' embeddings.
+_BATCH = 200
+#: By field id and tenant key, the serial up to which every document has been embedded.
+_Progress = dict[tuple[int, int], int]
 
 
 def update_mapping(engine: Engine, given: Mapping, *, progress: bool) -> None:
     ledger = engine.ledger
     start = ledger.catalog()
     target = catalog_for(updated(start.mapping, given), start, engine.models)
-    layers = [one for one in target.fields.values() if one.id not in start.layer_ids.values()]
-    with ledger.read() as reader:
-        checked = _check_documents(reader, start, target, {})
-        tenants = reader.tenants()
-        total = sum(reader.count_outside(layer.id) for layer in layers)
-    with ledger.write("exclusive") as writer:
-        current = _unchanged(writer, start)
-        writer.save_catalog(
-            replace(current, fingerprints=current.fingerprints | target.fingerprints)
-        )
+    fields = [field for field in target.fields.values() if field.semantic]
+    checked = ledger.read(partial(_check_documents, start, target, {}))
 
-    work = (one for layer in layers for t in tenants for one in _fill(engine, target, layer, t))
-    with progress_bar(work, "Embedding", shown=progress, total=total) as counted:
-        for _ in counted:
-            pass
-
-    with ledger.write("exclusive") as writer:
+    def note_models(writer: Writer) -> None:
         current = _unchanged(writer, start)
-        _check_documents(writer, start, target, checked)
-        for tenant in writer.tenants():  # Whatever was written in the meantime.
-            for layer in layers:
-                after = 0
-                while batch := _next_batch(writer, target, layer, tenant, after):
-                    writer.add_passages(tenant.key, _built(engine, layer, tenant, batch))
-                    after = batch[-1].serial
-        kept = target.layer_ids.values()
-        retired = any(one.dense and one.id not in kept for one in current.fields.values())
-        switched = replace(
-            current,
-            written=target.written,
-            layer_ids=target.layer_ids,
-            # An external field may have learnt its dimension since the start.
-            fingerprints={
-                name: now
-                if (now := current.fingerprints.get(name)) and now.token == fingerprint.token
-                else fingerprint
-                for name, fingerprint in target.fingerprints.items()
-            },
-            generation=new_token() if retired else current.generation,
-        )
-        writer.save_catalog(switched)
-        writer.drop_unused_layers()
+        known = current.fingerprints | _fingerprints(current, target)
+        writer.save_catalog(replace(current, fingerprints=known))
+
+    def switch(complete: bool, writer: Writer) -> bool:
+        current = _unchanged(writer, start)
+        if complete and any(_lacking(writer, field, done) for field in fields):
+            return False
+        _check_documents(start, target, checked, writer)
+        switched = replace(current, written=target.written, field_ids=target.field_ids)
+        writer.save_catalog(replace(switched, fingerprints=_fingerprints(current, target)))
+        return True
+
+    ledger.write(note_models, "exclusive")
+    done: _Progress = {}
+    backlog = None
+    while True:
+        with progress_bar(_fill(engine, fields, done), "Embedding", shown=progress) as embedding:
+            previous, backlog = backlog, sum(1 for _ in embedding)
+        checked = ledger.read(partial(_check_documents, start, target, checked))
+        # If others write as fast as the model embeds, only the switch ends the chase.
+        gaining = previous is None or backlog < previous
+        if ledger.write(partial(switch, gaining), "exclusive"):
+            break
+    for _ in _fill(engine, fields, done):
+        pass
+    for tenant in ledger.read(Reader.tenants):
+        ledger.write(partial(Writer.remove_unused_passages, key=tenant.key))
+    engine.follower.notify()
 
 
 def _unchanged(writer: Writer, start: Catalog) -> Catalog:
-    if writer.catalog.mapping != start.mapping:
+    if writer.catalog.written != start.written:
         raise MappingError("Someone else updated the mapping meanwhile. Check it and try again.")
     return writer.catalog
 
 
+def _fingerprints(current: Catalog, target: Catalog) -> dict[str, ModelFingerprint]:
+    """The target's, of which an external field's may have learnt its dimension since."""
+    now = current.fingerprints
+    return {
+        name: now[name] if name in now and now[name].token == model.token else model
+        for name, model in target.fingerprints.items()
+    }
+
+
 def _check_documents(
-    reader: Reader, start: Catalog, target: Catalog, checked: dict[int, int]
+    start: Catalog, target: Catalog, checked: dict[int, int], reader: Reader
 ) -> dict[int, int]:
     """Hold the documents after each tenant's `checked` version against the new fields."""
     new = target.mapping
@@ -84,10 +93,8 @@ def _check_documents(
     external = target.external if not start.external else None
     tenants = reader.tenants()
     for tenant in tenants:
-        after = checked.get(tenant.key, 0)
-        while page := reader.documents_after(tenant.key, after, 200):
-            after = page[-1].serial
-            for record in (stored.record() for stored in page):
+        for page in reader.pages_after(tenant.key, checked.get(tenant.key, 0)):
+            for record in map(StoredDocument.record, reader.load(tenant.key, page)):
                 try:
                     check_values(new, record.source)
                     if external and texts(external, record.source):
@@ -100,31 +107,53 @@ def _check_documents(
     return {tenant.key: tenant.version for tenant in tenants}
 
 
-def _fill(engine: Engine, target: Catalog, layer: IndexedField, tenant: Tenant) -> Iterator[int]:
-    """Build a tenant's part of a layer, giving each serial once it is stored."""
-    after = 0
-    while after < tenant.version:
-        with engine.ledger.read() as reader:
-            batch = _next_batch(reader, target, layer, tenant, after)
-        if not batch:
-            return
-        built = _built(engine, layer, tenant, batch)
-        with engine.ledger.write() as writer:
-            writer.lock([tenant.name])
-            living = writer.documents_by_serial(tenant.key, built)
-            writer.add_passages(tenant.key, {one.serial: built[one.serial] for one in living})
-        after = batch[-1].serial
-        yield from built
+def _lacking(reader: Reader, field: IndexedField, done: _Progress) -> list[Tenant]:
+    return [
+        tenant
+        for tenant in reader.tenants()
+        if (after := done.get((field.id, tenant.key), 0)) < tenant.version
+        and reader.refs_lacking(tenant.key, field.id, after, 1)
+    ]
+
+
+def _fill(engine: Engine, fields: list[IndexedField], done: _Progress) -> Iterator[object]:
+    """Embed what has been written so far, giving an item for each stored document."""
+    for field in fields:
+        for tenant in engine.ledger.read(Reader.tenants):
+            key = field.id, tenant.key
+            while done.get(key, 0) < tenant.version:
+                batch = engine.ledger.read(partial(_next_batch, field, tenant, done.get(key, 0)))
+                records = [(tenant.name, stored.record()) for _, stored in batch]
+                encoded = encode(engine, [field] if batch else [], records)
+                if encoded.documents:
+                    engine.ledger.write(partial(_save, field, tenant, batch, encoded.documents))
+                if encoded.failure:
+                    raise encoded.failure
+                done[key] = batch[-1][0].serial if batch else tenant.version
+                yield from batch
 
 
 def _next_batch(
-    reader: Reader, target: Catalog, layer: IndexedField, tenant: Tenant, after: int
-) -> list[StoredDocument]:
-    return reader.documents_outside(tenant.key, layer.id, after, target.settings.batch_size or 1000)
+    field: IndexedField, tenant: Tenant, after: int, reader: Reader
+) -> list[tuple[DocumentRef, StoredDocument]]:
+    most = reader.catalog.settings.batch_size or _BATCH
+    refs = next(pages(reader.refs_lacking(tenant.key, field.id, after, most)), [])
+    return list(zip(refs, reader.load(tenant.key, refs), strict=True))
 
 
-def _built(
-    engine: Engine, layer: IndexedField, tenant: Tenant, batch: Sequence[StoredDocument]
-) -> dict[int, EncodedDocument]:
-    built = build(engine, [layer], [(tenant.name, stored.record()) for stored in batch])
-    return dict(zip((stored.serial for stored in batch), built, strict=True))
+def _save(
+    field: IndexedField,
+    seen: Tenant,
+    batch: list[tuple[DocumentRef, StoredDocument]],
+    encoded: list[EncodedDocument],
+    writer: Writer,
+) -> None:
+    if writer.tenant(seen.name).key != seen.key:
+        return
+    tenant = writer.lock([seen.name])[seen.name]
+    living = set(writer.refs_by_serial(tenant.key, [ref.serial for ref, _ in batch]))
+    kept = [(*pair, new) for pair, new in zip(batch, encoded, strict=False) if pair[0] in living]
+    writer.add_passages(tenant.key, {ref.content: new for ref, _, new in kept})
+    if kept and field.id in writer.catalog.field_ids.values():
+        # Segments and Chroma may have taken these documents without their passages.
+        writer.change(tenant, [NewDocument(*stored[1:], replaces=ref) for ref, stored, _ in kept])

@@ -1,161 +1,143 @@
 """Opening the ledger, and its transactions."""
 
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
-from dataclasses import replace
+import secrets
+import shutil
+from collections.abc import Callable
+from contextlib import closing
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, Literal
-
-from sqlalchemy import Connection, inspect, select
-from sqlalchemy.exc import SQLAlchemyError
+from typing import Literal, TypeVar
 
 from semantic_retriever.errors import StorageError
-from semantic_retriever.forks import ForkAware, abandon
-from semantic_retriever.ledger.databases import LEDGER_FILE, database
+from semantic_retriever.ledger.database import Connection, Database
+from semantic_retriever.ledger.migration import migrate
+from semantic_retriever.ledger.postgres import Postgres, connection_parameters
 from semantic_retriever.ledger.reader import Reader
-from semantic_retriever.ledger.schema import FORMAT, state, tables
+from semantic_retriever.ledger.rows import damaged
+from semantic_retriever.ledger.schema import CREATE, CREATE_STATE, FORMAT
+from semantic_retriever.ledger.sqlite import LEDGER_FILE, Sqlite, publish
 from semantic_retriever.ledger.writer import Writer
-from semantic_retriever.schema.catalog import Catalog, new_token
+from semantic_retriever.schema.catalog import Catalog
 
-#: SQLite files that another thread had open when this process was forked. SQLite would take the
-#: parent's locks for its own here, and could lose writes.
-_unsafe_files: set[Path] = set()
+T = TypeVar("T")
+
+UNFINISHED_BACKUP = "unfinished-"
+_TOMBSTONES_AT_ONCE = 5000
 
 
-class Ledger(ForkAware):
-    def __init__(self, folder: Path, url: str | None) -> None:
-        self._database = database(folder, url)
-        self._errors = (SQLAlchemyError, self._database.engine.dialect.loaded_dbapi.Error)
-        self._in_use: set[object] = set()
-        self._closed = False
-        self._catalog = Catalog()
-        super().__init__()
+class Ledger:
+    def __init__(self, folder: Path, url: str | None, max_connections: int = 2) -> None:
+        self.database = _database(folder, url, max_connections)
+        #: The catalog that the latest transaction saw. It may be out of date.
+        self.latest_catalog = Catalog()
+        self._stand_in: TemporaryDirectory[str] | None = None
 
     def open(self, create: Callable[[], Catalog]) -> Catalog:
         """The stored catalog. A new ledger starts with the one that `create` makes."""
         try:
-            with self._database.setting_up(), self._connection() as connection:
-                exists = _exists(connection)
+            if not self.database.exists():
+                self.database.create(partial(_create_tables, catalog=create()))
+            if self.database.run("read", _format) < FORMAT:
+                self._migrate()
         except OSError as error:
             raise StorageError(f"The index's folder cannot be used: {error}.") from error
-        if not exists:
-            catalog = create()
-            with self._connection() as connection:
-                self._database.begin(connection, "exclusive")
-                if not _exists(connection):
-                    tables.create_all(connection)
-                    row = {
-                        "format": FORMAT,
-                        "revision": catalog.revision,
-                        "catalog": catalog.dump(),
-                    }
-                    connection.execute(state.insert(), row)
-                connection.commit()
         return self.catalog()
 
-    @property
-    def latest_catalog(self) -> Catalog:
-        """The catalog that the latest transaction saw. It may be out of date."""
-        return self._catalog
-
     def catalog(self) -> Catalog:
-        with self.read() as reader:
-            return reader.catalog
+        return self.read(lambda reader: reader.catalog)
 
-    @contextmanager
-    def read(self) -> Iterator[Reader]:
-        with self._connection() as connection:
-            self._database.begin(connection, "read")
-            yield Reader(connection, self._catalog_at)
+    def read(self, work: Callable[[Reader], T]) -> T:
+        return self.database.run("read", lambda db: work(Reader(db, self._catalog_at)))
 
-    @contextmanager
-    def write(self, mode: Literal["write", "exclusive"] = "write") -> Iterator[Writer]:
-        with self._connection() as connection:
-            self._database.begin(connection, mode)
-            yield Writer(connection, self._catalog_at, self._database.insert)
-            connection.commit()
+    def write(
+        self, work: Callable[[Writer], T], mode: Literal["write", "exclusive"] = "write"
+    ) -> T:
+        locking = self.database.for_update
+        return self.database.run(mode, lambda db: work(Writer(db, self._catalog_at, locking)))
 
-    def compact(self) -> None:
-        """Reclaim the space of what was deleted. SQLite's files keep no trace of it."""
-        with self._connection() as connection:
-            self._database.compact(connection)
+    def reclaim(self, share: float) -> None:
+        """Remove the tombstones, if there are many and more than `share` of the documents."""
+        tombstones, documents, _ = self.read(Reader.waste)
+        if tombstones > max(share * documents, 1000):
+            for _ in range(0, tombstones, _TOMBSTONES_AT_ONCE):
+                self.write(lambda w: w.remove_tombstones(_TOMBSTONES_AT_ONCE), "exclusive")
+
+    def erase(self) -> None:
+        """Leave nothing in SQLite's files of what has been deleted."""
+        self.database.erase(rewrite=self.read(Reader.waste)[2])
 
     def copy_to(self, folder: Path) -> None:
-        """The copy appears whole or not at all."""
-        if self._database.file is None:
+        """The copy appears whole. Until then the folder is marked, so that it cannot be opened."""
+        if not isinstance(self.database, Sqlite):
             raise StorageError("Back up a PostgreSQL ledger with pg_dump.")
-        with TemporaryDirectory(prefix="unfinished-", dir=folder) as scratch:
-            file = Path(scratch, LEDGER_FILE)
-            with self._connection() as connection:
-                connection.exec_driver_sql("VACUUM INTO ?", (str(file),))
-            # Chroma moves on after this, so a restored copy must not take up its collections.
-            with closing(Ledger(file.parent, None)) as copy:
-                copy.start_generation()
-            file.rename(folder / LEDGER_FILE)
-
-    def start_generation(self) -> None:
-        """Have every handle give up its Chroma collections, and build new ones."""
-        with self.write("exclusive") as writer:
-            writer.save_catalog(replace(writer.catalog, generation=new_token()))
+        scratch = folder / f"{UNFINISHED_BACKUP}{secrets.token_hex(4)}"
+        scratch.mkdir(parents=True)
+        self.database.copy_to(scratch / LEDGER_FILE)
+        # Chroma moves on after this, so a restored copy must not take up its collections.
+        with closing(Ledger(scratch, None)) as copy:
+            copy.write(lambda w: w.placements.forget(w.placements.collections()))
+        publish(scratch / LEDGER_FILE, folder / LEDGER_FILE)
+        for unfinished in folder.glob(f"{UNFINISHED_BACKUP}*"):
+            shutil.rmtree(unfinished)
 
     def close(self) -> None:
-        self._closed = True
-        self._database.engine.dispose()
+        self.database.close()
+        if self._stand_in:
+            self._stand_in.cleanup()
 
-    def before_fork(self) -> None:
-        if self._database.file:
-            self._database.engine.pool.dispose()  # Closes idle connections.
-
-    def after_fork(self) -> None:
-        pool: Any = self._database.engine.pool
-        if self._database.file and (self._in_use or pool.checkedin()):
-            _unsafe_files.add(self._database.file)
-        abandon((pool, self._in_use))
-        self._in_use = set()
-        self._database.engine.dispose(close=False)
-
-    @contextmanager
-    def _connection(self) -> Iterator[Connection]:
-        if self._closed:
-            raise StorageError("The index is closed. Open it again.")
-        if self._database.file in _unsafe_files:
-            raise StorageError(
-                "This process was forked while another thread was using the index. "
-                "Fork before starting threads, or use the 'spawn' start method."
-            )
-        in_use, use = self._in_use, object()
-        in_use.add(use)
-        try:
-            with self._database.engine.connect() as connection:
-                yield connection
-        except self._errors as error:
-            cause = str(getattr(error, "orig", error)).partition("\n")[0]
-            raise StorageError(f"The ledger cannot be used: {cause}.") from None
-        finally:
-            in_use.discard(use)
+    def _migrate(self) -> None:
+        original = self.database
+        if isinstance(original, Sqlite) and original.read_only:
+            self._stand_in = TemporaryDirectory(prefix="semantic-retriever-")
+            original.copy_to(file := Path(self._stand_in.name, LEDGER_FILE))
+            original.close()
+            self.database = Sqlite(file)
+        self.database.run("exclusive", migrate)
+        self.database.erase(rewrite=True)
+        self.database.read_only = original.read_only
 
     def _catalog_at(self, connection: Connection, revision: str) -> Catalog:
-        catalog = self._catalog
+        catalog = self.latest_catalog
         if catalog.revision != revision:
-            stored_format, stored = connection.execute(
-                select(state.c.format, state.c.catalog)
-            ).one()
-            _require_known(stored_format)
-            catalog = self._catalog = Catalog.load(stored)
+            _format(connection)
+            ((stored,),) = connection.execute("SELECT catalog FROM sr_state").fetchall()
+            try:
+                catalog = self.latest_catalog = Catalog.load(stored)
+            except (ValueError, TypeError):
+                raise damaged("its mapping cannot be read") from None
         return catalog
 
 
-def _exists(connection: Connection) -> bool:
-    if not inspect(connection).has_table(state.name):
-        return False
-    _require_known(connection.execute(select(state.c.format)).scalar_one())
-    return True
+def _create_tables(connection: Connection, catalog: Catalog) -> None:
+    for statement in (CREATE_STATE, *CREATE):
+        connection.execute(statement)
+    state = FORMAT, catalog.revision, catalog.dump()
+    connection.execute("INSERT INTO sr_state VALUES (?, ?, ?, 0)", state)
 
 
-def _require_known(stored_format: int) -> None:
-    if stored_format != FORMAT:
+def _format(connection: Connection) -> int:
+    rows = connection.execute("SELECT format FROM sr_state").fetchall()
+    if len(rows) != 1 or type(stored := rows[0][0]) is not int or stored < 1:
+        raise damaged("its mapping is missing")
+    if stored > FORMAT:
         raise StorageError(
-            f"The index has format {stored_format}, which is newer than format {FORMAT}, "
+            f"The index has format {stored}, which is newer than format {FORMAT}, "
             "the one this version reads. Upgrade semantic-retriever."
         )
+    return stored
+
+
+def _database(folder: Path, url: str | None, max_connections: int) -> Database:
+    if url is None:
+        return Sqlite(folder / LEDGER_FILE)
+    if isinstance(url, str):
+        if parameters := connection_parameters(url):
+            return Postgres(parameters, max_connections)
+        file = url.removeprefix("sqlite:///")
+        if file not in (url, "", ":memory:"):
+            return Sqlite(Path(file).resolve())
+    raise StorageError(
+        "database_url must look like postgresql://user:password@host/database, "
+        "with special characters percent-encoded."
+    )

@@ -1,24 +1,47 @@
 """The ledger's rows as Python values."""
 
-from typing import NamedTuple
+import struct
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+import orjson
 from pydantic_core import from_json
+from xxhash import xxh3_64_intdigest
 
-from semantic_retriever.documents import Floats, Record
-from semantic_retriever.text.bags import ENTRY, TermVector
+from semantic_retriever.documents import Ints, Record
+from semantic_retriever.errors import StorageError, brief
 
-#: One passage: which of the field's strings it is in, where, and its bytes in the two blobs.
-SPAN = np.dtype([(name, "<i4") for name in ("item", "start", "end", "terms", "vectors")])
+#: One passage: which of the field's strings it is in, where, and the bytes of its vector.
+SPAN = np.dtype([(name, "<i4") for name in ("item", "start", "end", "vector_bytes")])
+DAMAGE_ADVICE = "Restore the index from a backup."
+
+_PACK_SPAN = struct.Struct("<4i").pack
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
 class Tenant(NamedTuple):
-    """`version` rises with each write. Tombstones up to `horizon` may have been pruned."""
+    """`version` rises with each write. Tombstones up to `horizon` may have been removed.
 
-    key: int
+    `size` counts the documents, and `checksum` is that of their serials.
+    """
+
     name: str
-    version: int
-    horizon: int
+    key: int = 0
+    version: int = 0
+    horizon: int = 0
+    size: int = 0
+    checksum: int = 0
+
+
+class DocumentRef(NamedTuple):
+    """A stored document without its source. `origin` is the file that it was read from."""
+
+    serial: int
+    content: int
+    weight: int
+    id: bytes
+    origin: bytes | None
 
 
 class StoredDocument(NamedTuple):
@@ -31,61 +54,74 @@ class StoredDocument(NamedTuple):
     attachment: bytes | None
 
     def record(self) -> Record:
-        return Record(
-            self.id.decode(),
-            from_json(self.source),
-            None if self.parent is None else self.parent.decode(),
-            None if self.attachment is None else from_json(self.attachment),
-        )
+        try:
+            source = from_json(self.source)
+            if type(source) is not dict:
+                raise ValueError
+            return Record(
+                self.id.decode(),
+                source,
+                None if self.parent is None else self.parent.decode(),
+                None if self.attachment is None else from_json(self.attachment),
+            )
+        except (ValueError, TypeError, AttributeError):
+            raise damaged(f"document {brief(self.id)} cannot be read") from None
 
 
 class Passages(NamedTuple):
-    """One document's passages in one layer.
+    """One document's passages in one semantic field.
 
-    `terms` has a bag per passage. `whole_terms` is the whole field's, if there are several.
-    `vectors` has float32 values for a dense model, and bags for a sparse one.
+    `vectors` has float32 values for a dense model, and term vectors for a sparse one.
     """
 
-    size: int
-    spans: bytes
-    terms: bytes
-    whole_terms: bytes | None
-    vectors: bytes
+    spans: bytes = b""
+    vectors: bytes = b""
 
-    def span(self, ordinal: int) -> tuple[int, int, int]:
-        item, start, end, _, _ = np.frombuffer(self.spans, SPAN)[ordinal].tolist()
-        return item, start, end
+    @property
+    def size(self) -> int:
+        return len(self.spans) // SPAN.itemsize
 
-    def matrix(self) -> Floats:
-        return np.frombuffer(self.vectors, "<f4").reshape(self.size, -1)
-
-    def pieces(self, blob: str) -> list[bytes]:
-        """Each passage's share of `terms` or `vectors`."""
-        data, ends = getattr(self, blob), np.frombuffer(self.spans, SPAN)[blob].cumsum().tolist()
-        return [data[start:end] for start, end in zip([0, *ends], ends, strict=False)]
-
-    def bags(self, blob: str) -> list[TermVector]:
-        return [np.frombuffer(piece, ENTRY) for piece in self.pieces(blob)]
+    @property
+    def checksum(self) -> int:
+        return xxh3_64_intdigest(self.vectors, xxh3_64_intdigest(self.spans)) >> 1
 
 
 class NewDocument(NamedTuple):
-    """A document ready to be written. `digests` let later writes find its embeddings."""
+    """A document ready to be written, with its passages by field id.
+
+    Without `passages` it keeps those of the version that it `replaces`.
+    """
 
     id: bytes
     parent: bytes | None
     source: bytes
     attachment: bytes | None
-    passages: dict[int, Passages]
-    digests: set[int]
+    passages: dict[int, Passages] | None = None
+    origin: bytes | None = None
+    replaces: DocumentRef | None = None
 
 
-class Tombstone(NamedTuple):
-    serial: int
-    size: int
+def packed_spans(spans: Iterable[tuple[int, int, int]], vector_bytes: Iterable[int]) -> bytes:
+    return b"".join(
+        [_PACK_SPAN(*span, size) for span, size in zip(spans, vector_bytes, strict=False)]
+    )
 
 
-class Cursor(NamedTuple):
-    """A Chroma collection has a tenant's serials up to `added`, and deletes up to `removed`."""
+def checksum(serials: Ints | Sequence[int]) -> int:
+    """Tells sets of serials apart. Modulo 2**63, that of a union is the sum of its parts'."""
+    mixed = np.asarray(serials, np.uint64) * _MIXER
+    mixed ^= mixed >> np.uint64(29)
+    return int((mixed * _MIXER).sum()) % 2**63
 
-    added: int = 0
-    removed: int = 0
+
+def id_hash(document_id: bytes) -> int:
+    return xxh3_64_intdigest(document_id) >> 1
+
+
+def listed(numbers: Any) -> str:
+    """The parameter of `AMONG`."""
+    return orjson.dumps(list(numbers)).decode()
+
+
+def damaged(cause: str) -> StorageError:
+    return StorageError(f"The ledger is damaged: {cause}. {DAMAGE_ADVICE}")

@@ -1,94 +1,44 @@
-"""The tables of format 1. Callers' text is kept as UTF-8 bytes: PostgreSQL's text has no NUL."""
+"""The tables of format 2, in SQL that SQLite and PostgreSQL both read.
 
-from typing import Any
+Callers' text is kept as UTF-8 bytes, since PostgreSQL's text cannot hold NUL.
 
-from sqlalchemy import BigInteger, Column, Index, Integer, LargeBinary, MetaData, String, Table
+Rows of documents and passages are only ever appended or emptied, and their indexes hold nothing
+but numbers. SQLite then never moves their bytes, which would leave copies in the unused parts of
+its pages, and so `secure_delete` is enough to erase them. An emptied document is its tombstone.
+"""
 
-FORMAT = 1
+FORMAT = 2
 
-tables = MetaData()
+# `moved` is set once rows have been removed, after which erasing takes a rewrite of the file.
+CREATE_STATE = "CREATE TABLE sr_state (format INTEGER, revision TEXT, catalog BYTEA, moved INTEGER)"
+TABLES = {
+    "sr_tenants": """
+        name BYTEA PRIMARY KEY, key BIGINT UNIQUE, version BIGINT, horizon BIGINT,
+        size BIGINT, checksum BIGINT""",
+    # `content` is the serial under which the passages were written. A change of metadata keeps it.
+    # `deleted` is the tenant's version that deleted the row, and `weight` counts bytes.
+    "sr_documents": """
+        tenant BIGINT, serial BIGINT, content BIGINT, deleted BIGINT, id_hash BIGINT,
+        weight BIGINT, id BYTEA, parent BYTEA, origin BYTEA, source BYTEA, attachment BYTEA,
+        PRIMARY KEY (tenant, serial)""",
+    # Every document has a row for each semantic field, even if it has no passages there.
+    "sr_passages": """
+        tenant BIGINT, content BIGINT, field BIGINT, size INTEGER, checksum BIGINT,
+        spans BYTEA, vectors BYTEA, PRIMARY KEY (tenant, content, field)""",
+    "sr_placements": """
+        store TEXT, field BIGINT, tenant BIGINT, start BIGINT, applied BIGINT, claimed BIGINT,
+        version BIGINT, collection TEXT, added BIGINT, removed BIGINT,
+        PRIMARY KEY (store, field, tenant, start)""",
+}
+INDEXES = [
+    "sr_by_id ON sr_documents (tenant, id_hash, serial) WHERE deleted IS NULL",
+    "sr_tombstones_by_version ON sr_documents (tenant, deleted, serial) WHERE deleted IS NOT NULL",
+    "sr_by_collection ON sr_placements (collection)",
+]
+CREATE = [
+    *(f"CREATE TABLE {name} ({columns})" for name, columns in TABLES.items()),
+    *(f"CREATE INDEX {index}" for index in INDEXES),
+]
 
-
-class _Bytes(LargeBinary):
-    def bind_processor(self, dialect: Any) -> None:
-        """Both drivers take bytes as they are. Wrapping each value slows every bulk write."""
-
-
-def _key(name: str, kind: Any = BigInteger) -> Column[Any]:
-    return Column(name, kind, primary_key=True, autoincrement=False)
-
-
-def _value(name: str, kind: Any = BigInteger) -> Column[Any]:
-    return Column(name, kind, nullable=False)
-
-
-state = Table(
-    "sr_state",
-    tables,
-    _value("format", Integer),
-    _value("revision", String),
-    _value("catalog", _Bytes),
-)
-tenants = Table(
-    "sr_tenants",
-    tables,
-    _key("name", _Bytes),
-    _value("key"),
-    _value("version"),
-    _value("horizon"),
-    Index("sr_tenants_by_key", "key", unique=True),
-)
-# The two roster indexes let a tenant be listed without reading its text or vectors.
-documents = Table(
-    "sr_documents",
-    tables,
-    _key("tenant"),
-    _key("serial"),
-    _value("id", _Bytes),
-    Column("parent", _Bytes),
-    _value("source", _Bytes),
-    Column("attachment", _Bytes),
-    Index("sr_documents_by_id", "tenant", "id", unique=True),
-    Index("sr_documents_roster", "tenant", "serial", "id"),
-)
-# Every document has a row in every layer, even one of no passages.
-passages = Table(
-    "sr_passages",
-    tables,
-    _key("tenant"),
-    _key("serial"),
-    _key("layer"),
-    _value("size", Integer),
-    _value("spans", _Bytes),
-    _value("terms", _Bytes),
-    Column("whole_terms", _Bytes),
-    _value("vectors", _Bytes),
-    Index("sr_passages_roster", "tenant", "layer", "serial", "size"),
-)
-digests = Table(
-    "sr_digests",
-    tables,
-    _key("tenant"),
-    _key("serial"),
-    _key("digest"),
-    Index("sr_digests_by_digest", "tenant", "digest", "serial"),
-    sqlite_with_rowid=False,
-)
-tombstones = Table(
-    "sr_tombstones",
-    tables,
-    _key("tenant"),
-    _key("version"),
-    _key("serial"),
-    _value("size", Integer),
-    sqlite_with_rowid=False,
-)
-cursors = Table(
-    "sr_cursors",
-    tables,
-    _key("collection", String),
-    _key("tenant"),
-    _value("added"),
-    _value("removed"),
-    sqlite_with_rowid=False,
-)
+#: A test for membership in one parameter, a JSON list of integers. PostgreSQL gets its own form.
+AMONG = "IN (SELECT value FROM json_each(?))"

@@ -1,169 +1,157 @@
-"""Every statement that changes the ledger."""
+"""The statements that change documents, passages and the catalog."""
 
 import secrets
 import time
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cache
 from typing import Any
 
-from sqlalchemy import Connection, Table, bindparam, func, select
-
-from semantic_retriever.dates import DAY
-from semantic_retriever.ledger.reader import Reader, in_parts, of_tenant
-from semantic_retriever.ledger.rows import Cursor, NewDocument, Passages, Tenant
-from semantic_retriever.ledger.schema import (
-    cursors,
-    digests,
-    documents,
-    passages,
-    state,
-    tenants,
-    tombstones,
+from semantic_retriever.ledger.database import Connection
+from semantic_retriever.ledger.reader import TENANT_COLUMNS, Reader
+from semantic_retriever.ledger.rows import (
+    DocumentRef,
+    NewDocument,
+    Passages,
+    Tenant,
+    checksum,
+    id_hash,
+    listed,
 )
+from semantic_retriever.ledger.schema import AMONG
 from semantic_retriever.schema.catalog import Catalog, new_token
 
-_TOMBSTONE_LIFE = 7 * DAY
-
-
-def _listed(table: Table) -> Any:
-    return of_tenant(table) & table.c.serial.in_(bindparam("listed", expanding=True))
-
-
-_LOCK = (
-    select(tenants.c.key, tenants.c.version, tenants.c.horizon)
-    .where(tenants.c.name == bindparam("name"))
-    .with_for_update()
-)
-_RAISE_VERSION = tenants.update().where(tenants.c.key == bindparam("tenant"))
-_SIZES = (
-    select(passages.c.serial, func.max(passages.c.size))
-    .where(_listed(passages))
-    .group_by(passages.c.serial)
-)
-_DELETES = [table.delete().where(_listed(table)) for table in (documents, passages, digests)]
-_PRUNE = tombstones.delete().where(of_tenant(tombstones), tombstones.c.version <= bindparam("old"))
-_MOVE_CURSOR = cursors.update().where(
-    of_tenant(cursors),
-    cursors.c.collection == bindparam("name"),
-    cursors.c.added == bindparam("was_added"),
-    cursors.c.removed == bindparam("was_removed"),
-)
-
-
-@cache
-def _inserting_new(insert: Any, table: Table) -> Any:
-    return insert(table).on_conflict_do_nothing()
+_EMPTY_DOCUMENTS = """
+    UPDATE sr_documents SET deleted = ?, id_hash = NULL, weight = NULL, id = NULL, parent = NULL,
+    origin = NULL, source = NULL, attachment = NULL WHERE tenant = ? AND deleted IS NULL"""
+_EMPTY_PASSAGES = """
+    UPDATE sr_passages SET checksum = NULL, spans = NULL, vectors = NULL WHERE tenant = ?"""
+_INSERT_TENANT = "INSERT INTO sr_tenants VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
 
 
 class Writer(Reader):
     """One transaction. What it reads of a tenant holds still once that tenant is locked."""
 
     def __init__(
-        self, connection: Connection, catalog_at: Callable[[Connection, str], Catalog], insert: Any
+        self,
+        connection: Connection,
+        catalog_at: Callable[[Connection, str], Catalog],
+        for_update: str,
     ) -> None:
         super().__init__(connection, catalog_at)
-        self._insert = insert
+        self._select_locking = (
+            f"SELECT {TENANT_COLUMNS} FROM sr_tenants WHERE name = ? {for_update}"
+        )
 
     def lock(self, names: Iterable[str]) -> dict[str, Tenant]:
         """Lock tenants, creating those that are new. Sorted order rules out deadlock."""
         locked = {}
         for name in sorted(names):
-            while not (rows := self._all(_LOCK, name=name.encode())):
-                new = {
-                    "name": name.encode(),
-                    "key": secrets.randbits(63),
-                    "version": 0,
-                    "horizon": 0,
-                }
-                self._insert_new(tenants, [new])
-            key, version, horizon = rows[0]
-            locked[name] = Tenant(key, name, version, horizon)
+            while not (rows := self._all(self._select_locking, name.encode())):
+                self._run(_INSERT_TENANT, name.encode(), secrets.randbits(63) or 1, 0, 0, 0, 0)
+            locked[name] = Tenant(name, *rows[0])
         return locked
 
     def change(
-        self, tenant: Tenant, removed: Collection[int], added: Sequence[NewDocument]
-    ) -> None:
-        """Remove these serials, add these documents, and raise the locked tenant's version."""
+        self, tenant: Tenant, added: Sequence[NewDocument], deleted: Sequence[DocumentRef] = ()
+    ) -> Tenant:
+        """Write and delete documents of a locked tenant. Returns the tenant as it is then."""
         # Following the clock keeps serials from being used twice after a backup is restored.
         first = max(tenant.version + 1, time.time_ns() // 1000)
-        version, horizon = first + len(added), tenant.horizon
-        key = tenant.key
-        for listed in in_parts(removed):
-            buried = [
-                {"tenant": key, "version": version, "serial": serial, "size": size}
-                for serial, size in self._all(_SIZES, key=key, listed=listed)
+        version = first + len(added)
+        replaced = [new.replaces for new in added if new.replaces]
+        if gone := [ref.serial for ref in (*deleted, *replaced)]:
+            self._run(f"{_EMPTY_DOCUMENTS} AND serial {AMONG}", version, tenant.key, listed(gone))
+            encoded_anew = [
+                new.replaces for new in added if new.replaces and new.passages is not None
             ]
-            self._insert_all(tombstones, buried)
-            for statement in _DELETES:
-                self._connection.execute(statement, {"key": key, "listed": listed})
-        old = version - _TOMBSTONE_LIFE
-        if removed and self._connection.execute(_PRUNE, {"key": key, "old": old}).rowcount:
-            horizon = min(old, tenant.version)
-        numbered = dict(enumerate(added, first))
-        rows = [
-            {
-                "tenant": key,
-                "serial": serial,
-                "id": new.id,
-                "parent": new.parent,
-                "source": new.source,
-                "attachment": new.attachment,
-            }
-            for serial, new in numbered.items()
-        ]
-        self._insert_all(documents, rows)
-        self.add_passages(key, {at: (new.passages, new.digests) for at, new in numbered.items()})
-        self._connection.execute(
-            _RAISE_VERSION, {"tenant": key, "version": version, "horizon": horizon}
+            contents = listed(ref.content for ref in (*deleted, *encoded_anew))
+            self._run(f"{_EMPTY_PASSAGES} AND content {AMONG}", tenant.key, contents)
+        self.insert(tenant.key, dict(enumerate(added, first)))
+        total = tenant.checksum + checksum(range(first, version)) - checksum(gone)
+        size = tenant.size + len(added) - len(gone)
+        changed = tenant._replace(version=version, size=size, checksum=total % 2**63)
+        self.save_tenant(changed)
+        return changed
+
+    def insert(self, key: int, by_serial: Mapping[int, NewDocument]) -> None:
+        """Add rows, and leave it to the caller to bring the tenant's totals up to date."""
+        rows, passages = [], {}
+        for serial, (name, parent, source, attachment, new, origin, old) in by_serial.items():
+            weight = len(source) + len(attachment or b"")
+            if new is None and old:
+                content, weight = old.content, max(weight, old.weight)
+            else:
+                content, passages[serial] = serial, new or {}
+                weight += sum([len(field.vectors) for field in passages[serial].values()])
+            origin = origin or (old.origin if old else None)
+            row = (key, serial, content, id_hash(name), weight)
+            rows.append((*row, name, parent, origin, source, attachment))
+        statement = "INSERT INTO sr_documents VALUES (?, ?, ?, NULL, ?, ?, ?, ?, ?, ?, ?)"
+        self._connection.executemany(statement, rows)
+        self.add_passages(key, passages)
+
+    def add_passages(self, key: int, by_content: Mapping[int, Mapping[int, Passages]]) -> None:
+        self._connection.executemany(
+            "INSERT INTO sr_passages VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
+            [
+                (key, content, field, passages.size, passages.checksum, *passages)
+                for content, fields in by_content.items()
+                for field, passages in fields.items()
+            ],
         )
 
-    def add_passages(
-        self, key: int, by_serial: Mapping[int, tuple[Mapping[int, Passages], set[int]]]
-    ) -> None:
-        passage_rows, digest_rows = [], []
-        for serial, (layers, found) in by_serial.items():
-            document = {"tenant": key, "serial": serial}
-            passage_rows += [
-                {**document, "layer": at, **one._asdict()} for at, one in layers.items()
-            ]
-            digest_rows += [{**document, "digest": digest} for digest in found]
-        self._insert_new(passages, passage_rows)
-        self._insert_new(digests, digest_rows)
+    def save_tenant(self, tenant: Tenant) -> None:
+        statement = """
+            UPDATE sr_tenants SET version = ?, horizon = ?, size = ?, checksum = ? WHERE key = ?"""
+        self._run(statement, *tenant[2:], tenant.key)
 
-    def drop_tenant(self, tenant: Tenant) -> int:
-        """Returns how many documents it had."""
-        counts = [
-            self._connection.execute(table.delete().where(table.c.tenant == tenant.key)).rowcount
-            for table in (documents, passages, digests, tombstones)
-        ]
-        self._connection.execute(tenants.delete().where(tenants.c.key == tenant.key))
-        return counts[0]
+    def insert_tenants(self, tenants: Iterable[Tenant]) -> None:
+        rows = [(tenant.name.encode(), *tenant[1:]) for tenant in tenants]
+        self._connection.executemany(_INSERT_TENANT, rows)
+
+    def drop_tenant(self, tenant: Tenant) -> None:
+        """Needs an exclusive transaction."""
+        self._run(_EMPTY_DOCUMENTS, tenant.version + 1, tenant.key)
+        self._run(_EMPTY_PASSAGES, tenant.key)
+        self.placements.forget_collections_of(tenant.key)
+        # SQLite does move the rows of this table, so only writing it anew erases a name.
+        others = [other for other in self.tenants() if other.key != tenant.key]
+        self._run("DELETE FROM sr_tenants")
+        self.insert_tenants(others)
+
+    def remove_tombstones(self, most: int) -> bool:
+        """Give the space of some tombstones back for reuse. Returns whether there were any."""
+        rows = self._all(
+            """SELECT tenant, serial, content, deleted FROM sr_documents WHERE deleted IS NOT NULL
+            ORDER BY tenant, deleted LIMIT ?""",
+            most,
+        )
+        for statement, parameters in {
+            "UPDATE sr_tenants SET horizon = ? WHERE key = ?": [
+                (version, key) for key, version in {row[0]: row[3] for row in rows}.items()
+            ],
+            "DELETE FROM sr_documents WHERE tenant = ? AND serial = ?": [row[:2] for row in rows],
+            "DELETE FROM sr_passages WHERE tenant = ? AND content = ? AND spans IS NULL": [
+                (row[0], row[2]) for row in rows
+            ],
+        }.items():
+            self._connection.executemany(statement, parameters)
+        self._note_removal(len(rows))
+        return bool(rows)
+
+    def remove_unused_passages(self, key: int) -> None:
+        """Those of fields that the catalog no longer has."""
+        statement = f"DELETE FROM sr_passages WHERE tenant = ? AND NOT (field {AMONG})"
+        self._note_removal(self._run(statement, key, listed(self.catalog.field_ids.values())))
 
     def save_catalog(self, catalog: Catalog) -> None:
         """Needs an exclusive transaction."""
-        if catalog.generation != self.catalog.generation:
-            self._connection.execute(cursors.delete())
-        self.catalog = replace(catalog, revision=new_token())
-        self._connection.execute(
-            state.update(), {"revision": self.catalog.revision, "catalog": self.catalog.dump()}
-        )
+        self.catalog = catalog = replace(catalog, revision=new_token())
+        self._run("UPDATE sr_state SET revision = ?, catalog = ?", catalog.revision, catalog.dump())
 
-    def drop_unused_layers(self) -> None:
-        unused = passages.c.layer.not_in(self.catalog.layer_ids.values())
-        self._connection.execute(passages.delete().where(unused))
-
-    def move_cursor(self, collection: str, key: int, old: Cursor, new: Cursor) -> bool:
-        """False if someone else has moved it since."""
-        if old == Cursor():
-            self._insert_new(cursors, [{"collection": collection, "tenant": key, **old._asdict()}])
-        was = {"name": collection, "key": key, "was_added": old.added, "was_removed": old.removed}
-        return bool(self._connection.execute(_MOVE_CURSOR, was | new._asdict()).rowcount)
-
-    def _insert_all(self, table: Table, rows: list[dict[str, Any]]) -> None:
+    def _note_removal(self, rows: int) -> None:
         if rows:
-            self._connection.execute(table.insert(), rows)
+            self._run("UPDATE sr_state SET moved = 1")
 
-    def _insert_new(self, table: Table, rows: list[dict[str, Any]]) -> None:
-        if rows:
-            self._connection.execute(_inserting_new(self._insert, table), rows)
+    def _run(self, statement: str, *parameters: Any) -> int:
+        return int(self._connection.execute(statement, parameters).rowcount)

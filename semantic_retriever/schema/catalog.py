@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from pydantic import TypeAdapter
-from pydantic_core import from_json
 
 from semantic_retriever.documents import Json
 from semantic_retriever.encoders.model import ModelFingerprint
@@ -29,6 +28,11 @@ class IndexedField(FieldMapping):
     def dense(self) -> bool:
         return self.fingerprint is not None and not self.fingerprint.sparse
 
+    @property
+    def dimension(self) -> int:
+        """An external field learns its dimension from its first vector."""
+        return (self.fingerprint and self.fingerprint.dimension) or 1
+
     @cached_property
     def external(self) -> bool:
         return self.semantic is not None and self.semantic.external
@@ -49,9 +53,8 @@ class Catalog:
     written: dict[str, Json] = field(default_factory=dict)
     given_settings: Json = field(default_factory=dict)
     fingerprints: dict[str, ModelFingerprint] = field(default_factory=dict)
-    layer_ids: dict[str, int] = field(default_factory=dict)
+    field_ids: dict[str, int] = field(default_factory=dict)
     index_id: str = field(default_factory=new_token)
-    generation: str = field(default_factory=new_token)
     revision: str = field(default_factory=new_token)
 
     @cached_property
@@ -66,7 +69,7 @@ class Catalog:
     def fields(self) -> dict[str, IndexedField]:
         """The searchable fields by path, semantic ones first."""
         indexed = []
-        for path, field_id in self.layer_ids.items():
+        for path, field_id in self.field_ids.items():
             declared = self.mapping.fields[path]
             model = self.fingerprints[declared.semantic.model_id] if declared.semantic else None
             indexed.append(
@@ -90,8 +93,7 @@ class Catalog:
 
     @staticmethod
     def load(stored: bytes) -> "Catalog":
-        return _JSON.validate_python({_RENAMED.get(k, k): v for k, v in from_json(stored).items()})
+        return _JSON.validate_json(stored)
 
 
-_RENAMED = {"mapping": "written", "cards": "fingerprints"}
 _JSON = TypeAdapter(Catalog)

@@ -59,11 +59,15 @@ class FieldMapping:
     source_path: str
     options: AnyField
 
-    @property
+    @cached_property
+    def binary(self) -> bool:
+        return self.options.value_type == "binary"
+
+    @cached_property
     def semantic(self) -> SemanticField | None:
         return self.options if isinstance(self.options, SemanticField) else None
 
-    @property
+    @cached_property
     def info_path(self) -> str | None:
         """Where OpenSearch keeps a semantic field's embeddings."""
         if self.semantic is None:

@@ -1,7 +1,8 @@
 """Checking a document's values against the declared fields, and reading their text."""
 
 import base64
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 from semantic_retriever.dates import instant
 from semantic_retriever.documents import (
@@ -15,12 +16,45 @@ from semantic_retriever.documents import (
 from semantic_retriever.errors import brief
 from semantic_retriever.schema.fields import DATE_TYPES, FLOAT_TYPES, INTEGER_RANGES
 from semantic_retriever.schema.mapping import FieldMapping, Mapping
+from semantic_retriever.text.markdown import Outline, outline_of
+
+
+class Passage(NamedTuple):
+    """`context` has the headings and the table header that apply to `text` and lie outside it."""
+
+    text: str
+    headings: tuple[str, ...]
+    context: str
+
+    @property
+    def in_context(self) -> str:
+        return self.context + self.text
 
 
 def texts(field: FieldMapping, source: Json) -> list[str]:
     """The strings of a field, as they are embedded and shown."""
     strings = strings_at(source, field.source_path)
-    return list(map(_decoded, strings)) if field.options.value_type == "binary" else strings
+    return [decoded(field, string) for string in strings]
+
+
+def decoded(field: FieldMapping, string: str) -> str:
+    return _decoded(string) if field.binary else string
+
+
+def passages_at(strings: list[str], spans: Iterable[tuple[int, int, int]]) -> list[Passage]:
+    """The passages at spans of (item, start, end)."""
+    outlines: dict[int, Outline] = {}
+    passages = []
+    for item, start, end in spans:
+        if item not in outlines:
+            outlines[item] = outline_of(strings[item])
+        passages.append(Passage(strings[item][start:end], *outlines[item].context(start, end)))
+    return passages
+
+
+def is_searchable(field: FieldMapping, text: str) -> bool:
+    """Blank text is never a hit. An external vector may stand for something that has no text."""
+    return not text.isspace() if text else bool(field.semantic and field.semantic.external)
 
 
 def check_values(mapping: Mapping, source: Json) -> None:

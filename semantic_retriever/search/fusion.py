@@ -1,4 +1,4 @@
-"""Making one score of several legs' scores. In each array, NaN is an item that the leg lacks."""
+"""Making one score of several legs' scores, which have a row for each leg and NaN for a miss."""
 
 from collections.abc import Callable, Sequence
 
@@ -6,48 +6,49 @@ import numpy as np
 from numpy.typing import NDArray
 
 from semantic_retriever.documents import Floats
-from semantic_retriever.search.leg import Scale
+from semantic_retriever.search.context import Scale
 from semantic_retriever.search.request import Fusion
 
 Scores = NDArray[np.float64]
 
 
-def scaled_sum(legs: Sequence[Floats], scales: Sequence[Scale]) -> Scores:
-    total = np.zeros(len(legs[0]))
-    for scores, (floor, slope) in zip(legs, scales, strict=True):
-        total += np.where(np.isnan(scores), 0, (scores.astype(np.float64) - floor) * slope)
+def scaled_sum(legs: Floats, scales: Sequence[Scale]) -> Scores:
+    floors, slopes = np.array(scales).T[:, :, None]
+    shares = (legs - floors) * slopes
+    shares[np.isnan(shares)] = 0
+    total: Scores = shares.sum(0)
     return total
 
 
-def normalised_sum(
-    legs: Sequence[Floats], weights: Sequence[float], fusion: Fusion, depth: int
-) -> Scores:
+def normalised_sum(legs: Floats, weights: Sequence[float], fusion: Fusion, depth: int) -> Scores:
     """OpenSearch's methods, which see each leg's best `depth` items alone."""
-    total = np.zeros(len(legs[0]))
-    for scores, weight in zip(legs, weights, strict=True):
-        present = np.flatnonzero(~np.isnan(scores))
-        top = present[np.argsort(-scores[present], kind="stable")[:depth]]
-        if len(top):
-            total[top] += weight * _METHODS[fusion.method](scores[top].astype(np.float64), fusion)
+    total = np.zeros(legs.shape[1])
+    orders = (-legs).argsort(kind="stable")[:, :depth]  # NaN sorts last.
+    for scores, order, weight in zip(legs, orders, weights, strict=True):
+        if len(order) and np.isnan(scores[order[-1]]):
+            order = order[: np.count_nonzero(scores == scores)]
+        if len(order):
+            total[order] += _METHODS[fusion.method](scores.take(order), fusion) * weight
     return total if fusion.method == "rrf" else total / (sum(weights) or 1)
 
 
-def _rrf(ranked: Scores, fusion: Fusion) -> Scores:
-    return 1 / (fusion.rank_constant + np.arange(1.0, len(ranked) + 1))
+def _rrf(ranked: Floats, fusion: Fusion) -> Scores:
+    return 1 / np.arange(fusion.rank_constant + 1.0, fusion.rank_constant + len(ranked) + 1)
 
 
-def _min_max(ranked: Scores, fusion: Fusion) -> Scores:
+def _min_max(ranked: Floats, fusion: Fusion) -> Scores:
     if ranked[0] == ranked[-1]:
         return np.ones(len(ranked))
-    scaled = (ranked - ranked[-1]) / (ranked[0] - ranked[-1])
-    return np.where(scaled == 0, 0.001, scaled)
+    raised = ranked.astype(np.float64) - ranked[-1]
+    return np.where(raised == 0, 0.001, raised / raised[0])
 
 
-def _l2(ranked: Scores, fusion: Fusion) -> Scores:
-    return ranked / (float(np.linalg.norm(ranked)) or 1)
+def _l2(ranked: Floats, fusion: Fusion) -> Scores:
+    exact = ranked.astype(np.float64)
+    return exact / (float(np.linalg.norm(exact)) or 1)
 
 
-_METHODS: dict[str, Callable[[Scores, Fusion], Scores]] = {
+_METHODS: dict[str, Callable[[Floats, Fusion], Scores]] = {
     "rrf": _rrf,
     "min_max": _min_max,
     "l2": _l2,

@@ -1,91 +1,109 @@
 """Loading ranked items from the ledger, each checked once more against the scope."""
 
-import math
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-
-from semantic_retriever.access import Access
-from semantic_retriever.documents import Floats, Hit, values_at
+from semantic_retriever.documents import Floats, Hit, Ints, Record, values_at
 from semantic_retriever.errors import StorageError
-from semantic_retriever.ledger.rows import Passages
 from semantic_retriever.schema.catalog import IndexedField
-from semantic_retriever.schema.values import texts
-from semantic_retriever.search.leg import Leg, Scale, SearchContext
+from semantic_retriever.schema.values import decoded
+from semantic_retriever.search.context import ROW, Leg, SearchContext
+from semantic_retriever.search.pool import fields_of
 from semantic_retriever.search.ranking import Ranked
 
 
 class Loaded(NamedTuple):
-    """A hit, and the dense vector that stands for it if MMR needs one."""
+    """A hit, the dense vector that stands for it if MMR needs one, and its text with `context`."""
 
     hit: Hit
-    vector: Floats | None
+    vector: Floats | None = None
+    widened: tuple[int, int, str] | None = None
 
 
 def load(
-    ground: SearchContext,
-    access: Access,
-    legs: Sequence[Leg],
-    ranked: list[Ranked],
-    scales: list[Scale],
+    context: SearchContext, legs: Sequence[Leg], ranked: Ranked, shown: tuple[Ints, Ints]
 ) -> list[Loaded]:
-    view = ground.view
-    stored = view.reader.documents_with_passages(view.tenant.key, {one.serial for one in ranked})
-    records = {serial: document.record() for serial, (document, _) in stored.items()}
-    if not all(map(access.sees, records.values())):
-        raise StorageError("The side-index disagrees with the ledger. Open the index again.")
-    kinds = Counter(leg.query.kind for leg in legs)
-    names = [
-        leg.query.kind + (f":{leg.query.layer.path}" if kinds[leg.query.kind] > 1 else "")
-        for leg in legs
-    ]
-    dense = next((leg.query.layer for leg in legs if leg.query.dense), None)
+    """`shown` has the field's number and the passage's row for each candidate."""
+    documents = ranked.pool.documents.tolist()
+    records = _records(context, documents)
+    fields, names = fields_of(legs), _leg_names(legs)
+    dense = next((leg.query.field for leg in legs if leg.query.dense), None)
+    columns = ranked.fused, ranked.pool.scores.T, *shown
     loaded = []
-    for item in ranked:
-        record, passages = records[item.serial], stored[item.serial][1]
-        layer, ordinal = item.passage or _best_passage(legs, scales, item, passages)
-        which, start, end = passages[layer.id].span(ordinal)
-        values = values_at(record.source, layer.source_path)
-        scores = zip(names, item.leg_scores, strict=True)
+    for document, score, (*scores, cosine), number, row in zip(
+        documents, *[column.tolist() for column in columns], strict=True
+    ):
+        part, field, record = context.selected[document >> 32], fields[number], records[document]
+        data = part.segment.fields[field.path]
+        which, start, end = data.spans[row].tolist()
+        item, text = _string_at(field, record, which)
+        headings = data.headings[row] if len(data.headings.values) else b""
         hit = Hit(
-            id=record.id,
-            score=item.score,
-            text=texts(layer, record.source)[which][start:end],
-            field=layer.source_path,
-            start=start,
-            end=end,
-            source=record.source,
-            scores={name: 0.0 if math.isnan(score) else score for name, score in scores},
-            relevance=item.relevance,
-            item=[at for at, value in enumerate(values) if value is not None][which],
-            parent=record.parent,
-            attachment=record.attachment,
+            record.id,
+            score,
+            text[start:end],
+            field.source_path,
+            start,
+            end,
+            record.source,
+            {name: own if own == own else 0.0 for name, own in zip(names, scores, strict=True)},
+            (min(cosine, 1.0) if cosine > 0 else 0.0) if dense else None,
+            item,
+            record.parent,
+            record.attachment,
+            tuple(headings.decode().split("\n")) if headings else (),
+            part.tenant.name,
         )
-        vector = None
-        if ground.request.mmr and dense and passages[dense.id].size:
-            matrix = passages[dense.id].matrix()
-            vector = matrix[ordinal] if layer is dense else matrix.mean(axis=0)
-        loaded.append(Loaded(hit, vector))
+        vector = widened = None
+        if reach := context.request.context:
+            first, last = data.starts[document & ROW :][:2]
+            around = data.spans[max(first, row - reach) : min(last, row + reach + 1)]
+            _, starts, ends = around[around[:, 0] == which].T
+            widened = int(starts.min()), int(ends.max()), text
+        if context.request.mmr and dense:
+            vector = _vector(context, dense, document, row if field is dense else None)
+        loaded.append(Loaded(hit, vector, widened))
     return loaded
 
 
-def _best_passage(
-    legs: Sequence[Leg], scales: list[Scale], item: Ranked, passages: dict[int, Passages]
-) -> tuple[IndexedField, int]:
-    """The passage that adds most to its document's score."""
-    scoring = [
-        (leg, scale, score)
-        for leg, scale, score in zip(legs, scales, item.leg_scores, strict=True)
-        if not math.isnan(score)
+def _records(context: SearchContext, documents: list[int]) -> dict[int, Record]:
+    by_tenant: defaultdict[int, dict[int, int]] = defaultdict(dict)
+    for document in documents:
+        part = context.selected[document >> 32]
+        by_tenant[part.tenant.key][part.segment.serials.item(document & ROW)] = document
+    records = {}
+    for key, wanted in by_tenant.items():
+        stored = context.view.reader.documents(key, wanted)
+        for document, row in zip(wanted.values(), stored, strict=True):
+            records[document] = record = row.record()
+            if not context.selected[document >> 32].access.sees(record):
+                raise StorageError("The segments disagree with the ledger. Run check().")
+    return records
+
+
+def _string_at(field: IndexedField, record: Record, which: int) -> tuple[int, str]:
+    """One of a field's strings, and its place among the values, which may include nulls."""
+    item, value = 0, record.source.get(field.source_path)
+    if type(value) is not str or "." in field.source_path:
+        values = enumerate(values_at(record.source, field.source_path))
+        item, value = [(at, value) for at, value in values if type(value) is str][which]
+    return item, decoded(field, value)
+
+
+def _leg_names(legs: Sequence[Leg]) -> list[str]:
+    kinds = [leg.query.kind for leg in legs]
+    return [
+        f"{kind}:{leg.query.field.path}" if kinds.count(kind) > 1 else kind
+        for kind, leg in zip(kinds, legs, strict=True)
     ]
-    layers = {leg.query.layer.id: leg.query.layer for leg, _, _ in scoring}
-    if sum(passages[at].size for at in layers) == 1:
-        return scoring[0][0].query.layer, 0
-    totals = {at: np.zeros(passages[at].size) for at in layers}
-    for leg, (floor, slope), score in scoring:
-        at = leg.query.layer.id
-        totals[at] += (leg.passage_scores(passages[at], score) - floor) * slope
-    best = max(totals, key=lambda at: totals[at].max())
-    return layers[best], int(totals[best].argmax())
+
+
+def _vector(
+    context: SearchContext, field: IndexedField, document: int, row: int | None
+) -> Floats | None:
+    """That of the passage, or if another field's is shown, the mean of the document's."""
+    data = context.data(field)[document >> 32]
+    assert data.dense
+    first, last = data.starts[document & ROW :][:2] if row is None else (row, row + 1)
+    return data.dense.matrix[first:last].mean(axis=0) if first < last else None

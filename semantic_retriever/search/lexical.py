@@ -1,159 +1,251 @@
 """The legs that run on postings: BM25, and learned sparse vectors."""
 
+import math
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from semantic_retriever.documents import Floats, Ints
-from semantic_retriever.ledger.rows import Passages
-from semantic_retriever.search.leg import Scale, SearchContext, leaders, look_up
+from semantic_retriever.documents import Floats, Ints, Mask
+from semantic_retriever.search.context import (
+    NO_ITEMS,
+    Scale,
+    SearchContext,
+    best_by_document,
+    by_part,
+    kth_best,
+    look_up,
+    passages_of,
+    top_k,
+    top_of_parts,
+)
 from semantic_retriever.search.queries import LegQuery
-from semantic_retriever.segments.postings import Matches
-from semantic_retriever.segments.view import Blob
-from semantic_retriever.text.bags import TermVector, bag
+from semantic_retriever.segments.arrays import Array
+from semantic_retriever.segments.postings import Postings
+from semantic_retriever.segments.view import Part
+from semantic_retriever.text.analyzers import KeywordQuery
+from semantic_retriever.text.term_vectors import term_vector
 
 K1 = 1.2
 B = 0.75
 #: A match that reaches this share of the highest possible BM25 score is a good one.
 _FAIR_SHARE = 0.25
 _SPARSE_WEIGHT = 1.6
+#: A term with more postings than this in a segment is only looked up for rows that can still win.
+_COMMON = 3000
+
+#: From the postings, some rows and their weights to what those rows score before the boost.
+_Weigh = Callable[[Postings, Array, Array], Floats]
 
 
-class _Found(NamedTuple):
-    """The query's postings in the segment that has the rows `place`, and all its rows' lengths."""
+class _Term(NamedTuple):
+    """One of the query's terms in one segment."""
 
-    place: slice
-    matches: Matches
-    lengths: Floats
+    number: int
+    rows: Array
+    weights: Array
 
 
-class _Corpus(NamedTuple):
+class _Statistics(NamedTuple):
+    """Of the rows that a scope sees. `frequencies` remembers those of common terms, by part."""
+
     size: int
     mean_length: float
-    nbytes: int = 0
+    frequencies: dict[tuple[int, int], int]
+    nbytes: int = 2**14
 
 
-class _PostingsLeg:
-    def __init__(self, query: LegQuery) -> None:
-        self.query = query
-        assert isinstance(query.embedding, dict)
-        self._bag = bag({term: weight for term, weight in query.embedding.items() if weight > 0})
-        self._items: Ints = np.zeros(0, np.int64)
-        self._scores: Floats = np.zeros(0, np.float32)
+class _Scorer:
+    """Sums one segment's postings. The `deferred` terms are not in `totals` yet."""
 
-    def top(self, depth: int) -> Ints:
-        return leaders(self._items, self._scores, depth)
+    def __init__(self, postings: Postings, terms: list[_Term], boosts: list[float], weigh: _Weigh):
+        self._postings, self._boosts, self._weigh = postings, boosts, weigh
+        self._totals: Array | None = None
+        self._deferred = terms
 
-    def score(self, items: Ints) -> Floats:
-        return look_up(self._items, self._scores, items)
+    def top(self, selected: Mask | None, depth: int) -> tuple[Ints, Floats]:
+        """Needs a `weigh` of at most 1, so that a term adds no more than its boost to any row."""
+        self._add([term for term in self._deferred if len(term.rows) <= _COMMON])
+        while True:
+            rows, scores = self._matching(selected)
+            if not self._deferred:
+                return top_k(rows, scores, depth)
+            reach = sum([self._boosts[term.number] for term in self._deferred])
+            if (least := kth_best(scores, depth) - 1.001 * reach) > 0:
+                rows = rows[scores >= least]
+                return top_k(rows, self.score(rows), depth)
+            self._add([max(self._deferred, key=lambda term: self._boosts[term.number])])
 
-    def _find(self, ground: SearchContext, blob: Blob) -> tuple[list[_Found], Ints]:
-        """The postings to score, and in how many visible rows each term occurs."""
-        view, layer = ground.view, self.query.layer
-        visible, self._selected = ground.visible, ground.selected
-        places = [place for _, place in view.roster.slices()]
-        if blob != "whole_terms":
-            layout = view.layout(layer)
-            visible, self._selected = layout.spread(visible), layout.spread(ground.selected)
-            places = layout.slices
-        terms = np.ascontiguousarray(self._bag["term"])
-        frequencies = np.zeros(len(terms), np.int64)
-        found = []
-        for segment, place in zip(view.roster.segments, places, strict=True):
-            postings = view.postings(segment, layer, blob)
-            matches = postings.matches(terms)
-            frequencies += matches.counts_among(visible[place])
-            selected = self._selected[place]
-            if 2 * np.count_nonzero(selected) < len(selected):  # Or sifting costs what it saves.
-                matches = matches.among(selected)
-            found.append(_Found(place, matches, postings.lengths))
-        return found, frequencies
+    def all(self, selected: Mask | None) -> tuple[Ints, Floats]:
+        self._add(self._deferred)
+        return self._matching(selected)
 
-    def _sum(self, found: list[_Found], boosts: Floats, weigh: Callable[[_Found], Floats]) -> None:
-        """Score each selected row: over its postings, the weight times the term's boost."""
-        totals = np.empty(len(self._selected), np.float32)
-        for part in found:
-            shares = weigh(part) * boosts.repeat(part.matches.counts)
-            totals[part.place] = np.bincount(part.matches.rows, shares, len(part.lengths))
-        self._items = np.flatnonzero((totals > 0) & self._selected)
-        self._scores = totals.take(self._items)
+    def score(self, rows: Ints) -> Floats:
+        """0 for a row that has none of the terms."""
+        totals = np.zeros(len(rows)) if self._totals is None else self._totals.take(rows)
+        if self._deferred:
+            wanted = rows.astype(np.int32)
+            weights = np.array([look_up(t.rows, t.weights, wanted, 0) for t in self._deferred])
+            boosts = np.array([[self._boosts[t.number]] for t in self._deferred], np.float32)
+            totals += (self._weigh(self._postings, rows, weights) * boosts).sum(0, np.float64)
+        return totals.astype(np.float32)
 
-    def _shared(self, entries: TermVector) -> Floats:
-        """The weight of each of the query's terms in a bag."""
-        order = entries["term"].argsort()
-        found = look_up(entries["term"][order], entries["weight"][order], self._bag["term"])
-        return np.nan_to_num(found)
+    def _add(self, terms: list[_Term]) -> None:
+        if not terms:
+            return
+        rows = np.concatenate([term.rows for term in terms], dtype=np.intp)
+        weights = np.concatenate([term.weights for term in terms], dtype=np.float32)
+        boosts = np.array([self._boosts[term.number] for term in terms], np.float32)
+        shares = self._weigh(self._postings, rows, weights)
+        shares *= boosts.repeat([len(term.rows) for term in terms])
+        totals = np.bincount(rows, shares, len(self._postings.lengths))
+        self._totals = totals if self._totals is None else self._totals + totals
+        added = {term.number for term in terms}
+        self._deferred = [term for term in self._deferred if term.number not in added]
+
+    def _matching(self, selected: Mask | None) -> tuple[Ints, Floats]:
+        if self._totals is None:
+            return NO_ITEMS, NO_ITEMS.astype(np.float32)
+        matching = self._totals > 0
+        if selected is not None:
+            matching &= selected
+        rows = matching.nonzero()[0]
+        return rows, self._totals.take(rows).astype(np.float32)
 
 
-class KeywordLeg(_PostingsLeg):
+class KeywordLeg:
     """BM25 as Lucene has it. Documents are scored whole, however they were chunked."""
 
-    def __init__(self, ground: SearchContext, query: LegQuery) -> None:
-        super().__init__(query)
-        if not len(self._bag):
-            return
-        # Where each document is one passage, both units share one set of postings.
-        whole = ground.by_document or ground.view.layout(query.layer).one_each
-        blob: Blob = "whole_terms" if whole else "terms"
-        key = (ground.scope_key, query.layer.id, blob)
-        corpus = ground.view.remember(key, lambda: self._corpus(ground, blob))
-        found, frequencies = self._find(ground, blob)
-        idf = np.log1p((corpus.size - frequencies + 0.5) / (frequencies + 0.5))
-        self._boosts = (self._bag["weight"] * idf).astype(np.float32)
+    def __init__(self, context: SearchContext, query: LegQuery) -> None:
+        assert isinstance(query.embedding, KeywordQuery)
+        self.query = query
+        self._context = context
+        self._data = context.data(query.field)
+        self._constant = query.field.options.value_type in ("match_only_text", "wildcard")
+        weights = query.embedding.weights
+        self._terms = np.array(list(weights), np.uint64)
+        postings = self._postings(context.by_document)
+        found = [_find(part, self._terms) for part in postings]
+        statistics = self._statistics(context.by_document)
+        #: By term, its inverse document frequency times its weight in the query.
+        self.boosts = [
+            weight * math.log1p((statistics.size - count + 0.5) / (count + 0.5))
+            for weight, count in zip(weights.values(), self._counts(found, statistics), strict=True)
+        ]
+        weigh = partial(_saturation, statistics.mean_length)
+        self._scorers = [
+            _Scorer(p, t, self.boosts, weigh) for p, t in zip(postings, found, strict=True)
+        ]
 
-        def saturated(part: _Found) -> Floats:
-            lengths = part.lengths.take(part.matches.rows)
-            return _saturation(part.matches.weights, lengths, corpus.mean_length)
+    def top(self, depth: int) -> tuple[Ints, Floats]:
+        tops = []
+        for number, (part, scorer) in enumerate(
+            zip(self._context.selected, self._scorers, strict=True)
+        ):
+            if part.size:
+                selected = self._mask(number, part, self._context.by_document)
+                rows, scores = (
+                    scorer.all(selected) if self._constant else scorer.top(selected, depth)
+                )
+                tops.append((number, rows, np.sign(scores) if self._constant else scores))
+        return top_of_parts(tops, depth)
 
-        self._sum(found, self._boosts, saturated)
-        self._ceiling = float(self._boosts.sum())
-        if query.layer.options.value_type in ("match_only_text", "wildcard"):
-            self._scores, self._ceiling = np.ones_like(self._scores), 1
+    def score(self, items: Ints) -> Floats:
+        scores = by_part(items, lambda number, rows: self._scorers[number].score(rows))
+        scores[scores == 0] = np.nan
+        return np.sign(scores) if self._constant else scores
+
+    def score_passages(self, number: int, rows: Ints) -> Floats:
+        postings = self._postings(by_document=False)[number]
+        weigh = partial(_saturation, self._statistics(by_document=False).mean_length)
+        return _Scorer(postings, _find(postings, self._terms), self.boosts, weigh).score(rows)
 
     def scale(self, best: float) -> Scale:
         """The best match counts 1, unless it has only the query's least telling words."""
-        return Scale(0, 1 / max(best, _FAIR_SHARE * self._ceiling))
+        return Scale(0, 1 / max(best, _FAIR_SHARE * (1 if self._constant else sum(self.boosts))))
 
-    def passage_scores(self, passages: Passages, score: float) -> Floats:
-        bags = passages.bags("terms")
-        lengths = np.array([[one["weight"].sum()] for one in bags])
-        counts = np.array([self._shared(one) for one in bags])
-        scores: Floats = _saturation(counts, lengths, float(lengths.mean())) @ self._boosts
-        return scores * (score / (scores.max() or 1))
+    def _postings(self, by_document: bool) -> list[Postings]:
+        keywords = [data.keywords for data in self._data if data.keywords]
+        return [found.documents if by_document else found.passages for found in keywords]
 
-    def _corpus(self, ground: SearchContext, blob: Blob) -> _Corpus:
-        view, layer = ground.view, self.query.layer
-        lengths = np.concatenate(
-            [view.postings(s, layer, blob).lengths for s in view.roster.segments]
-        )
-        visible = ground.visible
-        lengths *= visible if blob == "whole_terms" else view.layout(layer).spread(visible)
-        size = int(np.count_nonzero(lengths > 0))
-        return _Corpus(size, float(lengths.sum(dtype=np.float64)) / max(1, size))
+    def _mask(self, number: int, part: Part, by_document: bool) -> Mask | None:
+        return part.mask if by_document else passages_of(self._data[number], part)
+
+    def _statistics(self, by_document: bool) -> _Statistics:
+        def compute() -> _Statistics:
+            size, total = 0, 0.0
+            for number, postings in enumerate(self._postings(by_document)):
+                visible = self._mask(number, view.parts[number], by_document)
+                lengths = postings.lengths if visible is None else postings.lengths * visible
+                size += int(np.count_nonzero(lengths > 0))
+                total += float(lengths.sum(dtype=np.float64))
+            return _Statistics(size, total / max(1, size), {})
+
+        view = self._context.view
+        return view.remember((self.query.field.id, by_document), compute)
+
+    def _counts(self, found: list[list[_Term]], statistics: _Statistics) -> list[int]:
+        """In how many visible rows each term occurs."""
+        counts, known = [0] * len(self._terms), statistics.frequencies
+        for number, (part, terms) in enumerate(zip(self._context.view.parts, found, strict=True)):
+            visible = self._mask(number, part, self._context.by_document)
+            for term in terms:
+                count = len(term.rows)
+                if visible is not None:
+                    key = number, int(self._terms[term.number])
+                    count = known.get(key) or int(np.count_nonzero(visible.take(term.rows)))
+                    if len(term.rows) > _COMMON:
+                        known[key] = count
+                counts[term.number] += count
+        return counts
 
 
-class SparseLeg(_PostingsLeg):
+class SparseLeg:
     """The dot product of token weights. A document scores as its best passage."""
 
-    def __init__(self, ground: SearchContext, query: LegQuery) -> None:
-        super().__init__(query)
-        if not len(self._bag):
-            return
-        found, _ = self._find(ground, "vectors")
-        self._sum(found, self._bag["weight"], lambda part: part.matches.weights)
-        if ground.by_document:
-            self._items, self._scores = ground.view.layout(query.layer).best(
-                self._items, self._scores
-            )
+    def __init__(self, context: SearchContext, query: LegQuery) -> None:
+        assert isinstance(query.embedding, dict)
+        self.query = query
+        vector = term_vector({token: w for token, w in query.embedding.items() if w > 0})
+        terms, boosts = np.ascontiguousarray(vector["term"]), vector["weight"].tolist()
+        self._scorers, self._found = [], []
+        for part, data in zip(context.selected, context.data(query.field), strict=True):
+            assert data.sparse
+            scorer = _Scorer(data.sparse, _find(data.sparse, terms), boosts, lambda _, __, w: w)
+            rows, scores = scorer.all(passages_of(data, part))
+            if context.by_document:
+                documents, scores = best_by_document(data, rows, scores)
+                rows = rows if documents is None else documents
+            self._scorers.append(scorer)
+            self._found.append((rows, scores))
+
+    def top(self, depth: int) -> tuple[Ints, Floats]:
+        tops = [(number, *top_k(*found, depth)) for number, found in enumerate(self._found)]
+        return top_of_parts(tops, depth)
+
+    def score(self, items: Ints) -> Floats:
+        return by_part(items, lambda number, rows: look_up(*self._found[number], rows))
+
+    def score_passages(self, number: int, rows: Ints) -> Floats:
+        return self._scorers[number].score(rows)
 
     def scale(self, best: float) -> Scale:
         return Scale(0, _SPARSE_WEIGHT / best)
 
-    def passage_scores(self, passages: Passages, score: float) -> Floats:
-        weights = self._bag["weight"]
-        return np.array([self._shared(one) @ weights for one in passages.bags("vectors")])
+
+def _find(postings: Postings, terms: Array) -> list[_Term]:
+    starts, ends = postings.find(terms)
+    rows, weights = postings.rows.values, postings.weights
+    spans = enumerate(zip(starts.tolist(), ends.tolist(), strict=True))
+    return [
+        _Term(n, rows[start:end], weights[start:end]) for n, (start, end) in spans if start < end
+    ]
 
 
-def _saturation(counts: Floats, lengths: Floats, mean_length: float) -> Floats:
-    return counts / (counts + lengths * np.float32(K1 * B / (mean_length or 1)) + K1 * (1 - B))
+def _saturation(mean_length: float, postings: Postings, rows: Array, counts: Array) -> Floats:
+    norms = postings.lengths.take(rows)
+    norms *= K1 * B / (mean_length or 1)
+    norms += K1 * (1 - B)
+    saturated: Floats = counts / (counts + norms)
+    return saturated

@@ -1,125 +1,142 @@
-"""The two ways to find a dense leg's best passages."""
+"""The Chroma plan: when to take it, what to ask, and how the answers narrow the candidates.
+
+Chroma is asked between two snapshots. So no connection waits for it, and whatever it had dropped
+by then is gone from the snapshot that is searched, too.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from semantic_retriever.chroma.client import QUOTA
-from semantic_retriever.chroma.mirror import Mirror
+from semantic_retriever.chroma.client import QUOTA, parse_record_id
+from semantic_retriever.chroma.follower import Follower
+from semantic_retriever.chroma.replay import CAPACITY, LARGE_TENANT, is_own
 from semantic_retriever.chroma.where import chroma_where
-from semantic_retriever.documents import Floats, Ints, Mask
-from semantic_retriever.schema.catalog import IndexedField
-from semantic_retriever.search.leg import SearchContext
-from semantic_retriever.search.similarity import Similarity
-from semantic_retriever.segments.vectors import GATHER_SHARE, Vectors, pick
-from semantic_retriever.segments.view import View
+from semantic_retriever.documents import Floats, Ints, Json, Mask
+from semantic_retriever.filters.tree import Node, all_of
+from semantic_retriever.ledger.placements import Placement
+from semantic_retriever.search.context import NO_ITEMS, SearchContext
+from semantic_retriever.search.queries import LegQuery
+from semantic_retriever.segments.view import Part
 
-#: From this many values on, a scan waits for memory, so reading a quarter of the bytes pays.
-_MANY_VALUES = 1_000_000
-#: Up to this many vectors are read from the ledger sooner than Chroma evaluates a `where`.
-_FEW_ROWS = 5000
-#: From here on, matches are common enough to try the graph with no `where`, which is far faster.
-_MANY_ROWS = 10_000
-
-
-def prefers_chroma(view: View, layer: IndexedField, rows: Mask) -> bool:
-    """What `auto` chooses. A large graph can beat a scan, but misses some neighbours."""
-    return not view.vectors_fit(layer) and int(np.count_nonzero(rows)) > _FEW_ROWS
+#: Asking a graph for this many records makes it search widely enough for a recall of 0.99.
+_WIDE = 200
+#: Where at least this share of a collection passes, a `where` costs more than it saves.
+_COMMON_SHARE = 0.05
+#: A scan reads about this many quantized values in the time that one collection takes to answer.
+_VALUES_A_QUERY = 150_000_000
 
 
-def scan(
-    view: View,
-    layer: IndexedField,
-    similarity: Similarity,
-    rows: Mask,
-    least: float | None,
-    *,
-    keep: bool,
-) -> tuple[Ints, Floats]:
-    """The exact plan: score every one of `rows` whose cosine is `least` or more.
+class Probe(NamedTuple):
+    """What to ask one collection about one tenant. `passing` has the serials that may be hits."""
 
-    With `keep`, cold segments are loaded whole for later searches, however few rows they give.
-    """
-    found: list[Ints] = [np.zeros(0, np.int64)]
-    dots: list[Floats] = [np.zeros(0, np.float32)]
-    norms: list[Floats] = [np.zeros(0, np.float32)]
-    for segment, part in zip(view.roster.segments, view.layout(layer).slices, strict=True):
-        chosen = np.flatnonzero(rows[part])
-        if not len(chosen):
-            continue
-        found.append(chosen + part.start)
-        few = len(chosen) < GATHER_SHARE * (part.stop - part.start)
-        if few and not (keep or view.hot_vectors(segment, layer)):
-            vectors = Vectors.of(view.vectors_at(layer, found[-1]))
-            chosen = np.arange(len(chosen))
-        else:
-            vectors = view.vectors(segment, layer)
-        dots.append(vectors.dots(similarity.vector, chosen))
-        norms.append(pick(vectors.norms, chosen))
-    all_rows, all_dots, all_norms = (
-        np.concatenate(found),
-        np.concatenate(dots),
-        np.concatenate(norms),
-    )
-    scores = similarity.scores(all_dots, all_norms)
-    if not least:
-        return all_rows, scores
-    kept = similarity.cosines(all_dots, all_norms) >= least - 1e-5
-    return all_rows[kept], scores[kept]
+    placements: list[Placement]
+    vector: Floats
+    attempts: list[tuple[int, Json | None]]
+    passing: Ints
+    needed: int
 
 
-def worth_rounding(similarity: Similarity, rows: Mask) -> bool:
-    return int(np.count_nonzero(rows)) * len(similarity.vector) >= _MANY_VALUES
+class Shortlist(NamedTuple):
+    """Of the serials that `placements` have applied, only these need to be scored."""
+
+    placements: list[Placement]
+    serials: list[int]
 
 
-def ceilings(
-    view: View, layer: IndexedField, similarity: Similarity, rows: Mask
-) -> tuple[Ints, Floats]:
-    """The exact plan's first pass over many rows: for each, a score that it cannot exceed."""
-    scores = []
-    for segment, part in zip(view.roster.segments, view.layout(layer).slices, strict=True):
-        if len(chosen := np.flatnonzero(rows[part])):
-            rounded = view.rounded(segment, layer)
-            dots = rounded.ceilings(similarity.vector, chosen)
-            scores.append(similarity.scores(dots, pick(rounded.norms, chosen)))
-    return np.flatnonzero(rows), np.concatenate(scores)
+def prefers_chroma(context: SearchContext, query: LegQuery) -> bool:
+    request, field = context.request, query.field
+    assert field.fingerprint
+    # Only in cosine space are the nearest passages sure to be the ones over a threshold.
+    if request.fetched.stop > QUOTA or (
+        request.min_relevance and field.fingerprint.space != "cosinesimil"
+    ):
+        return False
+    if request.plan != "auto":
+        return request.plan == "chroma"
+    stored = selected = 0.0
+    for part, data in zip(context.selected, context.data(field), strict=True):
+        stored += len(data)
+        selected += len(data) * part.size / len(part.segment)
+    if selected < max(LARGE_TENANT, stored / 2):  # The graph would need a `where`, which is slow.
+        return False
+    collections = -(-stored // CAPACITY["own"])
+    values = selected * field.dimension
+    return values > collections * _VALUES_A_QUERY or values > context.view.cache.budget
 
 
-def shortlist(
-    mirror: Mirror,
-    ground: SearchContext,
-    layer: IndexedField,
-    vector: Floats,
-    rows: Mask,
-    depth: int,
-) -> Mask | None:
-    """The Chroma plan: of `rows`, those that Chroma puts forward and those it has not applied.
+def probes(context: SearchContext, query: LegQuery, node: Node, store: str) -> Iterator[Probe]:
+    assert isinstance(query.embedding, np.ndarray)
+    request = context.request
+    depth = max(request.fetched.stop, 0 if request.mode == "semantic" else request.fusion.depth)
+    for key, access in {part.tenant.key: part.access for part in context.selected}.items():
+        placed = context.view.reader.placements.of(store, query.field.id, key)
+        # What a large tenant left in shared collections while it was small is quicker to scan.
+        placed = [p for p in placed if is_own(p.collection)] or placed
+        by_collection = defaultdict(list)
+        for placement in placed:
+            by_collection[placement.collection].append(placement)
+        where = chroma_where(key, all_of([*access.filters, node]))
+        for name, placements in by_collection.items():
+            passing, passages = _passing(context, query, placements)
+            attempts: list[tuple[int, Json | None]] = [(QUOTA, where)]
+            share = passages / max(1, sum(p.added - p.removed for p in placements))
+            if is_own(name) and share >= _COMMON_SHARE:
+                attempts.insert(0, (min(QUOTA, max(_WIDE, int(2 * depth / share))), None))
+            if len(passing):
+                needed = min(depth, QUOTA // 2, len(passing) if context.by_document else passages)
+                yield Probe(placements, query.embedding, attempts, passing, needed)
 
-    None if Chroma cannot be asked, or if its answer stays short.
-    """
-    view, need = ground.view, ground.request.fetch
-    layout, roster = view.layout(layer), view.roster
-    where = chroma_where(view.tenant.key, ground.filter)
-    per_item = 1 if layout.one_each or not ground.by_document else 3
-    attempts = [(count, where) for count in sorted({min(QUOTA, 2 * depth * per_item + 20), QUOTA})]
-    if np.count_nonzero(rows) >= max(_MANY_ROWS, layout.size // 20):
-        attempts.insert(0, (QUOTA, {}))
-    for count, condition in attempts if need <= QUOTA else ():
-        answer = mirror.nearest(layer, view.tenant, vector, count, condition or None)
-        if answer is None:
+
+def ask(follower: Follower, probe: Probe, *, by_document: bool) -> Shortlist | None:
+    """None if Chroma cannot be asked, or if its answer stays short."""
+    first = probe.placements[0]
+    for count, where in probe.attempts:
+        if (names := follower.nearest(first.collection, probe.vector, count, where)) is None:
             return None
-        positions, here = roster.locate([serial for serial, _ in answer.found])
-        ordinals = np.array([ordinal for _, ordinal in answer.found], np.int64)
-        listed = np.zeros_like(rows)
-        listed[(layout.first_rows(positions) + ordinals)[here]] = True
-        listed &= rows
-        found = np.flatnonzero(listed)
-        items = len(np.unique(layout.owners(found))) if ground.by_document else len(found)
-        unsure = roster.serials > answer.applied
-        positions, here = roster.locate(answer.deleted_since)
-        unsure[positions[here]] = True
-        listed |= layout.spread(unsure) & rows
-        # With no `where`, too few matches mean that the graph was not searched deep enough.
-        if items >= (need if condition else depth) or np.array_equal(listed, rows):
-            return listed
-        if answer.exhausted:
-            break
+        records = map(parse_record_id, names)
+        serials = np.array([serial for key, serial, _ in records if key == first.tenant], np.int64)
+        passing = probe.passing.take(probe.passing.searchsorted(serials), mode="clip") == serials
+        found = serials[passing].tolist()
+        if len(set(found) if by_document else found) >= probe.needed:
+            return Shortlist(probe.placements, found)
     return None
+
+
+def candidates(selected: list[Part], shortlists: list[Shortlist]) -> list[Part]:
+    """The documents that Chroma put forward, and those that it does not have."""
+    narrowed = []
+    for part in selected:
+        mask = np.ones(len(part.segment), bool)
+        for placements, serials in shortlists:
+            if placements[0].tenant == part.tenant.key:
+                mask &= ~_applied(part, placements)
+                mask[part.segment.rows_of(serials)] = True
+        narrowed.append(part.within(mask))
+    return narrowed
+
+
+def _passing(
+    context: SearchContext, query: LegQuery, placements: list[Placement]
+) -> tuple[Ints, int]:
+    """The selected serials that these placements have applied, and how many passages they have."""
+    serials, passages = [NO_ITEMS], 0
+    for part, data in zip(context.selected, context.data(query.field), strict=True):
+        if part.tenant.key == placements[0].tenant:
+            sizes = np.diff(data.starts)
+            rows = part.within(_applied(part, placements) & (sizes > 0)).rows
+            serials.append(part.segment.serials.take(rows))
+            passages += int(sizes.take(rows).sum())
+    return np.concatenate(serials), passages
+
+
+def _applied(part: Part, placements: list[Placement]) -> Mask:
+    mask = np.zeros(len(part.segment), bool)
+    for placement in placements:
+        first, last = part.segment.serials.searchsorted(
+            [placement.start, placement.applied], "right"
+        )
+        mask[first:last] = True
+    return mask

@@ -1,6 +1,5 @@
 """Choosing a search's legs, and encoding the query for each. No snapshot is open meanwhile."""
 
-from collections import Counter
 from typing import Literal, NamedTuple
 
 from semantic_retriever.encoders.model import Embedding
@@ -9,47 +8,47 @@ from semantic_retriever.encoders.registry import Models
 from semantic_retriever.errors import QueryError, brief
 from semantic_retriever.schema.catalog import Catalog, IndexedField
 from semantic_retriever.search.request import Request
-from semantic_retriever.text.analyzers import analyzer
+from semantic_retriever.text.analyzers import KeywordQuery, analyzer
 
 
 class LegQuery(NamedTuple):
-    """`embedding` is a dense vector, or weights by token or term."""
+    """`embedding` is a dense vector, a sparse one, or the analysed keywords."""
 
     kind: Literal["semantic", "keyword"]
-    layer: IndexedField
+    field: IndexedField
     weight: float
-    embedding: Embedding
+    embedding: Embedding | KeywordQuery
     fluency: float = 1.0
 
     @property
     def dense(self) -> bool:
-        return self.kind == "semantic" and self.layer.dense
+        return self.kind == "semantic" and self.field.dense
 
 
 def leg_queries(request: Request, catalog: Catalog, models: Models) -> list[LegQuery]:
     weights = request.fields or dict.fromkeys(catalog.fields, 1.0)
     for path in weights.keys() - catalog.fields.keys():
         raise QueryError(f"{brief(path)} cannot be searched. Use {', '.join(catalog.fields)}.")
-    layers = [layer for path, layer in catalog.fields.items() if weights.get(path)]
+    fields = [field for path, field in catalog.fields.items() if weights.get(path)]
     if request.unit == "passage":  # A multi-field would give its parent's text a second time.
-        paths = {layer.path for layer in layers}
-        layers = [one for one in layers if one.source_path not in paths - {one.path}]
+        paths = {field.path for field in fields}
+        fields = [field for field in fields if field.source_path not in paths - {field.path}]
     legs = []
     if request.mode != "keyword":
-        given = _takers_of_vector(request, layers)
+        given = _takers_of_vector(request, fields)
         encoded: dict[str, tuple[Embedding, float]] = {}
-        for layer in layers:
-            if layer.id in given and request.vector is not None:
-                legs.append(LegQuery("semantic", layer, weights[layer.path], request.vector))
-            elif layer.fingerprint and request.query:
-                embedding = _encode(request, layer, catalog, models, encoded)
-                legs.append(LegQuery("semantic", layer, weights[layer.path], *embedding))
+        for field in fields:
+            if field.id in given and request.vector is not None:
+                legs.append(LegQuery("semantic", field, weights[field.path], request.vector))
+            elif field.fingerprint and request.query:
+                embedding = _encode(request, field, catalog, models, encoded)
+                legs.append(LegQuery("semantic", field, weights[field.path], *embedding))
     if request.mode != "semantic" and request.query:
-        for layer in layers:
-            if layer.analyzer:
-                name = layer.options.search_analyzer or layer.analyzer
-                terms = Counter(analyzer(name).query_terms(request.query))
-                legs.append(LegQuery("keyword", layer, weights[layer.path], dict(terms)))
+        for field in fields:
+            if field.analyzer:
+                name = field.options.search_analyzer or field.analyzer
+                terms = analyzer(name).query(request.query)
+                legs.append(LegQuery("keyword", field, weights[field.path], terms))
     if not legs:
         raise QueryError(f"None of the searched fields supports {request.mode} search.")
     if (shares := request.fusion.weights) and not any(shares[leg.kind] for leg in legs):
@@ -61,12 +60,14 @@ def leg_queries(request: Request, catalog: Catalog, models: Models) -> list[LegQ
     return legs
 
 
-def _takers_of_vector(request: Request, layers: list[IndexedField]) -> set[int]:
+def _takers_of_vector(request: Request, fields: list[IndexedField]) -> set[int]:
     if request.vector is None:
         return set()
-    dense = [one for one in layers if one.external] or [one for one in layers if one.dense]
+    dense = [field for field in fields if field.external] or [
+        field for field in fields if field.dense
+    ]
     fingerprints = {
-        layer.fingerprint.token: layer.fingerprint for layer in dense if layer.fingerprint
+        field.fingerprint.token: field.fingerprint for field in dense if field.fingerprint
     }
     if len(fingerprints) != 1:
         raise QueryError("'vector' needs dense fields of exactly one model. Choose with fields=.")
@@ -76,25 +77,25 @@ def _takers_of_vector(request: Request, layers: list[IndexedField]) -> set[int]:
         raise QueryError(f"The vector has {given} dimensions, and {path} has {dimension}.")
     if fingerprint.space == "cosinesimil" and not request.vector.any():
         raise QueryError("The vector is all zeros, which has no cosine.")
-    return {layer.id for layer in dense}
+    return {field.id for field in dense}
 
 
 def _encode(
     request: Request,
-    layer: IndexedField,
+    field: IndexedField,
     catalog: Catalog,
     models: Models,
     encoded: dict[str, tuple[Embedding, float]],
 ) -> tuple[Embedding, float]:
-    field, text = layer.semantic, request.query
-    assert field and text
-    if field.external:
+    options, text = field.semantic, request.query
+    assert options and text
+    if options.external:
         raise QueryError(
-            f"Field {brief(layer.path)} is external, so pass vector=, or use mode='keyword'."
+            f"Field {brief(field.path)} is external, so pass vector=, or use mode='keyword'."
         )
-    if field.semantic_field_search_analyzer:
-        return query_analyzer(field.semantic_field_search_analyzer)(text), 1.0
-    model_id = field.search_model_id or field.model_id
+    if options.semantic_field_search_analyzer:
+        return query_analyzer(options.semantic_field_search_analyzer)(text), 1.0
+    model_id = options.search_model_id or options.model_id
     if model_id not in encoded:
         model = models.get(model_id, catalog.fingerprints[model_id])
         fluency = model.fluency(text) if request.mode == "hybrid" else 1.0

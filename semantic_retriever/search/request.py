@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, get_args
+from datetime import timedelta
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 
@@ -23,7 +24,7 @@ class Fusion:
     """How the legs' scores become one.
 
     `weights` is `{"semantic": w, "keyword": w}`. `depth` is how many candidates each leg puts
-    forward, and never fewer than `k`. `rank_constant` belongs to "rrf".
+    forward at first. `rank_constant` belongs to "rrf".
     """
 
     method: Method = "auto"
@@ -70,12 +71,26 @@ class Mmr:
         _count("fetch_k", self.fetch_k)
 
 
+@dataclass(frozen=True)
+class Recency:
+    """Favour documents with a later date under `key`, by half as much with each `half_life`."""
+
+    key: str
+    half_life: timedelta
+
+    def __post_init__(self) -> None:
+        checked_key("key", self.key)
+        if not isinstance(self.half_life, timedelta) or self.half_life <= timedelta(0):
+            raise QueryError(
+                f"'half_life' must be a positive timedelta, not {brief(self.half_life)}."
+            )
+
+
 FusionChoice = Method | Fusion | None
 RerankChoice = str | Reranker | Rerank | None
 
 
-@dataclass(frozen=True)
-class Request:
+class Request(NamedTuple):
     query: str | None
     k: int
     filter: Any
@@ -88,12 +103,24 @@ class Request:
     fusion: Fusion
     rerank: Rerank | None
     mmr: Mmr | None
+    offset: int
+    group_by: str | None
+    recency: Recency | None
+    context: int
 
     @property
-    def fetch(self) -> int:
-        """How many hits to load, before reranking or MMR cuts them to `k`."""
+    def window(self) -> int | None:
+        """Reranking and MMR reorder this many hits at a time, whichever page is asked for."""
+        if self.rerank is None and self.mmr is None:
+            return None
         depth = self.rerank.depth if self.rerank else 0
         return max(self.k, depth, self.mmr.fetch_k if self.mmr else 0)
+
+    @property
+    def fetched(self) -> range:
+        """The places in the ranking of the hits to load: the page, or the windows that it is in."""
+        first, last, window = self.offset, self.offset + self.k, self.window or 1
+        return range(first - first % window, last + -last % window)
 
 
 def parse_request(
@@ -110,6 +137,10 @@ def parse_request(
     fusion: Any = None,
     rerank: Any = None,
     mmr: Any = None,
+    offset: Any = 0,
+    group_by: Any = None,
+    recency: Any = None,
+    context: Any = 0,
 ) -> Request:
     if not isinstance(query, str | None):
         raise QueryError(f"The query must be a string, not {brief(query)}.")
@@ -128,8 +159,10 @@ def parse_request(
         raise QueryError("Keyword search takes no 'vector'.")
     if not isinstance(mmr, Mmr | None):
         raise QueryError(f"'mmr' must be an Mmr, not {brief(mmr)}.")
+    if not isinstance(recency, Recency | None):
+        raise QueryError(f"'recency' must be a Recency, not {brief(recency)}.")
     if not isinstance(fusion, Fusion):
-        fusion = Fusion() if fusion is None else Fusion(fusion)
+        fusion = _BY_METHOD[_choice("fusion", "auto" if fusion is None else fusion, Method)]
     return Request(
         text,
         _count("k", k),
@@ -143,6 +176,10 @@ def parse_request(
         fusion,
         rerank if isinstance(rerank, Rerank | None) else Rerank(rerank),
         mmr,
+        whole_number("offset", offset, 0, limits.K),
+        None if group_by is None else checked_key("group_by", group_by),
+        recency,
+        whole_number("context", context, 0, limits.PASSAGES),
     )
 
 
@@ -162,6 +199,12 @@ def _weights(fields: Any) -> dict[str, float] | None:
     return weights
 
 
+def checked_key(name: str, key: object) -> str:
+    if not isinstance(key, str) or not 0 < len(key) <= limits.NAME_BYTES or key[0] == "$":
+        raise QueryError(f"{name!r} must be the name of a field, not {brief(key)}.")
+    return key
+
+
 def _choice(name: str, value: Any, choices: Any) -> Any:
     if not isinstance(value, str) or value not in choices.__args__:
         known = ", ".join(get_args(choices))
@@ -169,14 +212,16 @@ def _choice(name: str, value: Any, choices: Any) -> Any:
     return value
 
 
-def _count(name: str, value: Any) -> int:
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, int | np.integer)
-        or not 1 <= int(value) <= limits.K
-    ):
-        raise QueryError(f"{name!r} must be an integer from 1 to {limits.K:,}, not {brief(value)}.")
+def whole_number(name: str, value: Any, least: int, most: int) -> int:
+    if not (type(value) is int or isinstance(value, np.integer)) or not least <= value <= most:
+        raise QueryError(
+            f"{name!r} must be an integer from {least} to {most:,}, not {brief(value)}."
+        )
     return int(value)
+
+
+def _count(name: str, value: Any) -> int:
+    return whole_number(name, value, 1, limits.K)
 
 
 def _number(name: str, value: Any, most: float) -> float:
@@ -185,3 +230,6 @@ def _number(name: str, value: Any, most: float) -> float:
     ):
         raise QueryError(f"{brief(name)} must be a number from 0 to {most:g}, not {brief(value)}.")
     return float(value)
+
+
+_BY_METHOD = {method: Fusion(method) for method in get_args(Method)}

@@ -1,1 +1,1 @@
-"""Per tenant and in memory: filter columns, postings and hot vectors, under one byte budget."""
+"""Segments: immutable arrays derived from the ledger, which a search maps and reads."""

@@ -55,10 +55,6 @@ class Cache(ForkAware):
                 self._groups.setdefault(group, set()).add(name)
                 self.used += size
 
-    def names(self, group: Hashable) -> list[Any]:
-        with self._lock:
-            return list(self._groups.get(group, ()))
-
     def discard(self, group: Hashable) -> None:
         with self._lock:
             for name in list(self._groups.get(group, ())):

@@ -1,90 +1,78 @@
-"""Dense vectors in memory: as they are, and rounded to a byte a value for a quick first pass."""
+"""Dense vectors: as they are, and quantized to a byte a value for a quick first pass."""
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from dataclasses import dataclass
 
 import numkong
 import numpy as np
-from numpy.typing import NDArray
 
 from semantic_retriever.documents import Floats, Ints
+from semantic_retriever.segments.arrays import Array
 
-#: Below this share of the rows, copying the wanted ones out beats multiplying them all.
-GATHER_SHARE = 0.25
 #: This many rows stay in the CPU's cache between one step and the next.
-_BLOCK = 256
-#: Of the product of two lengths, far more than float32 arithmetic adds to a dot product.
+_BLOCK = 512
+#: Below this share of the rows, copying the wanted ones out is quicker than multiplying them all.
+GATHER_SHARE = 0.25
+#: Far more than float32 arithmetic can add to a cosine.
 _ROUNDING = 1e-4
+_TINY = np.float32(1e-30)
 
 
-class Vectors(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Quantized:
+    """A vector's direction is its row of `codes` times its step, to within `error` in length."""
+
+    codes: Array
+    steps: Floats
+    error: float
+
+    @classmethod
+    def of(cls, matrix: Floats, norms: Floats) -> "Quantized":
+        codes, steps = np.empty(matrix.shape, np.int8), np.empty(len(matrix), np.float32)
+        error = 0.0
+        for start in range(0, len(matrix), _BLOCK):
+            rows = slice(start, start + _BLOCK)
+            step = np.maximum(np.abs(matrix[rows]).max(axis=1), _TINY) / 127
+            scaled = matrix[rows] / step[:, None]
+            codes[rows] = rounded = np.rint(scaled)
+            steps[rows] = step / np.maximum(norms[rows], _TINY)
+            scaled -= rounded
+            error = max(error, float((norms_of(scaled) * steps[rows]).max()))
+        return cls(codes, steps, error)
+
+    def upper_bounds(self, query: "Quantized", rows: Ints | None) -> Floats:
+        """For these rows or all, a little more than the cosine with the query, and never less.
+
+        With x' and q' for the quantized directions, x·q = x'·q' + (x - x')·q' + x·(q - q').
+        """
+        if rows is None:
+            bounds = _integer_dots(self.codes, query.codes) * self.steps
+        elif len(rows) >= GATHER_SHARE * len(self.codes):
+            bounds = (_integer_dots(self.codes, query.codes) * self.steps).take(rows)
+        else:
+            bounds = _integer_dots(self.codes.take(rows, 0), query.codes) * self.steps.take(rows)
+        bounds *= query.steps[0]
+        bounds += self.error * (1 + query.error) + query.error + _ROUNDING
+        return bounds
+
+
+@dataclass(frozen=True, eq=False)
+class Vectors:
     matrix: Floats
     norms: Floats
+    quantized: Quantized
 
     @classmethod
     def of(cls, matrix: Floats) -> "Vectors":
-        return cls(matrix, np.sqrt(np.einsum("ij,ij->i", matrix, matrix)))
-
-    @property
-    def nbytes(self) -> int:
-        return self.matrix.nbytes + self.norms.nbytes
-
-    def dots(self, vector: Floats, rows: Ints) -> Floats:
-        if len(rows) >= GATHER_SHARE * len(self.matrix):
-            return pick(self.matrix @ vector, rows)
-        return np.concatenate([block @ vector for block in _gathered(self.matrix, rows, _BLOCK)])
+        norms = norms_of(matrix)
+        return cls(matrix, norms, Quantized.of(matrix, norms))
 
 
-class Rounded(NamedTuple):
-    """Each vector is its row of `codes` times its step, give or take half a step."""
-
-    codes: NDArray[np.int8]
-    steps: Floats
-    norms: Floats
-
-    @classmethod
-    def of(cls, vectors: Vectors) -> "Rounded":
-        matrix = vectors.matrix
-        codes, steps = np.empty(matrix.shape, np.int8), np.empty(len(matrix), np.float32)
-        for start in range(0, len(matrix), _BLOCK):
-            block = slice(start, start + _BLOCK)
-            steps[block] = np.abs(matrix[block]).max(axis=1, initial=1e-30) / 127
-            codes[block] = np.rint(matrix[block] / steps[block, None])
-        return cls(codes, steps, vectors.norms)
-
-    @property
-    def nbytes(self) -> int:
-        return self.codes.nbytes + self.steps.nbytes + self.norms.nbytes
-
-    def ceilings(self, vector: Floats, rows: Ints) -> Floats:
-        """For each row, a little more than its dot product with `vector`, and never less.
-
-        With x' and q' for the rounded vectors, x·q = x'·q' + (x - x')·q' + x·(q - q'). The second
-        term is at most half a step times the sum of |q'|, and the third at most |x| |q - q'|.
-        """
-        (code,), (step,), (norm,) = Rounded.of(Vectors.of(vector[None]))
-        if len(rows) >= GATHER_SHARE * len(self.codes):
-            dots = pick(_integer_dots(self.codes, code), rows)
-        else:
-            blocks = _gathered(self.codes, rows, 4 * _BLOCK)
-            dots = np.concatenate([_integer_dots(block, code) for block in blocks])
-        dots += np.abs(code).sum(dtype=np.float32) / 2
-        dots *= pick(self.steps, rows) * step
-        dots += pick(self.norms, rows) * (np.linalg.norm(vector - code * step) + _ROUNDING * norm)
-        return dots
+def norms_of(matrix: Floats) -> Floats:
+    norms: Floats = np.sqrt(np.vecdot(matrix, matrix))
+    return norms
 
 
-def pick(values: Floats, rows: Ints) -> Floats:
-    """The values at ascending rows, with no copy if that is all of them."""
-    return values if len(rows) == len(values) else values.take(rows)
-
-
-def _gathered(matrix: NDArray[Any], rows: Ints, size: int) -> Iterator[NDArray[Any]]:
-    for start in range(0, len(rows), size):
-        yield matrix.take(rows[start : start + size], axis=0)
-
-
-def _integer_dots(codes: NDArray[np.int8], code: NDArray[np.int8]) -> Floats:
+def _integer_dots(codes: Array, query: Array) -> Floats:
     dots = np.empty((1, len(codes)), np.float32)
-    numkong.cdist(code[None], codes, "dot", out=dots)
+    numkong.cdist(query, codes, "dot", out=dots)
     return dots.ravel()

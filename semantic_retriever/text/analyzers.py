@@ -1,127 +1,162 @@
-"""Analyzers turn text into the terms that keyword search and `$match` compare."""
+"""Analyzers turn text into the terms that keyword search and `$match` compare.
 
+A term is a 63-bit hash, so no vocabulary is shared between tenants or processes. A token is a
+term shifted left by one bit, and that bit is set if the token takes no position in the text.
+"""
+
+import re
 import unicodedata
-from collections.abc import Callable
-from dataclasses import dataclass
+from array import array
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache, partial
-from itertools import chain
+from importlib.metadata import version
+from typing import NamedTuple, TypeVar
 
 import regex
 import Stemmer
+from xxhash import xxh3_64_intdigest
 
 from semantic_retriever import plugins
 from semantic_retriever.errors import MappingError, brief
 from semantic_retriever.text.tokenizers import tokens
+from semantic_retriever.text.words import HANGUL, SENTENCE_END, Word, chunks, cleaned, words
 
-Terms = Callable[[str], list[str]]
+T = TypeVar("T")
 
-
-@dataclass(frozen=True)
-class Analyzer:
-    document_terms: Terms
-    query_terms: Terms
-
-
-_SYLLABIC = r"\p{Script=Hangul}"
-_CJ = r"\p{Script=Han}\p{Script=Hiragana}\p{Script=Katakana}ー"
-_UNSPACED = r"\p{Line_Break=SA}"
-_WORD = rf"[[\p{{L}}\p{{N}}\p{{M}}]--[{_SYLLABIC}{_CJ}{_UNSPACED}]]+"
-_RUNS = regex.compile(
-    rf"([{_SYLLABIC}]+)|([{_CJ}]+)|([{_UNSPACED}]+)|({_WORD}(?:(?<=\d)[.,](?=\d){_WORD})*+)(?:['’]s\b)?",
-    regex.V1,
-)
-_INVISIBLE = regex.compile(r"[\p{Default_Ignorable_Code_Point}--\u200b]", regex.V1)
-_ACCENTS = regex.compile(r"(?<=\p{Script=Latin})\p{Mn}+")
-_STEMMER_BY_SCRIPT = {
-    "LATIN": "english",
-    "CYRILLIC": "russian",
-    "GREEK": "greek",
-    "ARABIC": "arabic",
-    "DEVANAGARI": "hindi",
-    "TAMIL": "tamil",
-    "ARMENIAN": "armenian",
-}
+#: The token after each sentence. Its term is 0, and it takes no position.
+BREAK = 1
+#: Raise this when a built-in analyzer's output changes, so that segments are built again.
+_REVISION = 1
+_REMEMBERED_CHUNKS, _REMEMBERED_CHARS = 2**17, 24
+_QUOTED = re.compile(r'["“„«]([^"“”„«»]+)["”“»]')
 _KOREAN_CONTENT_TAGS = ("NN", "NR", "VV", "VA", "XR", "MM", "MAG")
-_LONGEST_WORD = 64
-
-_stemmer = cache(partial(Stemmer.Stemmer, maxCacheSize=0))
 
 
-def _stem(word: str, language: str | None) -> str:
-    if language is None:
-        if not word.isascii():
-            bare = _ACCENTS.sub("", unicodedata.normalize("NFD", word))
-            word = unicodedata.normalize("NFC", bare).replace("ı", "i")
-        language = _STEMMER_BY_SCRIPT.get(unicodedata.name(word[0], "").partition(" ")[0])
-    if language is None or len(word) > _LONGEST_WORD:
-        return word
-    return str(_stemmer(language).stemWord(word))
+class KeywordQuery(NamedTuple):
+    """`sequence` has the terms in order. `phrases` were quoted, and `codes` look like codes."""
+
+    weights: dict[int, float]
+    sequence: list[int]
+    phrases: list[list[int]]
+    codes: list[int]
 
 
-def _grams(run: str, size: int) -> list[str]:
-    return [run[at : at + size] for at in range(max(1, len(run) - size + 1))]
+def term_of(text: str) -> int:
+    return xxh3_64_intdigest(text.encode()) >> 1
 
 
-def _split(text: str, language: str | None, indexing: bool) -> list[str]:
-    """Stems where spaces separate words; overlapping character pairs where they do not."""
-    text = unicodedata.normalize("NFKC", _INVISIBLE.sub("", text))
-    if language == "turkish":
-        text = text.replace("I", "ı").replace("İ", "i")
-    terms: list[str] = []
-    for korean, ideographs, unspaced, word in _RUNS.findall(text.casefold()):
-        if word:
-            terms.append(_stem(word, language))
-            continue
-        run = korean or ideographs or unspaced
-        terms += _grams(run, 2)
-        if indexing and len(run) > 1:  # So that a query of one character finds its word.
-            terms += korean[:1] + ideographs
-    return terms
+class Analyzer:
+    """`split` cuts a text into chunks, each of which `read` can analyse on its own."""
+
+    def __init__(
+        self,
+        read: Callable[[str], Iterable[Word]],
+        split: Callable[[str], list[str]] = lambda text: [text],
+    ) -> None:
+        self._read, self._split = read, split
+        self._tokens = _Remembered(self._chunk_tokens)
+        self._query_parts = _Remembered(self._chunk_query)
+
+    def tokens(self, text: str) -> bytes:
+        """A document's tokens, as 64-bit integers."""
+        return b"".join(map(self._tokens.__getitem__, self._split(text)))
+
+    def terms(self, text: str) -> set[int]:
+        return {token >> 1 for token in array("Q", self.tokens(text)) if token != BREAK}
+
+    def spellings(self, text: str) -> Iterator[tuple[tuple[int, ...], ...]]:
+        """For each word, the sets of terms of which a text needs one to hold that word."""
+        for word in self._words(text):
+            spellings = word.spellings or (word.terms,)
+            yield tuple(tuple(map(term_of, spelling)) for spelling in spellings)
+
+    def length(self, text: str) -> int:
+        return sum(len(spellings[0]) for spellings in self.spellings(text))
+
+    def document_terms(self, text: str) -> list[str]:
+        return [t for word in self._words(text) for t in word.terms + word.variants + word.indexed]
+
+    def query_terms(self, text: str) -> list[str]:
+        return [term for word in self._words(text) for term in word.terms + word.variants]
+
+    def query(self, text: str) -> KeywordQuery:
+        query = KeywordQuery({}, [], [], [])
+        for part in map(self._query_parts.__getitem__, self._split(text)):
+            for term, weight in part.weights.items():
+                query.weights[term] = query.weights.get(term, 0) + weight
+            query.sequence.extend(part.sequence)
+            query.codes.extend(part.codes)
+        query.phrases.extend(filter(None, map(self.sequence, _QUOTED.findall(text))))
+        return query
+
+    def sequence(self, text: str) -> list[int]:
+        """The terms that take a position, in order."""
+        return [token >> 1 for token in array("Q", self.tokens(text)) if not token & 1]
+
+    def _words(self, text: str) -> Iterator[Word]:
+        return (word for chunk in self._split(text) for word in self._read(chunk) if word.terms)
+
+    def _chunk_tokens(self, chunk: str) -> bytes:
+        packed = array("Q")
+        for word in self._read(chunk):
+            packed.extend([term_of(term) << 1 for term in word.terms] or [BREAK])
+            packed.extend([term_of(other) << 1 | 1 for other in word.variants + word.indexed])
+        return packed.tobytes()
+
+    def _chunk_query(self, chunk: str) -> KeywordQuery:
+        weights: defaultdict[int, float] = defaultdict(float)
+        sequence: list[int] = []
+        codes: list[int] = []
+        for word in self._read(chunk):
+            # A word weighs the same however many other spellings it has.
+            terms = word.terms + word.variants
+            for term in terms:
+                weights[term_of(term)] += len(word.terms) / len(terms)
+            sequence += map(term_of, word.terms)
+            codes += [term_of(word.code)] if word.code else []
+        return KeywordQuery(dict(weights), sequence, [], codes)
 
 
-class _ByScript(dict[str, tuple[str, ...]]):
-    """Words recur, so each one's terms are remembered."""
+class _Remembered(dict[str, T]):
+    """Words recur, so the analysis of each short chunk is kept."""
 
-    def __init__(self, language: str | None, *, indexing: bool) -> None:
-        self._split = partial(_split, language=language, indexing=indexing)
+    def __init__(self, analyse: Callable[[str], T]) -> None:
+        self._analyse = analyse
 
-    def __call__(self, text: str) -> list[str]:
-        return list(chain.from_iterable(map(self.__getitem__, text.split())))
-
-    def __missing__(self, word: str) -> tuple[str, ...]:
-        terms = tuple(self._split(word))
-        if len(word) < 24:
-            if len(self) >= 2**16:
+    def __missing__(self, chunk: str) -> T:
+        analysed = self._analyse(chunk)
+        if len(chunk) < _REMEMBERED_CHARS:
+            if len(self) >= _REMEMBERED_CHUNKS:
                 self.clear()
-            self[word] = terms
-        return terms
+            self[chunk] = analysed
+        return analysed
 
 
-def _korean() -> Terms:
+def _korean() -> Analyzer:
     try:
         from kiwipiepy import Kiwi
     except ImportError as error:
         raise MappingError(
             "The 'korean' analyzer needs the extra 'korean': install semantic-retriever[korean]."
         ) from error
-    kiwi = Kiwi()
-    other_scripts = analyzer("default").document_terms
-    hangul = regex.compile(rf"[{_SYLLABIC}]+")
+    kiwi, hangul = Kiwi(), regex.compile(rf"[{HANGUL}]+")
 
-    def terms(text: str) -> list[str]:
-        text = unicodedata.normalize("NFKC", _INVISIBLE.sub("", text))
-        morphemes = [
-            token.form
-            for start in range(0, len(text), 50_000)  # Kiwi's memory grows with its input.
-            for token in kiwi.tokenize(text[start : start + 50_000])
-            if token.tag.startswith(_KOREAN_CONTENT_TAGS) and hangul.match(token.form)
-        ]
-        return morphemes + other_scripts(hangul.sub(" ", text))
+    def read(text: str) -> Iterator[Word]:
+        text = cleaned(text)
+        for start in range(0, len(text), 50_000):  # Kiwi's memory grows with its input.
+            for token in kiwi.tokenize(text[start : start + 50_000]):
+                if token.tag.startswith(_KOREAN_CONTENT_TAGS) and hangul.match(token.form):
+                    yield Word((token.form,))
+                elif token.tag == "SF":
+                    yield SENTENCE_END
+        for chunk in chunks(hangul.sub(" ", text)):
+            yield from words(chunk, None)
 
-    return terms
+    return Analyzer(read)
 
 
-_PLAIN: dict[str, Terms] = {
+_PLAIN: dict[str, Callable[[str], list[str]]] = {
     "standard": lambda text: [token.lower() for token in tokens(text)],
     "simple": lambda text: [token.lower() for token in tokens(text, "letter")],
     "whitespace": lambda text: tokens(text, "whitespace"),
@@ -134,15 +169,26 @@ def analyzer(name: str) -> Analyzer:
     """The analyzer of this name: built in, a Snowball language, or from a plugin."""
     languages = Stemmer.algorithms()
     if name in ("default", "cjk", "thai") or name in languages:
-        language = name if name in languages else None
-        return Analyzer(_ByScript(language, indexing=True), _ByScript(language, indexing=False))
+        return Analyzer(partial(words, language=name if name in languages else None), chunks)
+    if name in ("korean", "nori"):
+        return _korean()
     if name in _PLAIN:
         terms = _PLAIN[name]
-    elif name in ("korean", "nori"):
-        terms = _korean()
     elif plugin := plugins.installed("analyzers").get(name):
         terms = plugin.load()
     else:
         known = ["default", *_PLAIN, "korean", *plugins.installed("analyzers"), *languages]
         raise MappingError(f"Unknown analyzer {brief(name)}. Use one of: {', '.join(known)}.")
-    return Analyzer(terms, terms)
+    return Analyzer(lambda text: [Word((term,)) for term in terms(text)])
+
+
+@cache
+def analyzer_fingerprint(name: str) -> str:
+    """Changes with whatever could change the analyzer's terms."""
+    libraries = [unicodedata.unidata_version, regex.__version__, Stemmer.version()]
+    if name in ("korean", "nori"):
+        analyzer(name)  # This names the extra if it is missing.
+        libraries.append(version("kiwipiepy"))
+    elif name not in ("default", *_PLAIN) and (plugin := plugins.installed("analyzers").get(name)):
+        libraries.append(plugin.dist.version if plugin.dist else "")
+    return f"{name} {_REVISION} {libraries}"

@@ -1,9 +1,11 @@
 """Splitting text so that every piece fits a model's window."""
 
-import re
+import math
+import string
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
+import numpy as np
 import regex
 
 # Where to cut, best first: after a paragraph, a sentence, a line, a word.
@@ -11,12 +13,21 @@ _BREAKS = [
     regex.compile(pattern, regex.REVERSE)
     for pattern in (r"\n[ \t\r]*\n", r"[.!?…।؟]['\"”’)\]]?\s|[。！？]", r"\n", r"\s")
 ]
-# A vocabulary has a token for a common syllable even where it does not know the word. Any other
-# character is a token by itself, and long runs of white space count so that they stay bounded.
-_SYLLABLE = re.compile(
-    r"[b-df-hl-pr-t]?[aeiou][dlnrst]|[a-z]?[aeiouy]|[aeiou][a-z]|\S|\s{4}", re.IGNORECASE | re.ASCII
-)
-_HANGUL = re.compile("[가-힣]")
+# The quarters of a token that an ASCII character is estimated to take. Any other takes a token.
+_COSTS = {
+    **dict.fromkeys(string.ascii_lowercase + string.whitespace, 1),
+    **dict.fromkeys(string.ascii_uppercase + string.digits, 3),
+}
+_QUARTERS = bytes(_COSTS.get(chr(byte), 4) for byte in range(256))
+
+#: Chooses where a piece ends, from its start, the earliest and the latest end that would give it a
+#: good size, and the furthest that fits.
+Cut = Callable[[int, int, int, int], int]
+
+
+def _most_tokens(text: str) -> float:
+    """No ASCII character takes two tokens."""
+    return len(text) + 1 if text.isascii() else math.inf
 
 
 @dataclass(frozen=True)
@@ -25,28 +36,36 @@ class Window:
 
     `room` is the number of tokens left after the model's prefix and special tokens.
     `token_starts` gives the offset at which each token of a text begins; offsets may repeat.
+    `most_tokens` is a quick upper bound on their number.
     """
 
     room: int
     token_starts: Callable[[str], list[int]]
+    most_tokens: Callable[[str], float] = _most_tokens
 
     def split(self, text: str) -> Iterable[tuple[int, int]]:
-        if len(text) < self.room and text.isascii():  # No ASCII character takes two tokens.
+        if len(text) <= 4 * self.room and self.most_tokens(text) <= self.room:
             return [(0, len(text))]
         return fit_window(text, self.room, self.token_starts)
 
 
-def estimated_token_starts(text: str) -> list[int]:
-    """For a model whose tokenizer is unknown: no fewer tokens than an English BERT would count."""
-    starts = [found.start() for found in _SYLLABLE.finditer(text)]
-    if text.isascii():
-        return starts
-    # BERT spells a Hangul syllable out as up to three letters.
-    return sorted(starts + 2 * [found.start() for found in _HANGUL.finditer(text)])
+def estimated_window(room: int) -> Window:
+    """For an unknown tokenizer. In English it counts about a third more than BERT's does."""
+    return Window(room, _estimated_starts, lambda text: sum(_quarters(text)) / 4)
+
+
+def _quarters(text: str) -> bytes:
+    return text.encode("ascii", "replace").translate(_QUARTERS)
+
+
+def _estimated_starts(text: str) -> list[int]:
+    taken = np.frombuffer(_quarters(text), np.uint8).cumsum(dtype=np.int64)
+    starts: list[int] = taken.searchsorted(np.arange(1, taken[-1] + 1, 4)).tolist() if text else []
+    return starts
 
 
 def fit_window(
-    text: str, room: int, token_starts: Callable[[str], list[int]]
+    text: str, room: int, token_starts: Callable[[str], list[int]], cut: Cut | None = None
 ) -> Iterator[tuple[int, int]]:
     """Adjoining spans that cover `text`, each of at most `room` tokens."""
     start = 0
@@ -62,7 +81,9 @@ def fit_window(
             return
         # A remainder of a few words would mean little alone, so the last piece keeps a share.
         most = max(1, min(room, len(starts) - room // 4))
-        end = _cut(text, start + starts[most // 3], start + max(1, starts[most]))
+        earliest, latest = start + starts[most // 3], start + max(1, starts[most])
+        limit = start + max(1, starts[room])
+        end = cut(start, earliest, latest, limit) if cut else natural_cut(text, earliest, latest)
         # Text can tokenise differently once it is cut.
         while end - start > 1 and len(token_starts(text[start:end])) > room:
             end = start + (end - start) * 9 // 10
@@ -70,7 +91,7 @@ def fit_window(
         start = end
 
 
-def _cut(text: str, earliest: int, latest: int) -> int:
+def natural_cut(text: str, earliest: int, latest: int) -> int:
     for pattern in _BREAKS:
         if found := pattern.search(text, earliest, latest):
             return int(found.end())

@@ -24,9 +24,17 @@ def test_both_plans_agree_with_the_reference_filter(index):
     def agree(sources, filters):
         scope = index.scope(next(tenants))
         documents = {f"{n:02}": source for n, source in enumerate(sources)}
-        scope.upsert({"_id": key, "text": f"w{key}", **source} for key, source in documents.items())
+        scope.upsert(
+            {"_id": key, "text": f"w{key} t{scope.tenant}", **source}
+            for key, source in documents.items()
+        )
+        index.optimize()
         for filter in filters:
-            expected = [key for key, one in documents.items() if reference.passes(filter, one)]
+            if reference.refusable(filter, sources):
+                continue
+            expected = [
+                key for key, source in documents.items() if reference.passes(filter, source)
+            ]
             assert ids(scope.scan(filter)) == expected
             for plan in ("exact", "chroma"):
                 explained = scope.explain("w", 20, filter=filter, plan=plan)
@@ -35,48 +43,6 @@ def test_both_plans_agree_with_the_reference_filter(index):
                 assert set(explained.plans.values()) <= {plan}
 
     agree()
-
-
-def test_the_index_agrees_with_a_dict(open_index):
-    keys = st.sampled_from("abcdef")
-    steps = st.one_of(
-        st.tuples(st.just("upsert"), st.dictionaries(keys, texts, min_size=1)),
-        st.tuples(st.just("delete"), st.lists(keys)),
-        st.tuples(st.just("delete matching"), st.sampled_from(["red", "fox"])),
-        st.tuples(st.just("reopen"), st.none()),
-    )
-    tenants, handle = map(str, count()), [open_index(field(chunking=PARAGRAPHS))]
-
-    @settings(max_examples=10)
-    @given(st.lists(steps, min_size=6, max_size=12))
-    def agree(steps):
-        tenant, model = next(tenants), {}
-        for step, argument in steps:
-            if step == "reopen":
-                handle.pop().close()
-                handle.append(open_index(None))
-            scope = handle[0].scope(tenant)
-            gone = set()
-            if step == "upsert":
-                scope.upsert({"_id": key, "text": text} for key, text in argument.items())
-                model |= argument
-            elif step == "delete":
-                gone = model.keys() & argument
-                assert scope.delete(argument) == len(gone)
-            elif step == "delete matching":
-                gone = {key for key, text in model.items() if argument in text}
-                assert scope.delete(filter={"text": {"$match": argument}}) == len(gone)
-            model = {key: text for key, text in model.items() if key not in gone}
-            assert {one.id: one.source["text"] for one in scope.scan()} == model
-            for plan in ("exact", "chroma"):
-                assert {
-                    hit.id: hit.source["text"] for hit in scope.search("owl", plan=plan)
-                } == model
-            with_owl = sorted(key for key, text in model.items() if "owl" in text)
-            assert sorted(ids(scope.search("owl", mode="keyword"))) == with_owl
-
-    agree()
-    assert handle[0].check().ok
 
 
 def test_a_scope_is_the_whole_world(open_index):

@@ -64,7 +64,16 @@ def test_a_scope_only_narrows_and_copies_stay_as_narrow(index):
 
 
 def test_a_missing_tenant_or_role_fails_closed(index):
-    for arguments in [(), (None,), ("",), (" ",), (7,), ("acme", None), ("acme", [None])]:
+    for arguments in [
+        (),
+        (None,),
+        ("",),
+        (" ",),
+        (7.0,),
+        (True,),
+        ("acme", None),
+        ("acme", [None]),
+    ]:
         with pytest.raises(ScopeError):
             index.scope(*arguments)
     with pytest.raises(ScopeError, match="name the tenant"):

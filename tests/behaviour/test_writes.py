@@ -45,7 +45,7 @@ def test_upsert_replaces_whole_documents(open_index, plan):
 
 def test_a_bad_document_cuts_the_stream_there(index):
     scope = index.scope("t")
-    bad_values = [float("nan"), {1: 2}, {1}, b"x", "\ud800", [np.inf]]
+    bad_values = [{1: 2}, object(), b"x", [np.inf]]
     for bad in [{"text": 5}, *({"m": value} for value in bad_values)]:
         documents = [{"_id": f"d{n:02}", "text": "x"} for n in range(15)]
         documents[12] |= bad

@@ -116,7 +116,7 @@ def test_entries_know_their_origin(write):
     write("docs/d.jsonl", {"_id": "y"})
     write("docs/e.pdf", "damaged")
     reader, docs = Reader(Layout(MAPPING, None, None)), Path("docs").resolve()
-    assert [entry.origin for entry in reader.read(find_files("docs"))] == [
+    assert [(file.resolved, part) for *_, (file, part) in reader.read(find_files("docs"))] == [
         (docs / "a.pdf", "#page=1"),
         (docs / "b.md", ""),
         (docs / "c.csv", None),

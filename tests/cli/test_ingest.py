@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from semantic_retriever import ALL_ROLES, Record, SemanticIndex
-from semantic_retriever.cli import storing
+from semantic_retriever.ingest import store
 
 A, B, C = ({"_id": name, "text": f"about {name}"} for name in "abc")
 
@@ -31,7 +31,7 @@ def test_a_second_run_skips_what_is_unchanged(run, write, encoder):
     encoder.take_embedded()
     write("in.jsonl", A, B | {"flag": True}, C | {"allowed_roles": ["boss"]})
     assert run("ingest index in.jsonl -q")[1:] == ("Stored 1 document, skipped 2 unchanged.\n", "")
-    assert [text for text in encoder.take_embedded() if "about" in text] == ["about b"]
+    assert [text for text in encoder.take_embedded() if "about" in text] == []
 
 
 def test_the_last_of_a_repeated_id_wins_on_every_run(run, write):
@@ -84,7 +84,7 @@ def test_other_shapes_of_line(run, write, monkeypatch):
     ids=range(11),
 )
 def test_a_bad_line_is_located_and_ends_the_run(run, write, monkeypatch, bad, cause):
-    monkeypatch.setattr(storing, "BATCH", 2)
+    monkeypatch.setattr(store, "_BATCH_DOCUMENTS", 2)
     write("in.jsonl", B)
     run("ingest index in.jsonl")
     write("in.jsonl", A, {"_id": "a2"}, "\n", B, bad, C)

@@ -104,7 +104,7 @@ def test_info_check_and_repair(filled, run, monkeypatch):
     assert "acme: 3 documents" in run("info index").out
     assert json.loads(run("info index --json").out)["tenants"] == {"acme": 3, "globex": 2}
     run("repair index")
-    assert run("check index").out == "5 documents, 13 passages.\nChroma agrees with the ledger.\n"
+    assert run("check index").out == "5 documents, 12 passages.\nChroma agrees with the ledger.\n"
     monkeypatch.setattr(SemanticIndex, "check", lambda _: Report(5, 5, True, ("Run repair().",)))
     assert "semantic-retriever repair" in run("check index", status=1).out
 

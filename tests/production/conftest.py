@@ -1,7 +1,10 @@
+import tempfile
+from pathlib import Path
+
 import pytest
 
 from benchmarks.workers import PROCESSES
-from semantic_retriever.chroma import mirror
+from semantic_retriever.chroma import follower
 from tests.servers import ChromaServer
 
 
@@ -33,4 +36,12 @@ def own_chroma():
 @pytest.fixture
 def no_pauses(monkeypatch):
     """Chroma is tried again straight after a failure."""
-    monkeypatch.setattr(mirror, "_LONGEST_PAUSE", 0)
+    monkeypatch.setattr(follower, "_LONGEST_PAUSE", 0)
+
+
+@pytest.fixture
+def open_folder():
+    """A temporary folder that other users can reach, unlike pytest's."""
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder).chmod(0o755)
+        yield Path(folder)

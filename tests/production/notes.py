@@ -1,6 +1,11 @@
 """The documents of these tests, and what is asked of an index that holds them."""
 
-from semantic_retriever import SemanticIndex
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from semantic_retriever import SemanticIndex, StorageError
 from tests.fakes import MAPPING, WordEncoder
 
 
@@ -14,6 +19,9 @@ def open_in_child(path=None, **options):
 
 def best(index, number, plan="chroma"):
     """The id of the best hit for a note's text, and the plan that really ran."""
+    if plan == "chroma":
+        with suppress(StorageError):
+            index.optimize()
     answer = index.scope("acme").explain(f"note{number}", 1, mode="semantic", plan=plan)
     return answer.hits[0].id, answer.plans["text"]
 
@@ -21,6 +29,13 @@ def best(index, number, plan="chroma"):
 def assert_sound(index, documents):
     report = index.check()
     assert (report.problems, report.chroma_compared, report.documents) == ((), True, documents)
+
+
+def workers_of(folder):
+    """The running Chroma workers of an index that the test made."""
+    wanted = ["semantic_retriever.chroma.worker", str(Path(folder).resolve())]
+    processes = psutil.process_iter(["cmdline"])
+    return [process for process in processes if (process.info["cmdline"] or [])[-2:] == wanted]
 
 
 def receive(pipe):

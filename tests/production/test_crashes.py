@@ -31,6 +31,7 @@ def remove_graph(folder):
 def test_a_harmed_chroma_folder_is_rebuilt_without_the_model(open_index, encoder, tmp_path, harm):
     with open_index() as index:
         index.upsert(notes(range(30)))
+        index.optimize()
     harm(tmp_path / "index/chroma")
     index = open_index()
     encoder.take_embedded()
@@ -45,6 +46,7 @@ def test_a_cleanly_closed_chroma_folder_is_kept(open_index, tmp_path):
 
     with open_index() as index:
         index.upsert(notes(range(30)))
+        index.optimize()
     before = graphs()
     assert best(open_index(), 7) == ("7", "chroma")
     assert graphs() == before != []
@@ -52,6 +54,7 @@ def test_a_cleanly_closed_chroma_folder_is_kept(open_index, tmp_path):
 
 def test_a_chroma_folder_removed_while_open_is_rebuilt(index, tmp_path, no_pauses):
     index.upsert(notes(range(10)))
+    index.optimize()
     shutil.rmtree(tmp_path / "index/chroma")
     index.upsert(notes(range(10, 20)))
     assert_sound(index, 20)

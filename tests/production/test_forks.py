@@ -38,15 +38,15 @@ def test_inherited_and_new_handles_work_and_leave_the_parent_alone(tmp_path):
     index, temporary = open_in_child(path), open_in_child()
     index.upsert(notes(range(20)))
 
+    index.optimize()
+
     def use(index, number):
         index.upsert(notes([number]))
-        assert best(index, number) == (str(number), "exact")
+        assert best(index, number) == (str(number), "chroma")
 
     in_fork(lambda: use(index, 20))
     in_fork(lambda: use(open_in_child(path), 21))
-    in_fork(lambda: use(open_in_child(path + "/elsewhere"), 22))
     in_fork(lambda: (use(temporary, 23), index.close(), temporary.close()))
-    assert not open_in_child(path).check().chroma_compared
     assert best(index, 21) == ("21", "chroma")
     assert_sound(index, 22)
     assert_sound(temporary, 1)
@@ -54,19 +54,14 @@ def test_inherited_and_new_handles_work_and_leave_the_parent_alone(tmp_path):
     run(scenario, tmp_path)
 
 
-def test_a_child_runs_chroma_only_if_no_one_did_before_the_fork(tmp_path):
+def test_a_fork_is_safe_while_chroma_is_catching_up(tmp_path):
     scenario = """
-    import chromadb
     index = open_in_child(path)
-
-    def use(plan):
-        index.upsert(notes(range(20)))
-        assert best(index, 3) == ("3", plan)
-
-    in_fork(lambda: use("chroma"))
-    own = chromadb.EphemeralClient(chromadb.Settings(anonymized_telemetry=False))
-    own.create_collection("own", embedding_function=None)
-    in_fork(lambda: use("exact"), os._exit)  # Finalising `own` would hang.
+    index.upsert(notes(range(3000)))
+    index._engine.follower.notify(0)
+    for number in range(40):
+        in_fork(lambda: index.upsert(notes([3000 + number])), os._exit)
+    assert_sound(index, 3040)
     """
     run(scenario, tmp_path)
 
@@ -77,9 +72,7 @@ def test_a_fork_during_another_threads_transaction_fails_clearly(tmp_path):
     inside, done = threading.Event(), threading.Event()
 
     def linger():
-        with index._engine.ledger.write():
-            inside.set()
-            done.wait()
+        index._engine.ledger.write(lambda _: (inside.set(), done.wait()))
 
     def refused():
         try:

@@ -2,9 +2,10 @@ import gc
 import tracemalloc
 from contextlib import contextmanager
 
+import psutil
 import pytest
-from filelock import FileLock
 
+from semantic_retriever import Record
 from tests.fakes import WordEncoder
 from tests.production.notes import assert_sound, best, notes
 
@@ -23,10 +24,10 @@ def keeping_at_most(limit):
         tracemalloc.stop()
 
 
-def test_ten_thousand_tenants_stay_within_the_budget(open_index, tmp_path):
+def test_ten_thousand_tenants_stay_within_the_budget(open_index):
     index = open_index(memory_budget=BUDGET)
-    with FileLock(tmp_path / "index/chroma.lock"):  # Chroma plays no part in the budget.
-        index.upsert(one for number in range(10_000) for one in notes([number], f"t{number}"))
+    index._engine.follower.stop()  # Chroma plays no part in the budget.
+    index.upsert(note for number in range(10_000) for note in notes([number], f"t{number}"))
 
     def search(numbers):
         for number in numbers:
@@ -46,7 +47,6 @@ def test_a_tenant_larger_than_the_budget_is_searchable(open_index):
     with keeping_at_most(BUDGET):
         assert best(index, 1234, "exact") == ("1234", "exact")
         assert acme.search("note77")[0].id == "77"
-    index.repair()  # This takes more than one round of replay.
     assert_sound(index, 2500)
 
 
@@ -55,3 +55,26 @@ def test_no_budget_at_all_still_works(open_index, plan):
     index = open_index(memory_budget=0)
     index.upsert(notes(range(20)))
     assert best(index, 7, plan) == ("7", plan)
+
+
+def test_few_files_stay_mapped(open_index, monkeypatch):
+    monkeypatch.setattr("semantic_retriever.segments.format._LEAST_MAPPED", 0)
+    monkeypatch.setattr("semantic_retriever.segments.store._MOST_MAPS", 8)
+    with open_index() as index:
+        index.upsert(note for tenant in range(30) for note in notes(range(40), f"t{tenant}"))
+    index, process = open_index(), psutil.Process()
+    for tenant in range(30):
+        assert index.scope(f"t{tenant}").search("note7")[0].id == "7"
+    assert 0 < sum(file.path.endswith(".segment") for file in process.open_files()) <= 9
+
+
+def test_large_documents_are_read_a_few_at_a_time(open_index):
+    index = open_index({"properties": {"title": {"type": "text"}}})
+    scope, names = index.scope("acme", ["reader"]), list(map(str, range(60)))
+    scope.upsert(Record(name, {"title": "x"}, attachment="x" * 2**20) for name in names)
+    tracemalloc.start()
+    try:
+        assert sum(1 for _ in scope.scan()) == scope.delete(names) == 60
+        assert tracemalloc.get_traced_memory()[1] < 25 * 2**20
+    finally:
+        tracemalloc.stop()

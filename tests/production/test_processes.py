@@ -1,4 +1,6 @@
 import os
+import shutil
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -6,14 +8,18 @@ import pytest
 
 from benchmarks import soak
 from benchmarks.workers import PROCESSES
-from tests.production.notes import assert_sound, best, notes, open_in_child, receive
+from semantic_retriever import StorageError
+from semantic_retriever.chroma.embedded import _sealed_changes
+from semantic_retriever.locks import wait_for
+from tests.production.notes import assert_sound, best, notes, open_in_child, receive, workers_of
 
 
 def serve(pipe, path):
     """Stores what it is sent."""
     with open_in_child(path) as index:
         while documents := pipe.recv():
-            pipe.send(index.upsert(documents))
+            index.upsert(documents)
+            pipe.send(index.optimize())
 
 
 def store(pipe, documents):
@@ -22,17 +28,50 @@ def store(pipe, documents):
 
 
 @pytest.mark.parametrize("ending", ["close", "kill"])
-def test_one_process_holds_chroma_and_another_takes_over(spawn, open_index, tmp_path, ending):
-    holder, pipe = spawn(serve, tmp_path / "index")
+def test_processes_share_one_worker_which_ends_with_its_parent(spawn, index, tmp_path, ending):
+    parent, pipe = spawn(serve, tmp_path / "index")
     store(pipe, notes(range(20)))
-    index = open_index()
     index.upsert(notes([20]))
-    assert best(index, 3) == ("3", "exact")
-    assert index.check().ok and not index.check().chroma_compared
-    holder.kill() if ending == "kill" else pipe.send(None)
-    holder.join()
+    assert best(index, 20) == ("20", "chroma")
+    (worker,) = workers_of(tmp_path / "index")
+    assert worker.ppid() == parent.pid
+    assert worker.net_connections("inet") == []
+    parent.kill() if ending == "kill" else pipe.send(None)
+    parent.join()
+    wait_for(lambda: not workers_of(tmp_path / "index"), "the worker's end", 30)
+    assert best(index, 3) == ("3", "chroma")
+    assert_sound(index, 21)
+    index.close()
+    assert workers_of(tmp_path / "index") == []
+
+
+def test_chroma_catches_up_by_itself_and_never_runs_in_the_application(spawn, tmp_path):
+    assert receive(spawn(write_and_wait, tmp_path)[1]) is False
+
+
+def write_and_wait(pipe, path):
+    with open_in_child(path) as index:
+        index.upsert(notes(range(20)))
+        wait_for(lambda: [*map(_sealed_changes, path.glob("chroma/*"))] == [20], "Chroma", 60)
+    pipe.send("chromadb.api.rust" in sys.modules)
+
+
+def test_a_killed_worker_is_replaced(index, tmp_path, no_pauses):
+    index.upsert(notes(range(20)))
+    index.optimize()
+    workers_of(tmp_path / "index")[0].kill()
+    index.upsert(notes([20]))
     assert best(index, 20) == ("20", "chroma")
     assert_sound(index, 21)
+
+
+def test_without_a_worker_searches_stay_exact(index, monkeypatch):
+    monkeypatch.setattr(sys, "executable", shutil.which("false"))
+    index.upsert(notes(range(20)))
+    assert best(index, 7) == ("7", "exact")
+    with pytest.raises(StorageError, match="worker"):
+        index.optimize()
+    assert index.drop_tenant("acme") == 20
 
 
 @pytest.mark.parametrize("plan", ["exact", "chroma"])
@@ -70,7 +109,7 @@ def test_spellings_of_one_path_are_one_index(open_index, tmp_path, monkeypatch):
     monkeypatch.chdir("/")
     for number, index in enumerate(handles):
         index.upsert(notes([number]))
-    assert [best(index, 4) for index in handles] == [("4", "chroma"), *[("4", "exact")] * 4]
+    assert [best(index, 4) for index in handles] == [("4", "chroma")] * 5
     assert_sound(handles[0], 5)
 
 
@@ -93,7 +132,7 @@ def test_check_and_repair_finish_while_others_work(open_index, request, deployme
             assert pool.submit(index.check).result(60).documents == 20
         finally:
             stop.set()
-    assert [one.exception() for one in busy] == [None] * 3
+    assert [future.exception() for future in busy] == [None] * 3
     assert_sound(index, 20)
 
 

@@ -19,6 +19,7 @@ from tests.servers import PASSWORD, free_port
 def test_work_goes_on_while_chroma_is_down_and_it_catches_up(open_index, own_chroma, no_pauses):
     index = open_index(chroma=own_chroma.url)
     index.upsert(notes(range(20)))
+    index.optimize()
     own_chroma.stop()
     index.upsert(notes([20]))
     assert index.scope("acme").delete(["3"]) == 1
@@ -43,9 +44,11 @@ def test_a_collection_that_the_server_lost_is_built_again(open_index, chroma_ser
     url = chroma_server.new_database()
     index = open_index(chroma=url)
     index.upsert(notes(range(20)))
+    index.optimize()
     server = chromadb.HttpClient(**server_options(url))
     server.delete_collection(server.list_collections()[0].name)
-    assert [best(index, 7), best(index, 7)] == [("7", "exact"), ("7", "chroma")]
+    assert index.scope("acme").explain("note7", plan="chroma").plans == {"text": "exact"}
+    assert best(index, 7) == ("7", "chroma")
     assert_sound(index, 20)
 
 
@@ -53,13 +56,15 @@ def test_a_collection_that_the_server_lost_is_built_again(open_index, chroma_ser
 def test_a_hanging_server_holds_up_few_calls(open_index, own_chroma, monkeypatch, caplog, given):
     index = open_index(chroma=given(own_chroma.url))
     index.upsert(notes(range(20)))
+    index.optimize()
     own_chroma.process.send_signal(signal.SIGSTOP)
     with monkeypatch.context() as patch:
         patch.setattr(client, "TIMEOUT_SECONDS", 0.3)
         patch.setattr(client, "CONNECT_SECONDS", 0.3)
         for number in range(20, 40):
             index.upsert(notes([number]))
-            assert best(index, number) == (str(number), "exact")
+            answer = index.scope("acme").explain(f"note{number}", plan="chroma")
+            assert (answer.hits[0].id, answer.plans) == (str(number), {"text": "exact"})
         assert 1 <= caplog.text.count("TimeoutError") < 10
         assert "TimeoutError" in index.check().problems[0]
     own_chroma.process.send_signal(signal.SIGCONT)
@@ -70,6 +75,7 @@ def test_repair_replaces_a_collection_that_cannot_be_read(open_index, chroma_ser
     url = chroma_server.new_database()
     index = open_index(chroma=url)
     index.upsert(notes(range(20)))
+    index.optimize()
     server = chromadb.HttpClient(**server_options(url))
     (damaged,) = server.list_collections()
     get = Collection.get
@@ -133,6 +139,7 @@ def test_calls_stay_within_chroma_clouds_quotas(open_index, chroma_server, monke
     index = open_index(chroma=chroma_server.new_database())
     wide = {f"a rather long name for number {n}, as names go": n for n in range(60)}
     index.upsert(notes(range(320), tags=["a", "b"], year=2024) + notes([320], **wide))
+    index.optimize()
     acme = index.scope("acme", roles=[f"role{n}" for n in range(20)])
     many = {"$and": [{"tags": {"$ne": f"tag{n}"}} for n in range(40)], "year": {"$gte": 2020}}
     assert len(acme.search("note1", 310, plan="chroma")) == 310
@@ -146,13 +153,14 @@ def test_calls_stay_within_chroma_clouds_quotas(open_index, chroma_server, monke
     for metadata in (one for call in calls["add"] for one in call["metadatas"]):
         assert len(metadata) <= 32 and max(map(len, metadata)) <= 36
     assert max(call["n_results"] for call in calls["query"]) == 300
-    assert max(predicates(call["where"]) for call in calls["query"]) == 8
+    assert max(predicates(call["where"] or {}) for call in calls["query"]) == 8
 
 
 def test_another_indexs_server_collections_are_refused(open_index, chroma_server, tmp_path):
     urls = {name: chroma_server.new_database() for name in ("first", "second")}
     for name, url in urls.items():
         open_index(path=tmp_path / name, chroma=url).upsert(notes([1]))
+        open_index(path=tmp_path / name, chroma=url).optimize()
     with pytest.raises(StorageError, match="another index"):
         open_index(path=tmp_path / "first", chroma=urls["second"])
     open_index(path=tmp_path / "first").repair()  # As the message advises.
@@ -164,6 +172,7 @@ def test_another_indexs_chroma_folder_is_refused(open_index, tmp_path):
     for name in ("first", "second"):
         with open_index(path=tmp_path / name) as index:
             index.upsert(notes([1]))
+            index.optimize()
     shutil.copy(tmp_path / "first/ledger.sqlite", tmp_path / "second")
     with pytest.raises(StorageError, match="another index"):
         open_index(path=tmp_path / "second")

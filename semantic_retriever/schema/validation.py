@@ -6,9 +6,7 @@ from typing import Any, NamedTuple
 from pydantic_core import to_json
 
 from semantic_retriever import limits
-from semantic_retriever.access import Access
 from semantic_retriever.documents import (
-    DEFAULT_TENANT,
     ID_KEY,
     PARENT_KEY,
     ROLES_KEY,
@@ -21,16 +19,24 @@ from semantic_retriever.documents import (
     json_copy,
     strings_at,
 )
-from semantic_retriever.errors import DocumentError, ScopeError, brief
+from semantic_retriever.errors import DocumentError, brief
 from semantic_retriever.schema.access_keys import lookalikes
 from semantic_retriever.schema.catalog import Catalog
 from semantic_retriever.schema.values import check_values, drop_generated
 
 
+class OwnVectors(dict[int, Any]):
+    """A record's `vector` where a framework has run the field's own model: vectors by field id.
+
+    After a change of model the id is unknown, and the text is embedded as usual.
+    """
+
+
 class ValidatedDocument(NamedTuple):
+    """A private copy of a record, and its JSON. `tenant` is the one that it names, if it does."""
+
     record: Record
-    tenant: str
-    implicit: bool
+    tenant: str | None
     source: bytes
     attachment: bytes | None
 
@@ -39,32 +45,27 @@ def refused(document_id: object, cause: object) -> str:
     return f"Document {brief(document_id)} was refused: {cause}."
 
 
-def validate(given: object, catalog: Catalog, access: Access | None) -> ValidatedDocument:
-    """`access` is None for the operator, whose documents go where their `tenant_id` says."""
+def validate(given: object, catalog: Catalog, *, scoped: bool) -> ValidatedDocument:
+    """`scoped` says that the caller has named the tenant some other way."""
     raw = _as_record(given)
     try:
         record = _copy(raw, catalog)
-        source = to_json(record.source)
-        attachment = None if record.attachment is None else to_json(record.attachment)
-        _check_size(record.source, len(source), len(attachment or b""), catalog)
-        _check_roles(record.source)
-        _check_access_keys(record.source, catalog, access)
-        check_values(catalog.mapping, record.source)
-        named = TENANT_KEY in record.source
-        tenant = access.tenant if access else DEFAULT_TENANT
-        if named:
-            tenant = checked_name(record.source[TENANT_KEY], repr(TENANT_KEY))
+        check_access_keys(record.source, catalog, scoped=scoped)
+        return serialised(record, catalog)
     except ValueError as error:
         raise DocumentError(refused(raw.id, error)) from None
-    if access and tenant != access.tenant:
-        cause = f"its tenant_id is {brief(tenant)}, and the scope's is {brief(access.tenant)}"
-        raise ScopeError(refused(record.id, cause))
-    if access and not access.sees(record):
-        cause = "the scope could not read it back; check allowed_roles and the scope's filter"
-        raise ScopeError(refused(record.id, cause))
-    return ValidatedDocument(
-        record, tenant, access.implicit if access else not named, source, attachment
-    )
+
+
+def serialised(record: Record, catalog: Catalog) -> ValidatedDocument:
+    """For a record that is plain JSON already. Raises a ValueError."""
+    source = to_json(record.source)
+    attachment = None if record.attachment is None else to_json(record.attachment)
+    _check_size(record.source, len(source), len(attachment or b""), catalog)
+    _check_roles(record.source)
+    check_values(catalog.mapping, record.source)
+    named = TENANT_KEY in record.source
+    tenant = checked_name(record.source[TENANT_KEY], "'tenant_id'") if named else None
+    return ValidatedDocument(record, tenant, source, attachment)
 
 
 def _as_record(given: Any) -> Record:
@@ -84,6 +85,8 @@ def _copy(raw: Record, catalog: Catalog) -> Record:
     document_id = checked_name(raw.id, "its id")
     if not isinstance(raw.source, Mapping):
         raise ValueError(f"its source must be a dict, not {type(raw.source).__name__}")
+    if isinstance(tenant := raw.source.get(TENANT_KEY), str):
+        checked_name(tenant, "'tenant_id'")  # Mending its text could make it another tenant's.
     source = json_copy(raw.source)
     drop_generated(catalog.mapping, source)
     parent = None if raw.parent is None else checked_name(raw.parent, "its parent")
@@ -92,20 +95,23 @@ def _copy(raw: Record, catalog: Catalog) -> Record:
 
 
 def _vector(raw: Record, source: Json, catalog: Catalog) -> Any:
-    layer = catalog.external
-    if layer is None or layer.fingerprint is None:
+    if isinstance(raw.vector, OwnVectors):
+        fields = [field for field in catalog.fields.values() if field.id in raw.vector]
+        return OwnVectors({f.id: checked_vector(raw.vector[f.id], f.dimension) for f in fields})
+    field = catalog.external
+    if field is None or field.fingerprint is None:
         if raw.vector is not None:
             raise ValueError("it has a vector, but no field has the model_id 'external'")
         return None
-    strings = len(strings_at(source, layer.path))
-    if strings > 1 or bool(strings) != (raw.vector is not None):
+    strings = strings_at(source, field.path)
+    if len(strings) > 1 or (any(map(str.strip, strings)) if raw.vector is None else not strings):
         raise ValueError(
-            f"field {brief(layer.path)} is external, so it takes one string together with "
+            f"field {brief(field.path)} is external, so it takes one string together with "
             f"one vector, as {VECTOR_KEY!r} or Record.vector"
         )
     if raw.vector is None:
         return None
-    vector = checked_vector(raw.vector, layer.fingerprint.dimension)
+    vector = checked_vector(raw.vector, field.fingerprint.dimension)
     if not vector.any():
         raise ValueError("its vector is all zeros, which has no cosine")
     return vector
@@ -115,7 +121,7 @@ def _check_size(source: Json, size: int, attached: int, catalog: Catalog) -> Non
     if size + attached > limits.DOCUMENT_BYTES:
         raise ValueError(f"it is larger than the limit of {limits.DOCUMENT_BYTES:,} bytes")
     if size > limits.METADATA_BYTES:
-        paths = {layer.source_path for layer in catalog.fields.values()}
+        paths = {field.source_path for field in catalog.fields.values()}
         if size - sum(len(to_json(strings_at(source, at))) for at in paths) > limits.METADATA_BYTES:
             raise ValueError(
                 f"its metadata is larger than the limit of {limits.METADATA_BYTES:,} bytes; "
@@ -131,14 +137,16 @@ def _check_roles(source: Json) -> None:
             "leave it out to open the document to its whole tenant"
         )
     for role in [roles] if isinstance(roles, str) else roles:
+        if not isinstance(role, str):
+            raise ValueError(f"each of {ROLES_KEY!r} must be a string, not {brief(role)}")
         checked_name(role, f"each of {ROLES_KEY!r}")
 
 
-def _check_access_keys(source: Json, catalog: Catalog, access: Access | None) -> None:
+def check_access_keys(source: Json, catalog: Catalog, *, scoped: bool) -> None:
     """A misspelt key would leave the document open, or put two customers in one tenant."""
     for path, meant in lookalikes(source):
-        scoped = meant == TENANT_KEY and access is not None and not access.implicit
-        if not (meant in source or scoped or path in catalog.mapping.written):
+        settled = meant in source or (scoped and meant == TENANT_KEY)
+        if not settled and path not in catalog.mapping.written:
             raise ValueError(
                 f"{brief(path)} controls no access; the key for that is {meant!r}, at the top "
                 "level. Rename it, or declare it in the mapping if it is ordinary metadata"

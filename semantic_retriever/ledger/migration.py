@@ -1,0 +1,87 @@
+"""Bringing a ledger of format 1 up to date, in one transaction and with no model call."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from pydantic_core import from_json, to_json
+
+from semantic_retriever.ledger.database import Connection
+from semantic_retriever.ledger.reader import pages
+from semantic_retriever.ledger.rows import (
+    DocumentRef,
+    NewDocument,
+    Passages,
+    Tenant,
+    checksum,
+    listed,
+)
+from semantic_retriever.ledger.schema import AMONG, CREATE, FORMAT
+from semantic_retriever.ledger.writer import Writer
+from semantic_retriever.schema.catalog import Catalog, new_token
+
+_COPIED = ("tenants", "documents", "passages")
+_DERIVED = ("digests", "tombstones", "cursors")
+_RENAMED = {"mapping": "written", "cards": "fingerprints", "layer_ids": "field_ids"}
+_LISTING = """
+    SELECT serial, serial, length(source) + coalesce(length(attachment), 0) + coalesce((
+        SELECT sum(length(vectors)) FROM sr_old_passages p
+        WHERE p.tenant = d.tenant AND p.serial = d.serial), 0), id, NULL
+    FROM sr_old_documents d WHERE tenant = ? AND serial > ? ORDER BY serial LIMIT 2000"""
+
+
+def migrate(connection: Connection) -> None:
+    ((stored_format, stored),) = connection.execute(
+        "SELECT format, catalog FROM sr_state"
+    ).fetchall()
+    if stored_format != 1:  # Another process has just done it.
+        return
+    renamed = {_RENAMED.get(key, key): value for key, value in from_json(stored).items()}
+    catalog = Catalog.load(to_json(renamed | {"revision": new_token()}))
+    for name in _COPIED + _DERIVED:
+        connection.execute(f"ALTER TABLE sr_{name} RENAME TO sr_old_{name}")
+    for statement in (*CREATE, "ALTER TABLE sr_state ADD COLUMN moved INTEGER"):
+        connection.execute(statement)
+    # Format 1 did not wipe what it deleted, so the file has to be rewritten before it is clean.
+    statement = "UPDATE sr_state SET format = ?, revision = ?, catalog = ?, moved = 1"
+    connection.execute(statement, [FORMAT, catalog.revision, catalog.dump()])
+    writer = Writer(connection, lambda *_: catalog, "")
+    plain = {field.id for field in catalog.fields.values() if not field.semantic}
+    tenants = connection.execute("SELECT name, key, version FROM sr_old_tenants").fetchall()
+    for name, key, version in tenants:
+        serials: list[int] = []
+        for documents in _documents(connection, key, plain):
+            writer.insert(key, documents)
+            serials += documents
+        totals = len(serials), checksum(serials)
+        writer.insert_tenants([Tenant(name.decode(), key, version, version, *totals)])
+    for name in _COPIED + _DERIVED:
+        connection.execute(f"DROP TABLE sr_old_{name}")
+
+
+def _documents(
+    connection: Connection, key: int, plain: set[int]
+) -> Iterator[dict[int, NewDocument]]:
+    """Pages of a tenant's documents by serial, without the passages of fields with no model."""
+
+    def rows(columns: str, table: str, page: list[DocumentRef]) -> Any:
+        statement = f"SELECT serial, {columns} FROM {table} WHERE tenant = ? AND serial {AMONG}"
+        return connection.execute(statement, [key, listed(ref.serial for ref in page)]).fetchall()
+
+    last = 0
+    while listing := connection.execute(_LISTING, [key, last]).fetchall():
+        last = listing[-1][0]
+        for page in pages(map(DocumentRef._make, listing)):
+            passages: dict[int, dict[int, Passages]] = {ref.serial: {} for ref in page}
+            for serial, field, spans, vectors in rows(
+                "layer, spans, vectors", "sr_old_passages", page
+            ):
+                if field not in plain:
+                    # The fourth of a span's five numbers was the size of its terms.
+                    kept = np.delete(np.frombuffer(spans, "<i4").reshape(-1, 5), 3, axis=1)
+                    passages[serial][field] = Passages(kept.tobytes(), vectors)
+            stored = rows("id, parent, source, attachment", "sr_old_documents", page)
+            yield {
+                serial: NewDocument(*row)._replace(passages=passages[serial])
+                for serial, *row in stored
+            }

@@ -1,0 +1,142 @@
+"""The ledger in PostgreSQL. Nothing here outlasts a transaction, so PgBouncer may sit between."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache, partial
+from typing import Any, TypeVar
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+from semantic_retriever.errors import StorageError, brief
+from semantic_retriever.ledger.database import Connection, Database, Mode
+from semantic_retriever.ledger.schema import AMONG, TABLES
+from semantic_retriever.locks import WAIT_SECONDS, Gate, wait_for
+
+T = TypeVar("T")
+
+_PATIENCE = {"connect_timeout": "10", "keepalives_idle": "30", "tcp_user_timeout": "30000"}
+_TIMEOUT = f"SET LOCAL statement_timeout = '{WAIT_SECONDS}s'"
+_LOCK = "SELECT {}(hashtext('{}'), hashtext(current_schema()))"
+_BEGIN = {
+    "read": "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {settings}",
+    "write": "BEGIN ISOLATION LEVEL READ COMMITTED; {settings};"
+    + _LOCK.format("pg_advisory_xact_lock_shared", "semantic-retriever"),
+    "exclusive": "BEGIN ISOLATION LEVEL READ COMMITTED; {settings};"
+    + _LOCK.format("pg_advisory_xact_lock", "semantic-retriever"),
+}
+_SCHEMA = "SELECT current_schema(), quote_ident(current_schema()), current_setting('search_path')"
+_EXISTS = "SELECT 1 FROM pg_tables WHERE schemaname = current_schema() AND tablename = 'sr_state'"
+
+
+class Postgres(Database):
+    for_update = "FOR UPDATE"
+
+    def __init__(self, parameters: dict[str, Any], max_connections: int) -> None:
+        try:
+            import psycopg
+        except ImportError as error:
+            raise StorageError(
+                "PostgreSQL needs the extra 'postgres': install semantic-retriever[postgres]."
+            ) from error
+        super().__init__()
+        self.error = psycopg.Error
+        self._open = partial(psycopg.connect, **parameters, autocommit=True, prepare_threshold=None)
+        self._max_connections = max_connections
+        self._settings = _TIMEOUT
+        self._make_gates()
+
+    def run(self, mode: Mode, work: Callable[[Connection], T]) -> T:
+        begin = _BEGIN[mode].format(settings=self._settings)
+        transaction = partial(self._connections.run, partial(self._transaction, begin, work))
+        return transaction() if mode == "read" else self._writers.run(transaction)
+
+    def alone(self, name: str, work: Callable[[], T]) -> T:
+        results: list[T] = []
+
+        def attempt(connection: Connection) -> bool:
+            lock = _LOCK.format("pg_try_advisory_xact_lock", f"semantic-retriever {name}")
+            if connection.execute(lock).fetchone()[0]:
+                results.append(work())
+            return bool(results)
+
+        holding = partial(self._transaction, f"BEGIN; {self._settings}", attempt)
+        wait_for(partial(self._connections.run, holding), f"the {name} lock")
+        return results[0]
+
+    def exists(self) -> bool:
+        return self.run("read", self._exists)
+
+    def create(self, work: Callable[[Connection], None]) -> None:
+        self.run("exclusive", lambda db: None if db.execute(_EXISTS).fetchall() else work(db))
+
+    def erase(self, *, rewrite: bool) -> None:
+        # VACUUM FULL would stop every machine's searches, and still leave the write-ahead log.
+        if rewrite:
+            vacuum = f"VACUUM {', '.join(f'{self._schema}.{table}' for table in TABLES)}"
+            self._connections.run(partial(self._transaction, None, lambda db: db.execute(vacuum)))
+            self.run("write", lambda db: db.execute("UPDATE sr_state SET moved = 0"))
+
+    def after_fork(self) -> None:
+        super().after_fork()
+        self._make_gates()
+
+    def _make_gates(self) -> None:
+        self._connections = Gate(self._max_connections, "a free connection")
+        # Writers may wait long for a row's lock, so they leave half of the pool to searches.
+        self._writers = Gate(self._max_connections // 2, "a free connection to write with")
+
+    def _exists(self, connection: Connection) -> bool:
+        """Also fixes the schema, so that no later statement finds another schema's tables."""
+        schema, quoted, search_path = connection.execute(_SCHEMA).fetchone()
+        names = [name.strip(' "').lower() for name in search_path.split(",")]
+        first, *later = [name for name in names if name != "$user"] or [""]
+        if schema is None or (schema.lower() != first and schema.lower() in later):
+            raise StorageError(
+                f"The schema {brief(first)}, which comes first in search_path, does not exist or "
+                "may not be used. Create it, so that it can hold an index of its own."
+            )
+        self._schema = quoted
+        self._settings = f"{_TIMEOUT}; SET LOCAL search_path = {quoted}"
+        return bool(connection.execute(_EXISTS).fetchall())
+
+    def _connect(self) -> Connection:
+        return _Connection(self._open())
+
+
+class _Connection:
+    def __init__(self, connection: Any) -> None:
+        self._connection = connection
+        self.rollback, self.close = connection.rollback, connection.close
+
+    def execute(self, statement: str, parameters: Sequence[Any] = (), /) -> Any:
+        if not parameters:
+            return self._connection.execute(statement)
+        return self._connection.execute(_translated(statement), parameters, binary=True)
+
+    def executemany(self, statement: str, rows: Iterable[Sequence[Any]], /) -> None:
+        self._connection.cursor().executemany(_translated(statement), rows)
+
+
+@lru_cache
+def _translated(statement: str) -> str:
+    return statement.replace(AMONG, "= ANY(translate(?, '[]', '{}')::bigint[])").replace("?", "%s")
+
+
+def connection_parameters(url: str) -> dict[str, Any] | None:
+    """What libpq needs for this URL, or None if it is no PostgreSQL URL that is safe to read."""
+    try:
+        parts = urlsplit(url)
+        port = parts.port
+    except ValueError:  # Its message could quote a piece of the password.
+        return None
+    # An unescaped "@" in a password would put the rest of it into the host, and so into errors.
+    misplaced = "@" in parts.path + parts.fragment or (parts.password and url.count("@") > 1)
+    if parts.scheme.partition("+")[0] not in ("postgresql", "postgres") or misplaced:
+        return None
+    given = {
+        "host": parts.hostname,
+        "port": port and str(port),
+        "user": parts.username,
+        "password": parts.password,
+        "dbname": parts.path[1:],
+    }
+    named = {key: unquote(value) for key, value in given.items() if value}
+    return {**_PATIENCE, **named, **dict(parse_qsl(parts.query))}

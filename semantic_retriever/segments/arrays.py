@@ -1,0 +1,84 @@
+"""The array shapes that segments are made of."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from semantic_retriever.documents import Ints, Mask
+
+Array = NDArray[Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Ragged:
+    """Rows of different lengths, end to end. Row n is `values[starts[n]:starts[n + 1]]`."""
+
+    values: Array
+    starts: Ints
+
+    @classmethod
+    def of_bytes(cls, rows: Sequence[bytes], dtype: Any = np.uint8) -> "Ragged":
+        values = np.frombuffer(b"".join(rows), dtype)
+        sizes = np.fromiter(map(len, rows), np.int64, len(rows))
+        return cls(values, starts_of(sizes // values.itemsize))
+
+    @classmethod
+    def joined(cls, parts: Iterable["Ragged"]) -> "Ragged":
+        values, sizes = zip(*((part.values, part.sizes) for part in parts), strict=True)
+        return cls(np.concatenate(values), starts_of(np.concatenate(sizes)))
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    def __getitem__(self, row: int) -> bytes:
+        values, starts = self._views
+        return values[starts[row] : starts[row + 1]].tobytes()
+
+    @property
+    def sizes(self) -> Ints:
+        return self.starts[1:] - self.starts[:-1]
+
+    def slice(self, first: int, last: int) -> list[bytes]:
+        """Several rows of bytes, much sooner than one at a time."""
+        starts = self.starts[first : last + 1]
+        data = self.values[starts[0] : starts[-1]].tobytes()
+        return [data[start:end] for start, end in pairwise((starts - starts[0]).tolist())]
+
+    def kept(self, rows: Mask | None) -> "Ragged":
+        if rows is None:
+            return self
+        return Ragged(self.values[rows.repeat(self.sizes)], starts_of(self.sizes[rows]))
+
+    @cached_property
+    def _views(self) -> tuple[memoryview, memoryview]:
+        return self.values.data, self.starts.data  # These index several times sooner than arrays.
+
+
+def starts_of(sizes: Array) -> Ints:
+    starts = np.zeros(len(sizes) + 1, np.int64)
+    sizes.cumsum(out=starts[1:])
+    return starts
+
+
+def owners_of(sizes: Array) -> Array:
+    """For each value of a ragged array, its row."""
+    return np.arange(len(sizes), dtype=np.int32).repeat(sizes)
+
+
+def spanned(starts: Ints, rows: Array) -> tuple[Ints, Ints]:
+    """The positions of all the values of some rows of a ragged array, and each row's size."""
+    firsts = starts.take(rows)
+    sizes = starts.take(rows + 1) - firsts
+    return (firsts - sizes.cumsum() + sizes).repeat(sizes) + np.arange(sizes.sum()), sizes
+
+
+def inverted(keys: Array, rows: Array, key_count: int) -> tuple[Ragged, Ints]:
+    """For each numbered key its distinct rows in order, and how often each pair occurred."""
+    pairs, counts = np.unique(keys.astype(np.int64) << 32 | rows, return_counts=True)
+    sizes = np.bincount(pairs >> 32, minlength=key_count)
+    return Ragged(pairs.astype(np.int32), starts_of(sizes)), counts

@@ -1,0 +1,250 @@
+"""Metadata as one sorted dictionary, in which any predicate is a few runs of entries.
+
+An entry's name is its path, its kind and its key, encoded so that the bytes sort as the keys do.
+"""
+
+import struct
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from itertools import chain
+from typing import Any, Literal
+
+import numpy as np
+
+from semantic_retriever.documents import Floats, Json, Mask
+from semantic_retriever.filters.tree import (
+    Bound,
+    ColumnKey,
+    Kind,
+    OneOf,
+    OtherThan,
+    Predicate,
+    readings,
+)
+from semantic_retriever.segments.arrays import Array, Ragged, inverted, owners_of
+from semantic_retriever.text.unicode import normalized
+
+#: Longer strings are left out, and their rows are marked "long".
+LONGEST_STRING = 256
+#: A path is marked "several" where some document has more than one value at it.
+Marker = Literal["long", "several"]
+
+_DOUBLE, _BITS = struct.Struct(">d"), struct.Struct(">Q")
+_SIGN, _ALL_BITS = 2**63, 2**64 - 1
+_TEXT_KINDS = ("string", "flag")
+_NUMBER_KINDS = ("number", "instant", "period", "term", "term_count")
+#: Normalising joins at most four characters into one.
+_SURELY_LONG = 4 * LONGEST_STRING + 4
+_REMEMBERED_POSITIONS = 512
+# In the builder these stand for values that are not kept. Flags are wrapped likewise, as True == 1.
+_OBJECT, _LIST, _LONG, _NULL = ("object",), ("list",), ("long",), (None,)
+
+
+@dataclass(frozen=True, eq=False)
+class Columns:
+    """`rows` has the rows that hold each of the sorted `names`."""
+
+    names: Ragged
+    rows: Ragged
+
+    @classmethod
+    def of_documents(cls, documents: Iterable[Json]) -> "Columns":
+        """Every path, in every kind that needs no analyzer."""
+        by_path: defaultdict[str, defaultdict[Any, list[int]]]
+        by_path = defaultdict(lambda: defaultdict(list))
+        for row, document in enumerate(documents):
+            _collect(document, "", row, by_path)
+        rows_of: defaultdict[bytes, list[int]] = defaultdict(list)
+        for path, by_value in by_path.items():
+            for name, rows in _entries(path, by_value):
+                rows_of[name] += rows
+        return cls._of(rows_of)
+
+    @classmethod
+    def of_column(cls, column: ColumnKey, documents: Iterable[tuple[int, Json]]) -> "Columns":
+        """One column in full, from (row, document)."""
+        by_key: defaultdict[Any, list[int]] = defaultdict(list)
+        for row, document in documents:
+            for key in column.keys(document):
+                by_key[key].append(row)
+        return cls._of({_name(column, key): rows for key, rows in by_key.items()})
+
+    @classmethod
+    def _of(cls, rows_of: Mapping[bytes, list[int]]) -> "Columns":
+        names = sorted(rows_of)
+        groups = [rows_of[name] for name in names]
+        sizes = np.fromiter(map(len, groups), np.int64, len(groups))
+        rows = np.fromiter(chain.from_iterable(groups), np.int64, sizes.sum())
+        return cls(Ragged.of_bytes(names), inverted(owners_of(sizes), rows, len(names))[0])
+
+    @cached_property
+    def token(self) -> object:
+        """Names what is derived from these columns, without keeping their file mapped."""
+        return object()
+
+    def has(self, path: str, kind: Kind | Marker) -> bool:
+        first, last = self._extent(path, kind)
+        return first < last
+
+    def mask(self, predicate: Predicate, size: int) -> Mask:
+        mask, starts = np.zeros(size, bool), self.rows.starts
+        for first, last in self._runs(predicate):
+            mask[self.rows.values[starts[first] : starts[last]].astype(np.intp)] = True
+        return mask
+
+    def entries(self, column: ColumnKey) -> tuple[int, Ragged]:
+        """The number of a column's first entry, and the rows of each of its entries."""
+        first, last = self._extent(column.path, column.kind)
+        starts = self.rows.starts[first : last + 1]
+        return first, Ragged(self.rows.values[starts[0] : starts[-1]], starts - starts[0])
+
+    def entry_of(self, column: ColumnKey, key: Any) -> int:
+        """-1 if no row has this key."""
+        at, after = self._around(_name(column, key))
+        return at if at < after else -1
+
+    def key(self, column: ColumnKey, entry: int) -> Any:
+        return _decoded(column.kind, self.names[entry][len(_prefix(column.path, column.kind)) :])
+
+    def nearest_floats(self, column: ColumnKey, entries: Array) -> Floats:
+        """The keys of many entries of numbers, as floats."""
+        starts = self.names.starts[entries] + len(_prefix(column.path, column.kind))
+        bits = self.names.values[starts[:, None] + np.arange(8)].view(">u8").ravel()
+        floats: Floats = np.where(bits >= _SIGN, bits ^ np.uint64(_SIGN), ~bits).view(np.float64)
+        return floats
+
+    def _runs(self, predicate: Predicate) -> Iterator[tuple[int, int]]:
+        column = predicate.column
+        first, last = self._extent(column.path, column.kind)
+        if first == last:
+            return
+        if isinstance(predicate, Bound):
+            before, after = self._around(_name(column, predicate.limit))
+            cut = before if predicate.operator in ("$gte", "$lt") else after
+            yield (cut, last) if predicate.operator in ("$gt", "$gte") else (first, cut)
+        elif isinstance(predicate, OneOf | OtherThan):
+            found = self._positions({_name(column, key) for key in predicate.keys}, first, last)
+            if isinstance(predicate, OneOf):
+                yield from ((at, at + 1) for at in found)
+            else:
+                yield from zip([first, *(at + 1 for at in found)], [*found, last], strict=True)
+        else:
+            start = _name(column, predicate.prefix)
+            first, last = self._position(start), self._position(start + b"\xff")
+            if predicate.expression is None:
+                yield first, last
+                return
+            skipped = len(_prefix(column.path, column.kind))
+            for at, name in enumerate(self.names.slice(first, last), first):
+                if predicate.admits(name[skipped:].decode()):
+                    yield at, at + 1
+
+    def _positions(self, names: set[bytes], first: int, last: int) -> list[int]:
+        if len(names) > 16 + (last - first) // 32:  # Reading the whole column is quicker then.
+            listed = enumerate(self.names.slice(first, last), first)
+            return [at for at, name in listed if name in names]
+        return sorted(at for at, after in map(self._around, names) if at < after)
+
+    def _around(self, name: bytes) -> tuple[int, int]:
+        at = self._position(name)
+        return at, at + (at < len(self.names) and self.names[at] == name)
+
+    def _extent(self, path: str, kind: Kind | Marker) -> tuple[int, int]:
+        prefix = _prefix(path, kind)
+        return self._position(prefix), self._position(prefix[:-1] + b"\1")
+
+    def _position(self, name: bytes) -> int:
+        known = self._known_positions
+        if (position := known.get(name)) is None:
+            if len(known) >= _REMEMBERED_POSITIONS:
+                known.clear()
+            position = bisect_left(self.names, name)
+            if len(name) < LONGEST_STRING:
+                known[name] = position
+        return position
+
+    @cached_property
+    def _known_positions(self) -> dict[bytes, int]:
+        return {}
+
+
+def _collect(node: Json, prefix: str, row: int, by_path: Any) -> None:
+    for key, value in node.items():
+        kind = type(value)
+        if kind is int or kind is float or (kind is str and len(value) <= LONGEST_STRING):
+            by_path[prefix + key][value].append(row)
+        else:
+            _collect_other(value, prefix + key, row, by_path)
+
+
+def _collect_other(value: Any, path: str, row: int, by_path: Any) -> None:
+    if type(value) is dict:
+        _collect(value, f"{path}.", row, by_path)
+        value = _OBJECT
+    elif type(value) is list:
+        for item in value:
+            _collect_other(item, path, row, by_path)
+        value = _LIST
+    elif value is None or type(value) is bool:
+        value = (value,)
+    elif type(value) is str and len(normalized(value[:_SURELY_LONG])) > LONGEST_STRING:
+        value = _LONG
+    by_path[path][value].append(row)
+
+
+def _entries(path: str, by_value: Mapping[Any, list[int]]) -> Iterator[tuple[bytes, list[int]]]:
+    values: list[int] = []
+    filled: list[int] = []
+    for value, rows in by_value.items():
+        if value is _LIST:
+            continue
+        values += rows
+        filled += rows if value != _NULL else ()
+        if value is _LONG:
+            yield _prefix(path, "long"), rows
+        elif value is not _OBJECT:
+            for kind, key in readings(value[0] if type(value) is tuple else value):
+                yield _prefix(path, kind) + _encoded(kind, key), rows
+    yield _prefix(path, "present"), values + by_value.get(_LIST, [])
+    if filled:
+        yield _prefix(path, "filled"), filled
+    if len(set(values)) < len(values):
+        yield _prefix(path, "several"), values
+
+
+@lru_cache(maxsize=4096)
+def _prefix(path: str, kind: Kind | Marker) -> bytes:
+    return path.encode(errors="surrogatepass") + b"\xff" + kind.encode() + b"\0"
+
+
+def _name(column: ColumnKey, key: Any) -> bytes:
+    return _prefix(column.path, column.kind) + _encoded(column.kind, key)
+
+
+def _encoded(kind: Kind, key: Any) -> bytes:
+    if kind in _TEXT_KINDS:
+        return bytes(key.encode())
+    if kind not in _NUMBER_KINDS:
+        return b""
+    # A number is its nearest float, then likewise what that leaves out, down to a final zero.
+    encoded = b""
+    while True:
+        nearest = float(key) + 0.0
+        (bits,) = _BITS.unpack(_DOUBLE.pack(nearest))
+        encoded += _BITS.pack(bits ^ (_ALL_BITS if nearest < 0 else _SIGN))
+        if not nearest:
+            return encoded
+        key = key - int(nearest) if type(key) is int else 0
+
+
+def _decoded(kind: Kind, encoded: bytes) -> Any:
+    if kind in _TEXT_KINDS:
+        return encoded.decode()
+    parts = [
+        _DOUBLE.unpack(_BITS.pack(bits ^ (_SIGN if bits & _SIGN else _ALL_BITS)))[0]
+        for (bits,) in _BITS.iter_unpack(encoded)
+    ]
+    return sum(map(int, parts)) if parts[0].is_integer() else parts[0]

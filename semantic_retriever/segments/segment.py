@@ -1,0 +1,100 @@
+"""What a segment holds. A row is a document's or a passage's number within its segment."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from semantic_retriever.documents import Ints, Mask
+from semantic_retriever.ledger.rows import checksum
+from semantic_retriever.segments.arrays import Array, Ragged, owners_of, starts_of
+from semantic_retriever.segments.columns import Columns
+from semantic_retriever.segments.postings import Postings
+from semantic_retriever.segments.vectors import Vectors
+
+
+@dataclass(frozen=True, eq=False)
+class Keywords:
+    """`tokens` has the low 32 bits of each passage's tokens, in their order.
+
+    Where every document is one passage, `passages` and `documents` are the same object.
+    """
+
+    passages: Postings
+    documents: Postings
+    tokens: Ragged
+
+
+@dataclass(frozen=True, eq=False)
+class FieldData:
+    """The passages of one field. Document n has the rows from `starts[n]` to `starts[n + 1]`.
+
+    Each has a span of (item, start, end), its headings a line each, and a digest of its text.
+    """
+
+    starts: Ints
+    owners: Array
+    one_each: bool
+    spans: Array
+    headings: Ragged
+    digests: Array
+    keywords: Keywords | None
+    dense: Vectors | None
+    sparse: Postings | None
+
+    def __len__(self) -> int:
+        return len(self.owners)
+
+    def spread(self, documents: Mask) -> Mask:
+        """From a mask of documents to that of their passages."""
+        return documents if self.one_each else documents.take(self.owners)
+
+
+@dataclass(frozen=True, eq=False)
+class Segment:
+    """The documents with serials over `after`, up to `upto`, that a tenant had at `version`.
+
+    `id_ranks` has their places in the order of ids. `fields` is by path.
+    """
+
+    after: int
+    upto: int
+    version: int
+    serials: Ints
+    ids: Ragged
+    id_ranks: Array
+    id_hashes: Array
+    columns: Columns
+    fields: dict[str, FieldData]
+
+    def __len__(self) -> int:
+        return len(self.serials)
+
+    @cached_property
+    def token(self) -> object:
+        """Names what is derived from this segment, without keeping its file mapped."""
+        return object()
+
+    @cached_property
+    def checksum(self) -> int:
+        return checksum(self.serials)
+
+    def rows_of(self, serials: Array | list[int]) -> Ints:
+        """The rows of those of these serials that are here."""
+        wanted = np.asarray(serials, np.int64)
+        rows = self.serials.searchsorted(wanted)
+        return rows[rows < self.serials.searchsorted(wanted, "right")]
+
+
+def passage_layout(sizes: Array) -> tuple[Ints, Array, bool]:
+    """The first three members of `FieldData`, from each document's number of passages."""
+    return starts_of(sizes), owners_of(sizes), bool((sizes == 1).all())
+
+
+def id_arrays(ids: list[bytes]) -> tuple[Ragged, Array, Array]:
+    """The three members of `Segment` that come from the ids."""
+    ranks = np.empty(len(ids), np.int32)
+    ranks[sorted(range(len(ids)), key=ids.__getitem__)] = np.arange(len(ids))
+    hashes = np.fromiter(map(xxh3_64_intdigest, ids), np.uint64, len(ids))
+    return Ragged.of_bytes(ids), ranks, hashes

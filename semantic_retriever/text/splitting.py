@@ -1,0 +1,63 @@
+"""Splitting a text into passages along its Markdown structure. Plain text is only fitted."""
+
+from collections.abc import Iterable, Iterator
+from functools import partial
+
+from semantic_retriever.text.markdown import Outline, outline_of
+from semantic_retriever.text.window import Window, fit_window, natural_cut
+
+#: Headings and a table's header may take this share of a window.
+_CONTEXT_SHARE = 1 / 3
+
+
+def split(text: str, window: Window) -> Iterable[tuple[int, int]]:
+    """Adjoining spans that cover `text`, each of which leaves the window room for its context."""
+    outline = outline_of(text)
+    return _sections(outline, window) if outline.headings or outline.blocks else window.split(text)
+
+
+def with_context(context: str, text: str, window: Window) -> str:
+    """What a model is given. If the context is too long, its outermost headings are left out."""
+    if not context:
+        return text
+    starts = window.token_starts(context + text)
+    if (excess := len(starts) - window.room) > 0:
+        # The cut may fall inside a word, whose remainder can then take a few more tokens.
+        context = context[starts[min(excess + 4, len(starts) - 1)] :]
+    return context + text
+
+
+def _sections(outline: Outline, window: Window) -> Iterator[tuple[int, int]]:
+    def size(text: str) -> int:
+        return len(window.token_starts(text))
+
+    for start, end in outline.sections():
+        section = outline.text[start:end]
+        headings, above = outline.context(start, end)
+        if len(section) < 10 * window.room and size(above + section) <= window.room:
+            yield start, end
+            continue
+        headers = (size(block.header) for block in outline.blocks_within(start, end))
+        context = size(" > ".join(headings)) + max(headers, default=0)
+        room = window.room - min(context, int(window.room * _CONTEXT_SHARE))
+        for first, last in fit_window(
+            section, room, window.token_starts, partial(_cut, outline, start)
+        ):
+            yield start + first, start + last
+
+
+def _cut(outline: Outline, offset: int, *positions: int) -> int:
+    """Cut a section, which starts at `offset`, neither after a heading nor inside a block."""
+    start, earliest, latest, limit = (offset + position for position in positions)
+    own_text = outline.text_start(start, limit)
+    while own_text < latest and outline.text[own_text].isspace():
+        own_text += 1
+    cut = natural_cut(outline.text, min(latest, max(earliest, own_text + 1)), latest)
+    block = outline.block_around(cut)
+    if block and block.end <= limit:
+        cut = block.end
+    elif block and block.start > own_text:
+        cut = block.start
+    elif block:  # It fits no window, so it is cut between two of its lines.
+        cut = outline.text.rfind("\n", max(start, block.body), latest) + 1 or cut
+    return cut - offset

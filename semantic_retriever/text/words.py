@@ -1,0 +1,174 @@
+"""How the default analyzer reads words: stems, the parts of names and codes, character pairs."""
+
+import unicodedata
+from collections.abc import Iterable, Iterator
+from functools import cache, partial
+from typing import NamedTuple
+
+import regex
+import Stemmer
+
+from semantic_retriever.text.unicode import normalized
+
+
+class Word(NamedTuple):
+    """The terms of one word.
+
+    `terms` follow each other in the text. `variants` are other spellings, which take no position,
+    and `indexed` are more of those for documents alone. A text has the word if it has all
+    of one of its `spellings`. `code` is its whole term if it is a name, number or code.
+    """
+
+    terms: tuple[str, ...]
+    variants: tuple[str, ...] = ()
+    indexed: tuple[str, ...] = ()
+    spellings: tuple[tuple[str, ...], ...] = ()
+    code: str | None = None
+
+
+SENTENCE_END = Word(())
+HANGUL = r"\p{Script=Hangul}"
+
+_IDEOGRAPHS = r"\p{Script=Han}\p{Script=Hiragana}\p{Script=Katakana}ー"
+_UNSPACED = r"\p{Line_Break=SA}"
+#: Stands for a line break between two Korean syllables, which may or may not end a word.
+_WRAP = "\ue000"
+_LETTERS = rf"[[\p{{L}}\p{{N}}\p{{M}}]--[{HANGUL}{_IDEOGRAPHS}{_UNSPACED}]]"
+_PIECE = regex.compile(rf"{_LETTERS}+(?:(?<=\d)[.,](?=\d){_LETTERS}+)*+", regex.V1)
+_NAME = regex.compile(rf"{_PIECE.pattern}(?:(?:[-‐]|_+){_PIECE.pattern})*+", regex.V1)
+_RUNS = regex.compile(
+    rf"(?P<korean>[{HANGUL}]+(?:{_WRAP}[{HANGUL}]+)*+)"
+    rf"|(?P<ideographs>[{_IDEOGRAPHS}]+)|(?P<unspaced>[{_UNSPACED}]+)"
+    rf"|(?P<spaced>(?:(?<![\w.])\.(?=[A-Za-z]))?{_NAME.pattern}(?:\.{_NAME.pattern})*+"
+    rf"(?:(?<=\p{{L}})(?:\+\+|#)(?!{_LETTERS}(?<!\d)))?)(?:['’][sS]\b)?"
+    r"|[.!?।؟]['\"”’)\]]*$|。",
+    regex.V1,
+)
+_PART_BREAK = regex.compile(
+    r"(?<=\p{Ll})(?=\p{Lu})|(?<=\p{Lu})(?=\p{Lu}\p{Ll}{2})|(?<=\p{L})(?=\d)|(?<=\d)(?=\p{L})",
+    regex.V1,
+)
+_THOUSANDS = regex.compile(r"(?<![\d.,])\d{1,3}(?:,\d{3})++(?![\d,])")
+_VERSION = regex.compile(r"[vV]\d+\.\d")
+_CODE = regex.compile(r"[\d_+#]|\p{Ll}\p{Lu}|^\.")
+_INVISIBLE = regex.compile(r"[\p{Default_Ignorable_Code_Point}--\u200b]", regex.V1)
+_ACCENTS = regex.compile(r"(?<=\p{Script=Latin})\p{Mn}+")
+_NEXT_LINE = r"[ \t]*+\r?\n[ \t]*+"
+_LINE_BREAKS = [
+    (regex.compile(rf"(?<=\w)([-‐\xad]){_NEXT_LINE}(?=\w)"), r"\1"),
+    (regex.compile(r"\n(?=[ \t\r]*+(?:[\n#|>]|[-*+] |\d+\. ))"), " . "),
+]
+_UNSPACED_BREAKS = [
+    (regex.compile(rf"(?<=[{script}]){_NEXT_LINE}(?=[{script}])"), joint)
+    for script, joint in ((_IDEOGRAPHS + _UNSPACED, ""), (HANGUL, _WRAP))
+]
+_STEMMER_BY_SCRIPT = {
+    "LATIN": "english",
+    "CYRILLIC": "russian",
+    "GREEK": "greek",
+    "ARABIC": "arabic",
+    "DEVANAGARI": "hindi",
+    "TAMIL": "tamil",
+    "ARMENIAN": "armenian",
+}
+# Korean particles, by whether the syllable before them ends in a consonant.
+_ANY_PARTICLES = ["", "의", "에", "에서", "에게", "에는", "도", "만", "로", "까지", "부터", "보다"]
+_PARTICLES = {
+    True: {*_ANY_PARTICLES, "이", "은", "을", "과", "으로", "이나", "이랑", "이다", "입니다"},
+    False: {*_ANY_PARTICLES, "가", "는", "를", "와", "나", "랑"},
+}
+_LONGEST_STEMMED = 64
+
+_stemmer = cache(partial(Stemmer.Stemmer, maxCacheSize=0))
+
+
+def cleaned(text: str) -> str:
+    return text if text.isascii() else normalized(_INVISIBLE.sub("", text), "NFKC")
+
+
+def chunks(text: str) -> list[str]:
+    """The runs between spaces. Words that a line break cut are rejoined, and blocks end in "."."""
+    if "\n" in text:
+        for pattern, joint in _LINE_BREAKS + ([] if text.isascii() else _UNSPACED_BREAKS):
+            text = pattern.sub(joint, text)
+    return text.split()
+
+
+def words(chunk: str, language: str | None) -> Iterator[Word]:
+    """`language` names the stemmer. Without one, each word's script chooses it."""
+    if chunk.isascii() and chunk.isalpha() and chunk.islower():
+        yield Word((_term(chunk, language),))
+        return
+    for run in _RUNS.finditer(cleaned(chunk)):
+        match run.lastgroup:
+            case "spaced":
+                yield _spaced(run["spaced"], language)
+            case "korean":
+                yield from _korean(run[0])
+            case "ideographs":
+                yield Word(_pairs(run[0]), indexed=tuple(run[0]) if len(run[0]) > 1 else ())
+            case "unspaced":
+                yield Word(_pairs(run[0]))
+            case _:
+                yield SENTENCE_END
+
+
+def _spaced(written: str, language: str | None) -> Word:
+    """`os.getUser_id` has two names, the second of two pieces, the first of which has two parts.
+
+    Only documents are indexed by their parts, so that a search for `A4` does not find `B4`.
+    """
+    written = _THOUSANDS.sub(lambda number: number[0].replace(",", ""), written)
+    names = [_PIECE.findall(name) for name in _NAME.findall(written)]
+    pieces = [piece for name in names for piece in name]
+    terms = tuple(_term(piece, language) for piece in pieces)
+    whole = _term("".join(pieces), language).removeprefix("v" if _VERSION.match(written) else "")
+    spellings = [terms, (whole,)]
+    variants = [*(_term("".join(name), language) for name in names), whole]
+    if language is None and not written.isascii():
+        variants += [_term(piece, language, fold=False) for piece in pieces]
+    if written[0] == "." or written[-1] in "+#":
+        whole = written.casefold()
+        variants, spellings = [*variants, whole], [(whole,)]
+    indexed = [_term(part, language) for piece in pieces for part in _PART_BREAK.split(piece)]
+    indexed += [f".{name[0].casefold()}" for name in names[1:]]  # So that .NET finds ASP.NET.
+    return Word(
+        terms,
+        _new(variants, terms),
+        _new(indexed, [*terms, *variants]),
+        tuple(dict.fromkeys(spellings)),
+        whole if _CODE.search(written) else None,
+    )
+
+
+def _new(terms: list[str], known: Iterable[str]) -> tuple[str, ...]:
+    seen = set(known)
+    return tuple(term for term in dict.fromkeys(terms) if term not in seen)
+
+
+def _korean(run: str) -> Iterator[Word]:
+    """A noun of one syllable is in no pair that two of its forms share, so it gets a term."""
+    previous = ""
+    for word in run.split(_WRAP):
+        closed = (ord(word[0]) - ord("가")) % 28 > 0
+        noun = (f"{word[0]}·",) if word[1:] in _PARTICLES[closed] else ()
+        across_lines = (previous[-1] + word[0],) if previous else ()
+        yield Word(_pairs(word), noun, ((word[0],) if len(word) > 1 else ()) + across_lines)
+        previous = word
+
+
+def _pairs(run: str) -> tuple[str, ...]:
+    return tuple(run[at : at + 2] for at in range(max(1, len(run) - 1)))
+
+
+def _term(word: str, language: str | None, *, fold: bool = True) -> str:
+    if language == "turkish":
+        word = word.replace("I", "ı").replace("İ", "i")
+    word = word.casefold()
+    if language is None:
+        if fold and not word.isascii():
+            word = normalized(_ACCENTS.sub("", normalized(word, "NFD"))).replace("ı", "i")
+        language = _STEMMER_BY_SCRIPT.get(unicodedata.name(word[0], "").partition(" ")[0])
+    if language is None or len(word) > _LONGEST_STEMMED:
+        return word
+    return str(_stemmer(language).stemWord(word))

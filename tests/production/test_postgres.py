@@ -1,0 +1,101 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import psycopg
+import pytest
+
+from semantic_retriever import MappingError, StorageError
+from semantic_retriever.ledger import postgres
+from tests.fakes import PARAGRAPHS, field
+from tests.production.notes import assert_sound, notes
+from tests.servers import PGBOUNCER, PgBouncer, require
+
+
+@pytest.fixture
+def url(postgres_server):
+    return postgres_server.new_database()
+
+
+def sql(url, statement):
+    with psycopg.connect(url, autocommit=True) as connection:
+        cursor = connection.execute(statement)
+        return cursor.fetchall() if cursor.description else None
+
+
+def test_a_schema_holds_its_own_index(open_index, url, tmp_path):
+    staging_first = f"{url}?options=-csearch_path%3Dstaging,public"
+    public = open_index(database_url=url)
+    public.upsert(notes(range(3)))
+    with pytest.raises(StorageError, match=r"'staging'.*does not exist"):
+        open_index(database_url=staging_first)
+    sql(url, "CREATE SCHEMA staging")
+    staging = open_index(database_url=staging_first, path=tmp_path / "staging")
+    assert staging.tenants() == []
+    staging.upsert(notes([7]))
+    assert (staging.scope("acme").clear(), public.scope("acme").count()) == (1, 3)
+
+
+def test_callers_queue_for_a_bounded_pool(open_index, url):
+    index = open_index(database_url=url, max_connections=4)
+    index.upsert(notes(range(20)))
+    with ThreadPoolExecutor(150) as pool:
+        found = pool.map(lambda n: index.scope("acme").search(f"note{n % 20}")[0].id, range(450))
+        assert list(found) == [str(n % 20) for n in range(450)]
+    ours = "datname = current_database() AND backend_type = 'client backend'"
+    assert sql(url, f"SELECT count(*) - 1 FROM pg_stat_activity WHERE {ours}")[0][0] <= 4
+    with pytest.raises(MappingError, match="max_connections"):
+        open_index(database_url=url, max_connections=1)
+
+
+def test_waiting_writers_do_not_starve_searches(open_index, url):
+    index, waiting = open_index(database_url=url, max_connections=4), threading.Semaphore(0)
+    index.upsert(notes(range(3)))
+
+    def documents(number):
+        yield from notes([number])
+        waiting.release()
+
+    with ThreadPoolExecutor(21) as pool, psycopg.connect(url) as holder:
+        holder.execute("SELECT * FROM sr_tenants FOR UPDATE")
+        writes = [pool.submit(index.upsert, documents(number)) for number in range(3, 23)]
+        assert all(waiting.acquire(timeout=30) for _ in writes)
+        for _ in range(20):
+            assert len(pool.submit(index.scope("acme").search, "note1").result(30)) == 3
+    assert index.scope("acme").count() == 23
+
+
+def test_it_works_behind_pgbouncer_in_transaction_mode(open_index, postgres_server, url):
+    require(PGBOUNCER, "pgbouncer")
+    with PgBouncer(postgres_server, url.rpartition("/")[2]) as bouncer:
+        index = open_index(database_url=bouncer.url)
+
+        def use(number):
+            index.upsert(notes([number]))
+            return index.scope("acme").search(f"note{number}")[0].id
+
+        with ThreadPoolExecutor(6) as pool:
+            assert list(pool.map(use, range(100))) == list(map(str, range(100)))
+        assert_sound(index, 100)
+        index.close()
+
+
+def test_chromas_catching_up_reads_each_row_a_bounded_number_of_times(
+    open_index, cluster, monkeypatch
+):
+    index = open_index(field(chunking=PARAGRAPHS), **cluster)
+    index._engine.follower.notify = lambda *_: None
+    monkeypatch.setattr("semantic_retriever.chroma.replay.ROUND", 50)
+    execute, fetched = postgres._Connection.execute, []
+
+    def counting(*arguments):
+        cursor = execute(*arguments)
+        fetched[-1] += max(0, cursor.rowcount)
+        return cursor
+
+    for tenant, size in (("few", 100), ("many", 1000)):
+        index.scope(tenant).upsert({"_id": n, "text": f"a{n}\n\n" * 5} for n in range(size))
+        with monkeypatch.context() as patch:
+            fetched.append(0)
+            patch.setattr(postgres._Connection, "execute", counting)
+            index._engine.follower.catch_up()
+    assert fetched[1] < 12 * fetched[0]
