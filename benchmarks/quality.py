@@ -46,12 +46,14 @@ def main():
     parser.add_argument("--field", type=json.loads, default={}, help="mapping options, as JSON")
     parser.add_argument("--runs", nargs="+", choices=RUNS, default=list(RUNS)[:3])
     parser.add_argument("--cache", help="a folder that keeps embeddings between runs")
+    parser.add_argument("--opaque", action="store_true", help="hide the model's tokenizer")
     options = parser.parse_args()
-    model = None if options.runs == ["keyword"] else encoder(options.model, options.cache)
+    keyword_only = options.runs == ["keyword"]
+    model = None if keyword_only else encoder(options.model, options.cache, options.opaque)
     print("| Collection |", " | ".join(options.runs), "|\n|---|" + "--:|" * len(options.runs))
     for folder in options.folders:
         results = evaluate(folder, model, options.field, options.runs).values()
-        print(f"| {folder.name} |", " | ".join(f"{one:.4f}" for one in results), "|", flush=True)
+        print(f"| {folder.name} |", " | ".join(f"{value:.4f}" for value in results), "|", flush=True)
 
 
 if __name__ == "__main__":
