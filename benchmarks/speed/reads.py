@@ -9,7 +9,7 @@ from itertools import cycle, islice
 from benchmarks.speed.meters import percentiles, private_megabytes, repeated, timed
 from benchmarks.speed.store import CASES, FILTERS, SIZES, TUNING, WARMING
 
-WARM = {kind: f"Warm {kind}: p50 / p99 ms (recall)" for kind in ("dense", "hybrid")}
+WARM = {"dense": "Warm dense: p50 / p99 ms (recall)", "hybrid": "Warm hybrid: p50 / p99 ms"}
 _RECALL, _JUDGED = 0.99, 100
 _THREAD_SECONDS = 1.5
 

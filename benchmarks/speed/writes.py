@@ -55,29 +55,27 @@ def ingest(store):
     yield "Ingest", store.name, cells | {"disk MB": disk_megabytes(store.folder)}
 
 
-def _durable(system, write, *arguments):
+def _write_then_search(system, query, write, *arguments):
     def write_and_flush():
         write(*arguments)
         system.flush()
 
-    return timed(write_and_flush)[0]
+    return timed(write_and_flush)[0], timed(system.hybrid, query)[0]
 
 
 def write(store):
-    """Add one new document and search its tenant, many times. Then delete each, and search."""
+    """Add a copy of a document and search its tenant, many times. Then delete each original."""
     new_ids = map(str, count(store.workload.size))
     with store.copy() as folder, store.open(folder) as system:
         for size in SIZES:
-            adding, deleting, added = [], [], []
+            adding, originals = [], []
             for n, query in enumerate(warmed(store, system.hybrid, f"{size}, whole")[:_WRITES]):
                 documents = store.workload.documents_of(query.tenant)
                 batch = store.workload.batch(documents[n % len(documents)])
+                originals.append(replace(query, ids=batch.ids))
                 batch = batch._replace(ids=[next(new_ids) for _ in batch.ids])
-                adding.append((_durable(system, system.add, batch), timed(system.hybrid, query)[0]))
-                added.append(replace(query, ids=batch.ids))
-            for query in added:
-                writing = _durable(system, system.delete, query)
-                deleting.append((writing, timed(system.hybrid, query)[0]))
+                adding.append(_write_then_search(system, query, system.add, batch))
+            deleting = [_write_then_search(system, old, system.delete, old) for old in originals]
             yield _row("One durable write", store, size, adding)
             yield _row("One durable delete", store, size, deleting)
 
@@ -89,8 +87,7 @@ def update(store):
     with store.copy() as folder, store.open(folder) as system:
         for n, query in enumerate(warmed(store, system.hybrid, "large, tenant")[:_UPDATES]):
             selection = replace(query, least=int(least))
-            writing = _durable(system, system.update, selection, {"revision": n})
-            times.append((writing, timed(system.hybrid, query)[0]))
+            times.append(_write_then_search(system, query, system.update, selection, {"pass": n}))
     yield _row("A durable update of 5,000", store, "large", times)
 
 
