@@ -3,7 +3,8 @@
     python -m benchmarks.faults [--kills 100] [--seed 0]
 
 Both stores get the same batches of two-passage documents, half of which replace earlier ones,
-and are killed the same share of the way through.
+and are killed the same share of the way through. Our Chroma worker is killed as well, and a segment
+file is then damaged or deleted.
 """
 
 import argparse
@@ -19,7 +20,7 @@ from itertools import count
 import chromadb
 import numpy as np
 
-from benchmarks.workers import PROCESSES, HashEncoder
+from benchmarks.workers import PROCESSES, HashEncoder, harm_a_segment, kill_chroma_workers
 from semantic_retriever import SemanticIndex
 
 BATCH = 500
@@ -60,6 +61,7 @@ class Ours:
             {"_id": str(number), "text": "".join(passages(number, batch)), "batch": batch}
             for number in numbers_in(batch)
         )
+        self.index.optimize()  # Otherwise Chroma would not yet be at work when the kill comes.
 
     def read(self):
         """(number, batch, whether it is whole) of each document, judged by text and postings."""
@@ -146,7 +148,7 @@ def examine(kind, folder, acknowledged, pipe):
         stored = {number: batch for number, batch, _ in documents}
         owed = {number: batch for batch in range(acknowledged) for number in numbers_in(batch)}
         probes = random.Random(0).sample(sorted(stored), min(PROBES, len(stored)))
-        missed = sum(not store.finds(passages(one, stored[one])[1], one) for one in probes)
+        missed = sum(not store.finds(passages(n, stored[n])[1], n) for n in probes)
         faults = Counter(
             lost=sum(stored.get(number, -1) < batch for number, batch in owed.items()),
             mixed=sum(not whole for _, _, whole in documents),
@@ -186,7 +188,9 @@ def trial(kind, moment, pace):
             pace[kind] = time.monotonic() - began
         time.sleep(moment % 1 * pace.get(kind, 0.5))
         child.kill()
+        kill_chroma_workers(folder)
         child.join()
+        harm_a_segment(folder, random.Random(moment))
         acknowledged = max([acknowledged, *messages(pipe)])
 
         child, pipe = start(examine, kind, folder, acknowledged)

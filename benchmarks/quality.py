@@ -53,7 +53,9 @@ def main():
     print("| Collection |", " | ".join(options.runs), "|\n|---|" + "--:|" * len(options.runs))
     for folder in options.folders:
         results = evaluate(folder, model, options.field, options.runs).values()
-        print(f"| {folder.name} |", " | ".join(f"{value:.4f}" for value in results), "|", flush=True)
+        print(
+            f"| {folder.name} |", " | ".join(f"{value:.4f}" for value in results), "|", flush=True
+        )
 
 
 if __name__ == "__main__":

@@ -2,7 +2,8 @@
 
     python -m benchmarks.soak [--seconds 60]
 
-It runs once on a folder, and once on PostgreSQL with a Chroma server that is killed and restarted.
+It runs once on a folder, whose Chroma worker is killed again and again, and once on PostgreSQL with
+a Chroma server that is killed and restarted. Segment files are damaged and deleted throughout.
 """
 
 import argparse
@@ -14,12 +15,13 @@ import time
 import traceback
 from collections import Counter
 
-from benchmarks.workers import PROCESSES, HashEncoder
+from benchmarks.workers import PROCESSES, HashEncoder, harm_a_segment, kill_chroma_workers
 from semantic_retriever import SemanticIndex
 from tests.servers import ChromaServer, PostgresServer
 
 WORKERS = 4
-SLOTS = 200
+SLOTS = 800
+STEPS = 20
 TENANTS = ("acme", "globex")
 MAPPING = {"properties": {"text": {"type": "semantic", "model_id": "hash"}}}
 # A slot is one document, which one worker takes through these states, a revision at a time.
@@ -78,6 +80,9 @@ def work(number, options, begun, acknowledged, ready, stop, results):
     draw, tally = random.Random(number), Counter()
     own = range(number * SLOTS // WORKERS, (number + 1) * SLOTS // WORKERS)
     with open_index(options) as index:
+        for slot in own:
+            write(index, slot, begun, acknowledged)
+        index.optimize()
         ready.wait()
         while not stop.is_set():
             try:
@@ -102,15 +107,15 @@ def run(options, seconds, victim=None):
     for worker in workers:
         worker.start()
     ready.wait(120)
-    time.sleep(0.4 * seconds)
-    if victim:
-        victim.stop()
-    time.sleep(0.2 * seconds)
-    if victim:
-        victim.start()
-    time.sleep(0.4 * seconds)
+    draw, tally = random.Random(0), Counter()
+    for step in range(STEPS):
+        tally["segment files harmed"] += harm_a_segment(options["path"], draw)
+        if step % 7 == 1:
+            tally["Chroma workers killed"] += kill_chroma_workers(options["path"])
+        if victim and step in (0.4 * STEPS, 0.6 * STEPS):
+            (victim.stop if step < STEPS / 2 else victim.start)()
+        time.sleep(seconds / STEPS)
     stop.set()
-    tally = Counter()
     for _ in workers:
         tally.update(results.get(timeout=120))
     for worker in workers:
@@ -131,9 +136,11 @@ def main():
         folder = run({"path": path}, seconds)
     with PostgresServer() as postgres, ChromaServer() as chroma:
         options = {"database_url": postgres.new_database(), "chroma": chroma.url}
-        cluster = run(options, seconds, victim=chroma)
+        with tempfile.TemporaryDirectory() as path:
+            cluster = run({"path": path, **options}, seconds, victim=chroma)
     print(f"| In {seconds:g} s | Folder | PostgreSQL and a Chroma server |\n|---|--:|--:|")
-    for key in ("writes", "searches", "searches on the chroma plan", *FAULTS):
+    harms = "segment files harmed", "Chroma workers killed"
+    for key in ("writes", "searches", "searches on the chroma plan", *harms, *FAULTS):
         print(f"| {key[0].upper()}{key[1:]} | {folder[key]:,} | {cluster[key]:,} |")
     return int(any(folder[key] or cluster[key] for key in FAULTS))
 

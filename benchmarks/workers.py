@@ -1,9 +1,13 @@
-"""Child processes and a stand-in model, for the runs that kill or crowd an index."""
+"""Child processes, a stand-in model and ways to do harm, for the fault and soak runs."""
 
 import multiprocessing
+import os
 import zlib
+from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
+import psutil
 
 # Children are forked from a process that has done the slow imports and has never run Chroma.
 PROCESSES = multiprocessing.get_context("forkserver")
@@ -18,3 +22,33 @@ class HashEncoder:
 
     def embed_documents(self, texts):
         return [self.embed_query(text) for text in texts]
+
+
+def chroma_workers(folder):
+    """The running Chroma workers of the index in a folder."""
+    wanted = ["semantic_retriever.chroma.worker", str(Path(folder).resolve())]
+    processes = psutil.process_iter(["cmdline"])
+    return [process for process in processes if (process.info["cmdline"] or [])[-2:] == wanted]
+
+
+def kill_chroma_workers(folder):
+    """Returns how many there were."""
+    for worker in (workers := chroma_workers(folder)):
+        with suppress(psutil.NoSuchProcess):
+            worker.kill()
+    return len(workers)
+
+
+def harm_a_segment(folder, draw):
+    """Delete a segment file, or put a short or overwritten copy in its place, if there is one."""
+    with suppress(FileNotFoundError, IndexError):
+        file = draw.choice(sorted(Path(folder).glob("segments/*/*.segment")))
+        whole = file.read_bytes()
+        at = draw.randrange(len(whole) + 1)
+        if harmed := draw.choice([None, whole[:at], whole[:at] + bytes(64) + whole[at + 64 :]]):
+            (copy := Path(folder, "harmed")).write_bytes(harmed)
+            os.replace(copy, file)
+        else:
+            file.unlink()
+        return 1
+    return 0

@@ -46,7 +46,7 @@ class CountEncoder(WordEncoder):
 
 
 def ids(found):
-    return [one.id for one in found]
+    return [entry.id for entry in found]
 
 
 def field(**options):

@@ -1,11 +1,19 @@
 """Indexes that earlier versions stored must open whole. The fixtures are never written again."""
 
 import gzip
+import os
+import signal
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
+import psycopg
 import pytest
 
-from semantic_retriever import ALL_ROLES, Record
+from benchmarks.workers import PROCESSES
+from semantic_retriever import ALL_ROLES, Record, SemanticIndex
+from semantic_retriever.encoders.fingerprints import PROBE
+from semantic_retriever.ledger import Writer
 from tests.fakes import CountEncoder, ids
 
 
@@ -35,10 +43,61 @@ RECORDS = [
 ]
 
 
-def test_format_1(open_index, tmp_path):
-    stored = gzip.decompress((Path(__file__).parent / "fixtures/format-1.sqlite.gz").read_bytes())
-    (tmp_path / "ledger.sqlite").write_bytes(stored)
-    index = open_index(None, path=tmp_path, models=MODELS)
+def fixture(name):
+    return gzip.decompress((Path(__file__).parent / "fixtures" / f"{name}.gz").read_bytes())
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def restore(request, tmp_path):
+    """Puts the fixture of a format in place, and gives the arguments that open it."""
+
+    def restore(number):
+        if request.param == "sqlite":
+            (tmp_path / "ledger.sqlite").write_bytes(fixture(f"format-{number}.sqlite"))
+            return {"path": tmp_path}
+        url = request.getfixturevalue("postgres_server").new_database()
+        with psycopg.connect(url) as connection:
+            connection.execute(fixture(f"format-{number}.postgres.sql"))
+        return {"path": tmp_path, "database_url": url}
+
+    return restore
+
+
+@pytest.mark.parametrize("number", [1, 2])
+def test_an_index_opens_whole_with_no_model_call(open_index, restore, number):
+    counts = CountEncoder()
+    index = open_index(None, models=MODELS | {"counts": counts}, **restore(number))
+    index.optimize()
+    assert set(counts.take_embedded()) <= {PROBE}
+    assert_whole(index)
+
+
+def die_while_migrating(options):
+    Writer.insert_tenants = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+    SemanticIndex(**options)
+
+
+def test_a_kill_during_the_migration_loses_nothing(open_index, restore):
+    child = PROCESSES.Process(target=die_while_migrating, args=(options := restore(1),))
+    child.start()
+    child.join()
+    assert child.exitcode == -signal.SIGKILL
+    assert_whole(open_index(None, models=MODELS, **options))
+
+
+def test_a_stored_key_that_looks_like_an_access_key_stays_usable(open_index, tmp_path):
+    (file := tmp_path / "ledger.sqlite").write_bytes(fixture("format-1.sqlite"))
+    with closing(sqlite3.connect(file)) as ledger, ledger:
+        change = """replace(source, '"at"', '"allowedRoles":["staff"],"at"')"""
+        ledger.execute(f"UPDATE sr_documents SET source = CAST({change} AS BLOB)")
+    acme = open_index(None, path=tmp_path, models=MODELS).scope("acme", ALL_ROLES)
+    assert ids(acme.search("refund", filter={"allowedRoles": "staff"})) == ["faq"]
+    assert acme.update(["faq"], set={"reviewed": True}) == 1
+    assert acme.update(["faq"], set={"allowed_roles": ["staff"]}, unset=["allowedRoles"]) == 1
+    assert acme.narrow(roles=[]).count() == 0
+
+
+def assert_whole(index):
     acme = index.scope("acme", ALL_ROLES)
     assert index.tenants() == ["acme", "globex"]
     assert list(acme.scan()) == RECORDS

@@ -53,8 +53,8 @@ def test_characters_are_code_points_and_the_chunk_limit_holds():
 
 
 def test_standard_tokens():
-    for one in ["don't", "1,000.5", "a_b", "a:b", "GPT4는", "タワー", "★", 'צה"ל', "ג'", "a_タ"]:
-        assert tokens(one) == [one]
+    for word in ["don't", "1,000.5", "a_b", "a:b", "GPT4는", "タワー", "★", 'צה"ל', "ג'", "a_タ"]:
+        assert tokens(word) == [word]
     assert tokens("wi-fi 12:30 a.1 ½ ① → $") == ["wi", "fi", "12", "30", "a", "1"]
     assert tokens("_" * 200_000 + " x") == ["x"]
 

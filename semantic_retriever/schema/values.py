@@ -17,6 +17,7 @@ from semantic_retriever.errors import brief
 from semantic_retriever.schema.fields import DATE_TYPES, FLOAT_TYPES, INTEGER_RANGES
 from semantic_retriever.schema.mapping import FieldMapping, Mapping
 from semantic_retriever.text.markdown import Outline, outline_of
+from semantic_retriever.text.unicode import is_blank
 
 
 class Passage(NamedTuple):
@@ -54,7 +55,7 @@ def passages_at(strings: list[str], spans: Iterable[tuple[int, int, int]]) -> li
 
 def is_searchable(field: FieldMapping, text: str) -> bool:
     """Blank text is never a hit. An external vector may stand for something that has no text."""
-    return not text.isspace() if text else bool(field.semantic and field.semantic.external)
+    return not is_blank(text) if text else bool(field.semantic and field.semantic.external)
 
 
 def check_values(mapping: Mapping, source: Json) -> None:

@@ -6,8 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from semantic_retriever.documents import Hit
+from semantic_retriever.encoders.calls import is_outage
 from semantic_retriever.encoders.reranker import Reranker
-from semantic_retriever.errors import QueryError
+from semantic_retriever.errors import ModelError, QueryError
 from semantic_retriever.search.hits import Loaded
 
 
@@ -17,7 +18,8 @@ def rerank(reranker: Reranker, query: str, loaded: list[Loaded]) -> list[Loaded]
         if scores.shape != (len(loaded),) or not np.isfinite(scores).all():
             raise ValueError("it must return one finite score for each pair")
     except Exception as error:
-        raise QueryError(f"The reranker failed: {error}") from error
+        kind = ModelError if is_outage(error) else QueryError
+        raise kind(f"The reranker failed: {error}") from error
     rescored = [
         Loaded(replace(hit, score=score, scores={**hit.scores, "rerank": score}), vector, widened)
         for (hit, vector, widened), score in zip(loaded, scores.tolist(), strict=True)

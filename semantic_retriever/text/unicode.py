@@ -1,4 +1,4 @@
-"""Unicode normalisation in linear time."""
+"""Unicode normalisation in linear time, and what counts as blank."""
 
 import unicodedata
 from typing import Literal
@@ -9,6 +9,11 @@ import regex
 # Unicode's stream-safe format breaks a run after 30 marks with a joiner that changes no meaning.
 _MARK = r"[\p{M}\uff9e\uff9f--\u034f]"
 _LONG_RUN = regex.compile(rf"{_MARK}{{30}}(?={_MARK})", regex.V1)
+_VISIBLE = regex.compile(r"[^\s\p{Cc}\p{Default_Ignorable_Code_Point}]")
+
+
+def is_blank(text: str) -> bool:
+    return not (text[:1].isalpha() or _VISIBLE.search(text))
 
 
 def normalized(text: str, form: Literal["NFC", "NFD", "NFKC"] = "NFC") -> str:

@@ -1,3 +1,6 @@
+from concurrent.futures import ThreadPoolExecutor
+from threading import current_thread, main_thread
+
 import pytest
 
 from semantic_retriever import MappingError, ModelError
@@ -101,3 +104,22 @@ def test_a_write_that_straddles_a_model_change_uses_the_new_model(index):
 
     assert len(index.upsert(documents())) == 13
     assert index.scope("a").search("e3")[0].relevance == pytest.approx(1)
+
+
+def test_no_model_runs_under_a_lock_however_long_others_write(index):
+    other, written = index.scope("b"), []
+
+    class Busy(WordEncoder):
+        """Has another thread write during each of its calls, which a lock would hold up."""
+
+        def embed_documents(self, texts):
+            if current_thread() is main_thread() and len(written) < 20:
+                document = {"_id": f"late{len(written)}", "text": f"late{len(written)}"}
+                written.extend(pool.submit(other.upsert, [document]).result(timeout=20))
+            return super().embed_documents(texts)
+
+    with ThreadPoolExecutor(1) as pool:
+        index.update_mapping(field(model_id="new"), models={"new": Busy(16)})
+    assert len(written) > 5
+    for name in written:
+        assert other.search(name, mode="semantic")[0].relevance == pytest.approx(1)

@@ -1,9 +1,6 @@
 """The documents of these tests, and what is asked of an index that holds them."""
 
 from contextlib import suppress
-from pathlib import Path
-
-import psutil
 
 from semantic_retriever import SemanticIndex, StorageError
 from tests.fakes import MAPPING, WordEncoder
@@ -29,13 +26,6 @@ def best(index, number, plan="chroma"):
 def assert_sound(index, documents):
     report = index.check()
     assert (report.problems, report.chroma_compared, report.documents) == ((), True, documents)
-
-
-def workers_of(folder):
-    """The running Chroma workers of an index that the test made."""
-    wanted = ["semantic_retriever.chroma.worker", str(Path(folder).resolve())]
-    processes = psutil.process_iter(["cmdline"])
-    return [process for process in processes if (process.info["cmdline"] or [])[-2:] == wanted]
 
 
 def receive(pipe):

@@ -7,11 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from benchmarks import soak
-from benchmarks.workers import PROCESSES
+from benchmarks.workers import PROCESSES, chroma_workers
 from semantic_retriever import StorageError
 from semantic_retriever.chroma.embedded import _sealed_changes
 from semantic_retriever.locks import wait_for
-from tests.production.notes import assert_sound, best, notes, open_in_child, receive, workers_of
+from tests.production.notes import assert_sound, best, notes, open_in_child, receive
 
 
 def serve(pipe, path):
@@ -33,16 +33,16 @@ def test_processes_share_one_worker_which_ends_with_its_parent(spawn, index, tmp
     store(pipe, notes(range(20)))
     index.upsert(notes([20]))
     assert best(index, 20) == ("20", "chroma")
-    (worker,) = workers_of(tmp_path / "index")
+    (worker,) = chroma_workers(tmp_path / "index")
     assert worker.ppid() == parent.pid
     assert worker.net_connections("inet") == []
     parent.kill() if ending == "kill" else pipe.send(None)
     parent.join()
-    wait_for(lambda: not workers_of(tmp_path / "index"), "the worker's end", 30)
+    wait_for(lambda: not chroma_workers(tmp_path / "index"), "the worker's end", 30)
     assert best(index, 3) == ("3", "chroma")
     assert_sound(index, 21)
     index.close()
-    assert workers_of(tmp_path / "index") == []
+    assert chroma_workers(tmp_path / "index") == []
 
 
 def test_chroma_catches_up_by_itself_and_never_runs_in_the_application(spawn, tmp_path):
@@ -59,7 +59,7 @@ def write_and_wait(pipe, path):
 def test_a_killed_worker_is_replaced(index, tmp_path, no_pauses):
     index.upsert(notes(range(20)))
     index.optimize()
-    workers_of(tmp_path / "index")[0].kill()
+    chroma_workers(tmp_path / "index")[0].kill()
     index.upsert(notes([20]))
     assert best(index, 20) == ("20", "chroma")
     assert_sound(index, 21)
@@ -138,10 +138,12 @@ def test_check_and_repair_finish_while_others_work(open_index, request, deployme
 
 def test_soak_on_a_folder(tmp_path):
     tally = soak.run({"path": tmp_path}, seconds=3)
-    assert tally["searches"] and not any(tally[fault] for fault in soak.FAULTS), tally
+    assert tally["searches"] and tally["segment files harmed"]
+    assert not any(tally[fault] for fault in soak.FAULTS), tally
 
 
-def test_soak_on_servers_with_chroma_killed(postgres_server, own_chroma):
+def test_soak_on_servers_with_chroma_killed(postgres_server, own_chroma, tmp_path):
     options = {"database_url": postgres_server.new_database(), "chroma": own_chroma.url}
-    tally = soak.run(options, seconds=4, victim=own_chroma)
-    assert tally["searches"] and not any(tally[fault] for fault in soak.FAULTS), tally
+    tally = soak.run(options | {"path": tmp_path}, seconds=4, victim=own_chroma)
+    assert tally["searches"] and tally["segment files harmed"]
+    assert not any(tally[fault] for fault in soak.FAULTS), tally
