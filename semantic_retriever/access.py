@@ -24,6 +24,8 @@ from semantic_retriever.filters.tree import (
     Not,
     OneOf,
     any_of,
+    as_of,
+    follows_the_clock,
     has,
     matches,
 )
@@ -81,6 +83,15 @@ class Access:
         """Equal only for scopes that see the same documents of a tenant."""
         # A set keeps its hash, which spares walking the pinned filters at each look-up.
         return frozenset([(self.roles, self.pinned)])
+
+    @cached_property
+    def follows_the_clock(self) -> bool:
+        """Whether a pinned filter has a bound such as "now-7d"."""
+        return any(follows_the_clock(n) for access in (self, *self.shared) for n in access.pinned)
+
+    def as_of(self, now: int) -> "Access":
+        pinned = tuple(as_of(node, now) for node in self.pinned)
+        return replace(self, pinned=pinned, shared=tuple(other.as_of(now) for other in self.shared))
 
     def pinning(self, node: Node) -> "Access":
         """With one more filter, which holds in every tenant that the scope reads."""

@@ -1,6 +1,7 @@
 """Which strings are dates, and the instants they stand for, in microseconds since 1970."""
 
 import re
+import time
 from datetime import UTC, datetime, timedelta
 
 DAY = 86_400_000_000
@@ -13,16 +14,26 @@ _EPOCH_UTC = _EPOCH.replace(tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 
 
-def instant(text: str) -> int | None:
-    """The instant of a year-first date, with or without a time, in UTC unless it has a zone."""
+def parse_date(text: str) -> datetime | None:
+    """A year-first date, with or without a time and a zone."""
     if not (found := _DATE.fullmatch(text)):
         return None
     year, _, month, day, hour, rest = found.groups()
-    time = f"T{hour:0>2}{rest}" if hour else ""
+    clock = f"T{hour:0>2}{rest}" if hour else ""
     try:
-        return microseconds(datetime.fromisoformat(f"{year}-{month:0>2}-{day:0>2}{time}"))
+        return datetime.fromisoformat(f"{year}-{month:0>2}-{day:0>2}{clock}")
     except ValueError:
         return None
+
+
+def instant(text: str) -> int | None:
+    """A date is in UTC unless it has a zone."""
+    moment = parse_date(text)
+    return None if moment is None else microseconds(moment)
+
+
+def now() -> int:
+    return time.time_ns() // 1000
 
 
 def period_start(text: str) -> int | None:
@@ -33,6 +44,10 @@ def period_start(text: str) -> int | None:
 
 def microseconds(moment: datetime) -> int:
     return (moment - (_EPOCH_UTC if moment.tzinfo else _EPOCH)) // _MICROSECOND
+
+
+def as_datetime(moment: int) -> datetime:
+    return _EPOCH_UTC + moment * _MICROSECOND
 
 
 def is_whole_day(date: str) -> bool:

@@ -6,10 +6,12 @@ from functools import partial
 from typing import Any, NoReturn, Self
 from uuid import UUID
 
+from semantic_retriever import dates
 from semantic_retriever.access import ALL_ROLES, Access, HeldRoles, Roles, checked_roles
 from semantic_retriever.documents import Hit, Json, Record, Vector, name_of
 from semantic_retriever.engine import Engine
 from semantic_retriever.errors import DocumentError, FilterError, ScopeError, brief
+from semantic_retriever.filters.opensearch import is_bool
 from semantic_retriever.filters.parse import parse_filter
 from semantic_retriever.filters.tree import EVERYTHING, Node
 from semantic_retriever.ingest.change import Selection, delete, update
@@ -30,7 +32,7 @@ from semantic_retriever.search.request import (
     Unit,
     parse_request,
 )
-from semantic_retriever.search.run import Explanation, explain, search
+from semantic_retriever.search.run import Explanation, explain, search, search_body
 from semantic_retriever.tracing import traced
 
 Ids = Iterable[str | int | UUID]
@@ -42,15 +44,21 @@ class Scope:
     It is immutable and thread-safe, and nothing that is passed to it can widen it.
     """
 
-    __slots__ = ("_access", "_engine")
+    __slots__ = ("_engine", "_granted")
 
     def __init__(self, engine: Engine, access: Access) -> None:
         self._engine = engine
-        self._access = access
+        self._granted = access
+
+    @property
+    def _access(self) -> Access:
+        """A pinned "now" is the time of each call, or a scope would keep showing what expired."""
+        granted = self._granted
+        return granted.as_of(dates.now()) if granted.follows_the_clock else granted
 
     @property
     def tenant(self) -> str:
-        return self._access.tenant
+        return self._granted.tenant
 
     @property
     def roles(self) -> HeldRoles:
@@ -173,6 +181,13 @@ class Scope:
         """Like `search`, but also says which plan ran and what `where` the filter compiles to."""
         return explain(self._engine, self._access, parse_request(query, k, **options))
 
+    def query(self, body: Mapping[str, Any]) -> list[Hit]:
+        """The hits of an OpenSearch search body, with `query`, `size`, `from` and `collapse`.
+
+        The query is `neural`, `hybrid`, or any clause that a filter takes.
+        """
+        return search_body(self._engine, self._access, body)
+
     def upsert(
         self,
         documents: Iterable[Mapping[str, Any] | Record],
@@ -229,7 +244,9 @@ class Scope:
         access = self._writing()
         if filter is None:
             raise FilterError("sync() needs a filter. To sync the whole scope, pass filter={}.")
-        work = partial(sync, self._engine, access, documents, self._parse(filter), progress)
+        if (node := self._parse(filter)) == EVERYTHING and is_bool(filter):
+            raise FilterError("This 'bool' has no condition. To sync the whole scope, pass {}.")
+        work = partial(sync, self._engine, access, documents, node, progress)
         return traced("sync", self.tenant, work)
 
     def get(self, ids: Ids) -> list[Record]:

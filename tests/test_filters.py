@@ -40,6 +40,20 @@ def test_evaluator_and_mask_agree_with_the_reference(filter, sources):
     assert Documents(sources).mask(node).tolist() == expected
 
 
+@settings(max_examples=400)
+@given(reference.clauses, st.lists(reference.metadata, min_size=4, max_size=8), st.data())
+def test_opensearch_clauses_agree_with_the_reference(clause, metadata, data):
+    texts = st.lists(st.sampled_from(["red", "fox", "owl"]), max_size=4).map(" ".join)
+    sources = [
+        {"_id": key, "text": data.draw(texts | st.lists(texts, max_size=2)), **source}
+        for key, source in zip("abcdefgh", metadata, strict=False)
+    ]
+    node = parse_filter(clause, {})
+    expected = [reference.passes(clause, source) for source in sources]
+    assert [matches(node, source) for source in sources] == expected
+    assert Documents(sources).mask(node).tolist() == expected
+
+
 @pytest.mark.parametrize(
     ("condition", "value", "expected"),
     [
@@ -68,6 +82,36 @@ def test_evaluator_and_mask_agree_with_the_reference(filter, sources):
 )
 def test_meaning(condition, value, expected):
     assert passes({"x": condition}, {"x": value}) is expected
+
+
+def test_elem_match_keeps_conditions_on_one_element(open_index):
+    acl = {"type": "nested", "properties": {"user": {"type": "keyword"}}}
+    scope = open_index({"properties": {**MAPPING["properties"], "acl": acl}}).scope("t")
+    sources = {
+        "a": {"acl": [{"user": "bob", "level": "none"}, {"user": "eve", "level": "read"}]},
+        "b": {"acl": [{"user": "eve"}, {"user": "bob", "level": "read"}], "n": [1, 3]},
+        "c": {"acl": {"user": "bob", "level": "read"}, "n": 4},
+        "d": {"acl": [], "n": [1, 10]},
+    }
+    scope.upsert({"_id": key, "text": "x", **source} for key, source in sources.items())
+    reader = {"acl": {"$elemMatch": {"user": "bob", "level": "read"}}}
+    for filter, expected in [
+        ({"acl.user": "bob", "acl.level": "read"}, "abc"),
+        (reader, "bc"),
+        ({"$not": reader}, "ad"),
+        ({"acl": {"$elemMatch": {"user": "bob", "level": {"$ne": "read"}}}}, "a"),
+        (
+            {"acl": {"$elemMatch": {"$or": [{"level": "none"}, {"level": {"$exists": False}}]}}},
+            "ab",
+        ),
+        ({"n": {"$gt": 2, "$lt": 5}}, "bcd"),
+        ({"n": {"$elemMatch": {"$gt": 2, "$lt": 5}}}, "bc"),
+    ]:
+        assert ids(scope.search("x", filter=filter, plan="chroma")) == list(expected)
+        assert ids(scope.narrow(filter=filter).get(list("abcd"))) == list(expected)
+    with pytest.raises(FilterError, match="needs ids or a condition"):
+        scope.delete(filter={"$not": {"acl": {"$elemMatch": {"user": {"$in": []}}}}})
+    assert scope.delete(filter=reader) == 2
 
 
 def test_dotted_keys_and_objects_are_one_path():

@@ -17,11 +17,14 @@ from semantic_retriever.documents import ADDED_KEYS, ROLES_KEY, Json
 from semantic_retriever.filters.tree import (
     And,
     AnyElement,
+    AtLeast,
     Bound,
+    Group,
     Node,
     Not,
     OneOf,
     Or,
+    Phrase,
     Predicate,
     readings,
 )
@@ -73,6 +76,11 @@ def _compile(node: Node, negated: bool, room: int) -> _Compiled:
     if isinstance(node, AnyElement):
         # Without a negation in it, what one element passes the whole document passes.
         return None if negated or _negates(node.part) else _compile(node.part, False, room)
+    if isinstance(node, AtLeast):
+        # Where it holds some part holds, and where it fails some part fails.
+        return _compile((And if negated else Or)(node.parts), negated, room)
+    if isinstance(node, Phrase):
+        return None
     if not isinstance(node, And | Or):
         return _compile_predicate(node, negated, room)
     conjunction = isinstance(node, And) != negated
@@ -87,15 +95,15 @@ def _compile(node: Node, negated: bool, room: int) -> _Compiled:
 
 
 def _negates(node: Node) -> bool:
-    if isinstance(node, And | Or):
+    if isinstance(node, Group):
         return any(map(_negates, node.parts))
     return isinstance(node, Not | AnyElement)
 
 
 def _compile_predicate(predicate: Predicate, negated: bool, room: int) -> _Compiled:
-    path, kind, _, longest = predicate.column
+    path, kind, analyzer, longest = predicate.column
     needed = len(predicate.keys) if isinstance(predicate, OneOf) else 1
-    if needed > room or path in ADDED_KEYS or longest is not None:
+    if needed > room or path in ADDED_KEYS or analyzer or longest is not None:
         return None
     if isinstance(predicate, OneOf) and (
         kind == "flag"

@@ -2,8 +2,9 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Set
+from dataclasses import replace
+from typing import Any, NamedTuple, cast
 
 from semantic_retriever import limits
 from semantic_retriever.dates import DAY, instant, is_whole_day, period_start
@@ -20,13 +21,14 @@ from semantic_retriever.filters.tree import (
     OtherThan,
     Pattern,
     all_of,
+    any_element,
     any_of,
     has,
     negation,
 )
 from semantic_retriever.schema.fields import DATE_TYPES, TEXT_TYPES
 from semantic_retriever.schema.mapping import FieldMapping
-from semantic_retriever.text.analyzers import analyzer
+from semantic_retriever.text.analyzers import Analyzer, analyzer
 from semantic_retriever.text.unicode import normalized
 
 LIST_OPERATORS = ("$in", "$nin", "$all", "$except")
@@ -36,6 +38,12 @@ _YEAR, _UNIX_MICROSECONDS = 1000, 5e15
 _RANGES = ("$gt", "$gte", "$lt", "$lte")
 _ON_TEXT = ("$match", "$prefix", *PATTERN_OPERATORS)
 _OPERATORS = ("$eq", "$ne", "$contains", "$exists", "$empty", *LIST_OPERATORS, *_RANGES, *_ON_TEXT)
+
+
+class Instant(NamedTuple):
+    """A bound that covers no whole day, and that stored years and months never pass."""
+
+    microseconds: int
 
 
 class FieldRef:
@@ -49,6 +57,12 @@ class FieldRef:
 
     def error(self, cause: str) -> FilterError:
         return FilterError(f"Filter on {brief(self.path)}: {cause}.")
+
+    def listed(self, operator: str, operand: Any) -> Collection[Any]:
+        """The values of a list, a set, a dict's keys or an array of one dimension."""
+        if isinstance(operand, list | tuple | Set) or getattr(operand, "ndim", None) == 1:
+            return cast(Collection[Any], operand)
+        raise self.error(f"{operator} takes a list, not {brief(operand)}")
 
     def condition(self, operator: Any, operand: Any) -> Node:
         self._require_supported(operator)
@@ -74,6 +88,10 @@ class FieldRef:
                     raise self.error(f"{operator} takes true or false, not {brief(operand)}")
                 there = has(self.source_path, "present" if operator == "$exists" else "filled")
                 return there if operand == (operator == "$exists") else negation(there)
+        if operator in _RANGES and isinstance(operand, Instant):
+            if self._type in DATE_TYPES:
+                return self._date_range(operator, operand.microseconds)
+            return Bound(self._column("instant"), operator, operand.microseconds)
         if operator in _RANGES:
             return self._range(operator, self._scalar(operand))
         return self._on_text(operator, self._scalar(operand))
@@ -97,16 +115,13 @@ class FieldRef:
 
     def _column(self, kind: Kind) -> ColumnKey:
         options = self._options
-        if options is None:
-            return ColumnKey(self.source_path, kind)
         if kind == "number" and self._type == "token_count":
             kind = "term_count"
-        return ColumnKey(
-            self.source_path,
-            kind,
-            (kind in ("term", "term_count") and options.analyzer) or "default",
-            options.ignore_above,
-        )
+        if kind in ("term", "term_count"):
+            return ColumnKey(self.source_path, kind, (options and options.analyzer) or "default")
+        if options is None or kind in ("number", "flag"):
+            return ColumnKey(self.source_path, kind)
+        return ColumnKey(self.source_path, kind, longest=options.ignore_above)
 
     def _scalar(self, operand: Any) -> Any:
         try:
@@ -151,27 +166,39 @@ class FieldRef:
             return Bound(column, operator, value, refuses_dates=as_date)
         if is_text and is_whole_day(value) and operator in ("$lte", "$gt"):
             moment += DAY - 1
-        periods = Bound(self._column("period"), operator, moment)
-        return any_of([self._date_range(operator, moment), periods])
+        return self._date_range(operator, moment)
 
-    def _date_range(self, operator: Any, moment: float) -> Node:
-        dates = Bound(self._column("instant"), operator, moment)
+    def _date_range(
+        self, operator: Any, moment: float, moment_at: Callable[[int], float] | None = None
+    ) -> Node:
+        """A declared field also holds epoch milliseconds, and any other years and months."""
+        dates = Bound(self._column("instant"), operator, moment, limit_at=moment_at)
         if self._type not in DATE_TYPES:
-            return dates
-        return any_of([dates, Bound(self._column("number"), operator, moment / 1000)])
+            return any_of([dates, replace(dates, column=self._column("period"))])
+        limit_at = None if moment_at is None else lambda now: moment_at(now) / 1000
+        numbers = Bound(self._column("number"), operator, moment / 1000, limit_at=limit_at)
+        return any_of([dates, numbers])
 
     def _period_range(self, operator: Any, period: str, start: int) -> Node:
-        """A year or a month sorts just before its first day, as it does in ISO text.
+        """A year or a month sorts just before its first day, as it does in ISO text."""
+        side: Any = "$gte" if operator in ("$gt", "$gte") else "$lt"
+        if self._type in DATE_TYPES:
+            return self._date_range(side, start)
+        dates = Bound(self._column("instant"), side, start)
+        if period.isdigit():  # As text, a year already compares rightly with months and years.
+            return any_of([dates, self._codes(operator, period, "instant")])
+        months = Bound(self._column("period"), operator, start)
+        return any_of([dates, months, self._codes(operator, period, "instant", "period")])
 
-        "2024" may also be a plain code, so it compares as text with strings that start with a
-        digit and are no dates. A placeholder such as "unknown" is in no period.
+    def _codes(self, operator: Any, period: str, *dated: Kind) -> Node:
+        """A period may also be a plain code, so it compares as text with strings that start with
+        a digit and are of no `dated` kind. A placeholder such as "unknown" is in no period.
         """
         strings = self._column("string")
         numerals = [Bound(strings, "$gte", "0"), Bound(strings, "$lt", ":")]
-        undated = Not(has(self.source_path, "instant"))
-        as_text = all_of([Bound(strings, operator, period), undated, *numerals])
-        dates = self._date_range("$gte" if operator in ("$gt", "$gte") else "$lt", start)
-        return dates if self._type in DATE_TYPES else any_of([dates, as_text])
+        undated = [Not(has(self.source_path, kind)) for kind in dated]
+        codes = all_of([Bound(strings, operator, period), *undated, *numerals])
+        return any_element(self.source_path, codes)
 
     def _on_text(self, operator: str, text: Any) -> Node:
         longest = limits.WILDCARD_CHARS if operator in PATTERN_OPERATORS else limits.QUERY_CHARS
@@ -186,19 +213,23 @@ class FieldRef:
             return Pattern(self._column("string"), "", flags + _wildcard_expression(text))
         if self._options and self._type not in TEXT_TYPES:
             return self._one_of([text])
-        return self._match(text)
+        return all_of(self.words(text) or [NOTHING])
 
-    def _match(self, text: str) -> Node:
+    @property
+    def _search_analyzer(self) -> Analyzer:
+        chosen = self._options and self._options.search_analyzer
+        return analyzer(chosen or self._column("term").analyzer)
+
+    def words(self, text: str) -> list[Node]:
+        """For each distinct word of the text, the condition that the field has it."""
         column = self._column("term")
-        name = (self._options and self._options.search_analyzer) or column.analyzer
-        words = list(dict.fromkeys(analyzer(name).spellings(text)))
+        words = list(dict.fromkeys(self._search_analyzer.spellings(text)))
         if sum(len(terms) for word in words for terms in word) > limits.FILTER_CLAUSES:
-            raise self.error(f"$match has more than the limit of {limits.FILTER_CLAUSES:,} terms")
-        found = [
+            raise self.error(f"the text has more than the limit of {limits.FILTER_CLAUSES:,} terms")
+        return [
             any_of(all_of(OneOf(column, frozenset([term])) for term in terms) for terms in word)
             for word in words
         ]
-        return all_of(found) if found else NOTHING
 
 
 def _moment(value: str | float) -> float | None:

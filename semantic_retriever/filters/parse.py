@@ -3,21 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from semantic_retriever import limits
 from semantic_retriever.errors import FilterError, brief
-from semantic_retriever.filters import qdrant
+from semantic_retriever.filters import opensearch, qdrant
+from semantic_retriever.filters.budget import Budget
 from semantic_retriever.filters.operators import LIST_OPERATORS, PATTERN_OPERATORS, FieldRef
-from semantic_retriever.filters.tree import EVERYTHING, AnyElement, Node, all_of, any_of, negation
+from semantic_retriever.filters.tree import EVERYTHING, Node, all_of, any_element, any_of, negation
 from semantic_retriever.schema.mapping import FieldMapping
-
-_LIMITS = {
-    "clauses": limits.FILTER_CLAUSES,
-    "groups": 2 * limits.FILTER_CLAUSES,
-    "values": limits.FILTER_VALUES,
-    "wildcards": limits.WILDCARDS,
-}
 
 
 def parse_filter(given: object, fields: Mapping[str, FieldMapping]) -> Node:
@@ -27,11 +19,13 @@ def parse_filter(given: object, fields: Mapping[str, FieldMapping]) -> Node:
 class _Parser:
     def __init__(self, fields: Mapping[str, FieldMapping]) -> None:
         self._fields = fields
-        self._allowance = dict(_LIMITS)
+        self._budget = Budget()
 
     def filter(self, given: Any, depth: int, prefix: str = "") -> Node:
         """Inside `$elemMatch`, field names are relative to `prefix`."""
-        self._descend(depth)
+        if opensearch.is_opensearch(given):
+            return opensearch.Translator(self._fields, self._budget, prefix).clause(given, depth)
+        self._budget.descend(depth)
         if qdrant.is_qdrant(given):
             given = qdrant.translate(given)
         if not isinstance(given, Mapping):
@@ -64,20 +58,16 @@ class _Parser:
 
     def _condition(self, field: FieldRef, operator: Any, operand: Any, depth: int) -> Node:
         if operator == "$not":
-            self._descend(depth + 1)
+            self._budget.descend(depth + 1)
             return negation(self._conditions(field, operand, depth + 1))
         if operator == "$elemMatch":
-            return AnyElement(field.source_path, self._element(field, operand, depth + 1))
+            return any_element(field.source_path, self._element(field, operand, depth + 1))
         if operator in LIST_OPERATORS:
-            listed = isinstance(operand, list | tuple | set | frozenset) or (
-                isinstance(operand, np.ndarray) and operand.ndim == 1
-            )
-            if not listed:
-                raise field.error(f"{operator} takes a list, not {brief(operand)}")
-            self._spend("clauses" if operator == "$all" else "values", len(operand))
+            operand = field.listed(operator, operand)
+            self._budget.spend("clauses" if operator == "$all" else "values", len(operand))
         if operator in PATTERN_OPERATORS:
-            self._spend("wildcards", 1)
-        self._spend("clauses", 1)
+            self._budget.spend("wildcards", 1)
+        self._budget.spend("clauses", 1)
         return field.condition(operator, operand)
 
     def _element(self, field: FieldRef, given: Any, depth: int) -> Node:
@@ -85,22 +75,9 @@ class _Parser:
         if not isinstance(given, Mapping) or not given:
             raise field.error(f"$elemMatch takes conditions or a filter, not {brief(given)}")
         if _tests_a_value(given):
-            self._descend(depth)
+            self._budget.descend(depth)
             return self._conditions(field, given, depth)
         return self.filter(given, depth, f"{field.path}.")
-
-    def _descend(self, depth: int) -> None:
-        if depth > limits.FILTER_DEPTH:
-            raise FilterError(f"The filter is nested more than {limits.FILTER_DEPTH} deep.")
-        self._spend("groups", 1)
-
-    def _spend(self, what: str, amount: int) -> None:
-        self._allowance[what] -= amount
-        if self._allowance[what] < 0:
-            raise FilterError(
-                f"The filter has more than the limit of {_LIMITS[what]:,} {what}. "
-                "Many equalities on one field fit in one $in."
-            )
 
 
 def _tests_a_value(given: Any) -> bool:

@@ -7,9 +7,10 @@ from typing import Any
 from pydantic import BaseModel
 
 from semantic_retriever import limits
-from semantic_retriever.dates import instant, is_whole_day
+from semantic_retriever.dates import instant
 from semantic_retriever.documents import ID_KEY, Json
 from semantic_retriever.errors import FilterError, brief
+from semantic_retriever.filters.operators import Instant
 
 _CLAUSES = {"must": "$and", "should": "$or", "must_not": "$or"}
 _MATCHES = {
@@ -96,9 +97,9 @@ def _bound(name: str, given: Any) -> Any:
     if not isinstance(given, str | date):
         return given
     text = given if isinstance(given, str) else given.isoformat()
-    if instant(text) is None:
+    if (moment := instant(text)) is None:
         raise FilterError(f"A Qdrant range takes numbers or dates, not {brief(given)}.")
-    return f"{text}T00:00" if is_whole_day(text) else text
+    return Instant(moment)
 
 
 def _path(entries: Json) -> str:

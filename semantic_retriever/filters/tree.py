@@ -1,12 +1,12 @@
 """The filter tree, and the plain evaluator that defines what it means."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 from semantic_retriever.dates import instant, period_start
-from semantic_retriever.documents import Json, entries_at, flattened, values_at
+from semantic_retriever.documents import Json, entries_at, flattened, strings_at, values_at
 from semantic_retriever.errors import FilterError, brief
 from semantic_retriever.text.analyzers import analyzer
 from semantic_retriever.text.unicode import normalized
@@ -21,12 +21,13 @@ Kind = Literal[
 class ColumnKey(NamedTuple):
     """One way to read the values at a path, which gives keys that all compare with each other.
 
-    Strings of more than `longest` characters are passed over.
+    Terms come from the `analyzer`, and with one the kind "string" has their text. Strings of more
+    than `longest` characters are passed over.
     """
 
     path: str
     kind: Kind
-    analyzer: str = "default"
+    analyzer: str = ""
     longest: int | None = None
 
     def keys(self, document: Json) -> list[Any]:
@@ -35,11 +36,13 @@ class ColumnKey(NamedTuple):
             return [True] if entries else []
         values = flattened(entries)
         if self.longest is not None:
-            values = [v for v in values if type(v) is not str or len(v) <= self.longest]
-        if self.kind in ("term", "term_count"):
+            values = [v for v in values if type(v) is not str or len(normalized(v)) <= self.longest]
+        if self.analyzer:
             strings, reader = [v for v in values if type(v) is str], analyzer(self.analyzer)
             if self.kind == "term_count":
                 return list(map(reader.length, strings))
+            if self.kind == "string":
+                return [term for s in strings for term in reader.document_terms(normalized(s))]
             return [term for string in strings for term in reader.terms(string)]
         if self.kind == "filled":
             return [True] if any(value is not None for value in values) else []
@@ -81,12 +84,16 @@ class OtherThan:
 
 @dataclass(frozen=True, slots=True)
 class Bound:
-    """`refuses_dates` marks a caller's bound that is no date: see `check_bounds`."""
+    """`refuses_dates` marks a caller's bound that is no date: see `check_bounds`.
+
+    If the limit depends on the present instant, `limit_at` works it out from that.
+    """
 
     column: ColumnKey
     operator: Literal["$gt", "$gte", "$lt", "$lte"]
     limit: Any
     refuses_dates: bool = False
+    limit_at: Callable[[int], float] | None = field(default=None, compare=False)
 
     def admits(self, key: Any) -> bool:
         if key == self.limit:
@@ -109,6 +116,23 @@ class Pattern:
 
 
 @dataclass(frozen=True, slots=True)
+class Phrase:
+    """Holds if these two or more terms follow each other in one of the column's strings."""
+
+    column: ColumnKey
+    terms: tuple[int, ...]
+
+    def occurs_in(self, document: Json) -> bool:
+        strings, size = strings_at(document, self.column.path), len(self.terms)
+        return any(
+            tuple(sequence[at : at + size]) == self.terms
+            for sequence in map(analyzer(self.column.analyzer).sequence, strings)
+            for at, term in enumerate(sequence)
+            if term == self.terms[0]
+        )
+
+
+@dataclass(frozen=True, slots=True)
 class And:
     parts: tuple["Node", ...]
 
@@ -116,6 +140,14 @@ class And:
 @dataclass(frozen=True, slots=True)
 class Or:
     parts: tuple["Node", ...]
+
+
+@dataclass(frozen=True, slots=True)
+class AtLeast:
+    """Holds if `count` of the parts do, which is more than one of them and fewer than all."""
+
+    parts: tuple["Node", ...]
+    count: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -132,7 +164,8 @@ class AnyElement:
 
 
 Predicate = OneOf | OtherThan | Bound | Pattern
-Node = Predicate | And | Or | Not | AnyElement
+Group = And | Or | AtLeast
+Node = Predicate | Phrase | Group | Not | AnyElement
 EVERYTHING = And(())
 NOTHING = Or(())
 
@@ -152,6 +185,20 @@ def _joined(group: type[And | Or], decisive: Node, parts: Iterable[Node]) -> Nod
     return decisive if decisive in flat else flat[0] if len(flat) == 1 else group(tuple(flat))
 
 
+def at_least(count: int, parts: Sequence[Node]) -> Node:
+    count -= parts.count(EVERYTHING)
+    undecided = tuple(part for part in parts if part not in (EVERYTHING, NOTHING))
+    if not 0 < count <= len(undecided):
+        return NOTHING if count > 0 else EVERYTHING
+    if count == len(undecided):
+        return all_of(undecided)
+    return any_of(undecided) if count == 1 else AtLeast(undecided, count)
+
+
+def any_element(path: str, part: Node) -> Node:
+    return NOTHING if part == NOTHING else AnyElement(path, part)
+
+
 def negation(part: Node) -> Node:
     return EVERYTHING if part == NOTHING else NOTHING if part == EVERYTHING else Not(part)
 
@@ -161,14 +208,29 @@ def has(path: str, kind: Kind) -> Node:
     return OtherThan(ColumnKey(path, kind), frozenset())
 
 
-def predicates(node: Node) -> Iterator[Predicate]:
-    if isinstance(node, And | Or):
+def predicates(node: Node) -> Iterator[Predicate | Phrase]:
+    if isinstance(node, Group):
         for part in node.parts:
             yield from predicates(part)
     elif isinstance(node, Not | AnyElement):
         yield from predicates(node.part)
     else:
         yield node
+
+
+def follows_the_clock(node: Node) -> bool:
+    return any(isinstance(bound, Bound) and bound.limit_at for bound in predicates(node))
+
+
+def as_of(node: Node, now: int) -> Node:
+    """The same filter at another instant."""
+    if isinstance(node, Group):
+        return replace(node, parts=tuple(as_of(part, now) for part in node.parts))
+    if isinstance(node, Not | AnyElement):
+        return replace(node, part=as_of(node.part, now))
+    if isinstance(node, Bound) and node.limit_at:
+        return replace(node, limit=node.limit_at(now))
+    return node
 
 
 def elements(document: Json, path: str) -> list[Json]:
@@ -185,6 +247,10 @@ def matches(node: Node, document: Json) -> bool:
     if isinstance(node, And | Or):
         combine = all if isinstance(node, And) else any
         return combine(matches(part, document) for part in node.parts)
+    if isinstance(node, AtLeast):
+        return sum(matches(part, document) for part in node.parts) >= node.count
+    if isinstance(node, Phrase):
+        return node.occurs_in(document)
     return any(map(node.admits, node.column.keys(document)))
 
 

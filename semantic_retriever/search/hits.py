@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from semantic_retriever.documents import Floats, Hit, Ints, Record, values_at
+from semantic_retriever.documents import Floats, Hit, Ints, Record, strings_at, values_at
 from semantic_retriever.errors import StorageError
 from semantic_retriever.schema.catalog import IndexedField
 from semantic_retriever.schema.values import decoded
@@ -65,6 +65,20 @@ def load(
             vector = _vector(context, dense, document, row if field is dense else None)
         loaded.append(Loaded(hit, vector, widened))
     return loaded
+
+
+def load_whole(context: SearchContext, documents: list[int]) -> list[Hit]:
+    """Hits for documents that no leg has scored, each shown by its first searchable string."""
+    hits, fields = [], list(context.view.reader.catalog.fields.values())
+    records = _records(context, documents)
+    for document in documents:
+        record, tenant = records[document], context.selected[document >> 32].tenant.name
+        field = next((f for f in fields if strings_at(record.source, f.source_path)), None)
+        item, text = _string_at(field, record, 0) if field else (0, "")
+        place = text, (field or fields[0]).source_path, 0, len(text)
+        kept = item, record.parent, record.attachment
+        hits.append(Hit(record.id, 0.0, *place, record.source, {}, None, *kept, tenant=tenant))
+    return hits
 
 
 def _records(context: SearchContext, documents: list[int]) -> dict[int, Record]:

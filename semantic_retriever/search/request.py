@@ -42,7 +42,7 @@ class Fusion:
                 "keyword",
             }:
                 raise QueryError("'weights' must be a dict with the keys 'semantic' and 'keyword'.")
-            if not sum(_number("weights", weight, 1e6) for weight in self.weights.values()):
+            if not sum(checked_number("weights", weight, 1e6) for weight in self.weights.values()):
                 raise QueryError("At least one of 'weights' must be above 0.")
 
 
@@ -67,7 +67,7 @@ class Mmr:
     fetch_k: int = 20
 
     def __post_init__(self) -> None:
-        _number("lambda_mult", self.lambda_mult, 1)
+        checked_number("lambda_mult", self.lambda_mult, 1)
         _count("fetch_k", self.fetch_k)
 
 
@@ -172,7 +172,7 @@ def parse_request(
         _choice("unit", unit, Unit),
         _choice("plan", plan, Plan),
         checked,
-        None if min_relevance is None else _number("min_relevance", min_relevance, 1),
+        None if min_relevance is None else checked_number("min_relevance", min_relevance, 1),
         fusion,
         rerank if isinstance(rerank, Rerank | None) else Rerank(rerank),
         mmr,
@@ -191,11 +191,11 @@ def _weights(fields: Any) -> dict[str, float] | None:
     if not listed or not names or not all(isinstance(name, str) for name in names):
         raise QueryError(f"'fields' must be field names or {{name: weight}}, not {brief(fields)}.")
     if isinstance(names, Mapping):
-        return {name: _number(f"The weight of {name}", names[name], 1e6) for name in names}
+        return {name: checked_number(f"The weight of {name}", names[name], 1e6) for name in names}
     weights = {}
     for name, caret, boost in (name.partition("^") for name in names):
         weight = float(boost) if boost.replace(".", "", 1).isdecimal() else boost
-        weights[name] = _number(f"The weight of {name}", weight, 1e6) if caret else 1.0
+        weights[name] = checked_number(f"The weight of {name}", weight, 1e6) if caret else 1.0
     return weights
 
 
@@ -224,7 +224,7 @@ def _count(name: str, value: Any) -> int:
     return whole_number(name, value, 1, limits.K)
 
 
-def _number(name: str, value: Any, most: float) -> float:
+def checked_number(name: str, value: Any, most: float) -> float:
     if isinstance(value, bool) or not (
         isinstance(value, int | float | np.floating) and 0 <= value <= most
     ):

@@ -1,32 +1,38 @@
 """One search, from request to hits."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from semantic_retriever import tracing
 from semantic_retriever.access import Access
 from semantic_retriever.chroma.where import chroma_where
-from semantic_retriever.documents import Hit, Json
+from semantic_retriever.documents import Hit, Ints, Json
 from semantic_retriever.engine import Engine
 from semantic_retriever.errors import FilterError, MappingError, QueryError
 from semantic_retriever.filters.parse import parse_filter
 from semantic_retriever.filters.tree import Node, all_of
 from semantic_retriever.schema.catalog import Catalog
 from semantic_retriever.search import plans
-from semantic_retriever.search.context import Leg, SearchContext
+from semantic_retriever.search.body import Body, parse_body
+from semantic_retriever.search.clauses import ClauseLeg
+from semantic_retriever.search.context import ROW, Leg, SearchContext
 from semantic_retriever.search.controls import group_leaders
 from semantic_retriever.search.dense import DenseLeg
-from semantic_retriever.search.hits import Loaded, load
+from semantic_retriever.search.hits import Loaded, load, load_whole
 from semantic_retriever.search.lexical import KeywordLeg, SparseLeg
 from semantic_retriever.search.passages import best_passages
 from semantic_retriever.search.queries import LegQuery, leg_queries
-from semantic_retriever.search.ranking import Ranking
+from semantic_retriever.search.ranking import Ranked, Ranking
 from semantic_retriever.search.reorder import diversify, rerank, widen
-from semantic_retriever.search.request import Request
-from semantic_retriever.segments.view import View
+from semantic_retriever.search.request import Fusion, Request
+from semantic_retriever.segments.view import Part, View
+
+T = TypeVar("T")
 
 #: By field path, what Chroma has answered.
 _Shortlists = dict[str, list[plans.Shortlist]]
@@ -100,12 +106,19 @@ def _run(engine: Engine, access: Access, request: Request) -> tuple[_Prepared, _
 
 
 def _prepare(engine: Engine, request: Request) -> _Prepared:
+    def prepare(catalog: Catalog) -> _Prepared:
+        node = parse_filter(request.filter, catalog.mapping.fields)
+        return _Prepared(request, catalog, node, leg_queries(request, catalog, engine.models))
+
+    return _for_catalog(engine, prepare)
+
+
+def _for_catalog(engine: Engine, prepare: Callable[[Catalog], T]) -> T:
     """Models run before any snapshot is open, for the catalog as it was last seen."""
     catalog = engine.ledger.latest_catalog
     while True:
         try:
-            node = parse_filter(request.filter, catalog.mapping.fields)
-            return _Prepared(request, catalog, node, leg_queries(request, catalog, engine.models))
+            return prepare(catalog)
         except (FilterError, MappingError, QueryError):
             tried, catalog = catalog, engine.ledger.catalog()
             if tried.revision == catalog.revision:
@@ -136,19 +149,10 @@ def _retrieve(
     narrowed = {
         path: plans.candidates(context.selected, lists) for path, lists in shortlists.items()
     }
-    legs: list[Leg] = [
-        DenseLeg(context, query, narrowed.get(query.field.path, context.selected))
-        if query.dense
-        else (KeywordLeg if query.kind == "keyword" else SparseLeg)(context, query)
-        for query in prepared.queries
-    ]
-    ranking, fetched, key = Ranking(context, legs), request.fetched, request.group_by
-    for ranked in ranking.prefixes(fetched.stop):
-        if key:
-            ranked = ranked.take(group_leaders(context, key, ranked.pool.documents, fetched.stop))
-        if len(ranked.fused) >= fetched.stop:
-            break
-    else:
+    legs = [_leg(context, query, narrowed.get(query.field.path)) for query in prepared.queries]
+    ranking, fetched = Ranking(context, legs), request.fetched
+    ranked = _leading(context, ranking)
+    if len(ranked.fused) < fetched.stop:
         sizes = [sum(part.size for part in parts) for parts in narrowed.values()]
         if min(sizes, default=matching) < matching and len(ranked.fused) < matching:
             return _retrieve(prepared, {}, view)  # Chroma's answer was too short.
@@ -158,6 +162,23 @@ def _retrieve(
     tracing.stage_done("load")
     ran = {q.field.path: "chroma" if q.field.path in shortlists else "exact" for q in dense}
     return _Found(loaded, ran, matching, view.tenant.key)
+
+
+def _leg(context: SearchContext, query: LegQuery, candidates: list[Part] | None = None) -> Leg:
+    if query.dense:
+        return DenseLeg(context, query, candidates or context.selected)
+    return (KeywordLeg if query.kind == "keyword" else SparseLeg)(context, query)
+
+
+def _leading(context: SearchContext, ranking: Ranking) -> Ranked:
+    """The ranking as far as the request reads it, or all of it if it is shorter."""
+    wanted, key = context.request.fetched.stop, context.request.group_by
+    for ranked in ranking.prefixes(wanted):
+        if key:
+            ranked = ranked.take(group_leaders(context, key, ranked.pool.documents, wanted))
+        if len(ranked.fused) >= wanted:
+            break
+    return ranked
 
 
 def _ask_chroma(
@@ -199,3 +220,59 @@ def _reordered(engine: Engine, request: Request, loaded: list[Loaded], wanted: i
         reranker = engine.models.reranker(model) if isinstance(model, str) else model
         loaded = loaded and rerank(reranker, request.query, loaded)
     return diversify(loaded, wanted, request.mmr.lambda_mult) if request.mmr and loaded else loaded
+
+
+def search_body(engine: Engine, access: Access, given: object) -> list[Hit]:
+    def prepare(catalog: Catalog) -> tuple[Body, _Prepared]:
+        body = parse_body(given, catalog, engine.models)
+        queries = [leg for clause in body.clauses for leg in clause.legs()]
+        return body, _Prepared(body.request, catalog, body.filter, queries)
+
+    def work() -> list[Hit]:
+        while True:
+            body, prepared = _for_catalog(engine, prepare)
+            tracing.stage_done("encode")
+            with suppress(_CatalogChanged):
+                return engine.view(access, partial(_answer, body, prepared))
+
+    return tracing.traced("query", access.tenant, work)
+
+
+def _answer(body: Body, prepared: _Prepared, view: View) -> list[Hit]:
+    request, context = body.request, _context(prepared, view)
+    matching = sum(part.size for part in context.selected)
+    tracing.stage_done("filter")
+    hits = []
+    if matching and request.k:
+        legs = [ClauseLeg(context, clause, _leg) for clause in body.clauses]
+        ranked = _leading(context, Ranking(context, legs))
+        page = slice(request.offset, request.offset + request.k)
+        tracing.stage_done("rank")
+        shown = _shown(context, prepared.queries, ranked.pool.documents[page])
+        scores = ranked.fused[page].tolist()
+        hits = [replace(hit, score=score) for hit, score in zip(shown, scores, strict=True)]
+        tracing.stage_done("load")
+    tracing.note(plan="exact", k=request.k, matching=matching, hits=len(hits))
+    return hits
+
+
+def _shown(context: SearchContext, queries: list[LegQuery], documents: Ints) -> list[Hit]:
+    """An ordinary search among these documents alone finds their passages and the legs' scores."""
+    hits: dict[int, Hit] = {}
+    if len(documents) and queries:
+        among = []
+        for number, part in enumerate(context.selected):
+            mask = np.zeros(len(part.segment), bool)
+            mask[documents[documents >> 32 == number] & ROW] = True
+            among.append(part.within(mask))
+        request = context.request._replace(
+            k=len(documents), offset=0, group_by=None, fusion=Fusion()
+        )
+        context = replace(context, request=request, selected=among)
+        legs = [_leg(context, query) for query in queries]
+        ranked = _leading(context, ranking := Ranking(context, legs))
+        loaded = load(context, legs, ranked, best_passages(context, legs, ranking, ranked.pool))
+        hits.update(zip(ranked.pool.documents.tolist(), [e.hit for e in loaded], strict=True))
+    unscored = [document for document in documents.tolist() if document not in hits]
+    hits.update(zip(unscored, load_whole(context, unscored), strict=True))
+    return [hits[document] for document in documents.tolist()]

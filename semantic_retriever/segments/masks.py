@@ -10,12 +10,15 @@ from semantic_retriever.documents import Ints, Json, Mask
 from semantic_retriever.filters.tree import (
     And,
     AnyElement,
+    AtLeast,
     ColumnKey,
     Node,
     Not,
     OneOf,
     Or,
+    Phrase,
     Predicate,
+    all_of,
     any_of,
     elements,
     has,
@@ -23,14 +26,16 @@ from semantic_retriever.filters.tree import (
 )
 from semantic_retriever.ledger import Reader
 from semantic_retriever.ledger.rows import Tenant
-from semantic_retriever.segments.arrays import Ragged, inverted, owners_of, starts_of
+from semantic_retriever.segments.arrays import Ragged, inverted, owners_of, spanned, starts_of
 from semantic_retriever.segments.build import as_filtered
 from semantic_retriever.segments.cache import Cache
 from semantic_retriever.segments.columns import LONGEST_STRING, Columns
 from semantic_retriever.segments.format import size_of
-from semantic_retriever.segments.segment import Segment
+from semantic_retriever.segments.segment import FieldData, Segment
 
 T = TypeVar("T")
+
+_PASSAGES_AT_ONCE = 2048
 
 
 class _Elements(NamedTuple):
@@ -54,6 +59,10 @@ class Table(ABC):
     def remember(self, name: Hashable, load: Callable[[], tuple[T, int]]) -> T:
         """`load` gives a value and its size in bytes."""
 
+    def documents_at(self, rows: Ints) -> Iterator[tuple[int, Json]]:
+        wanted = set(rows.tolist())
+        return (pair for pair in self.documents() if pair[0] in wanted)
+
     def mask(self, node: Node) -> Mask:
         if isinstance(node, And | Or):
             if not node.parts:
@@ -67,14 +76,20 @@ class Table(ABC):
             return ~self.mask(node.part)
         if isinstance(node, AnyElement):
             return self._any_element(node)
-        return self._predicate(node)
+        if isinstance(node, AtLeast):
+            counts = np.zeros(self._size, np.int16)
+            for part in node.parts:
+                counts += self.mask(part)
+            return counts >= node.count
+        return self._phrase(node) if isinstance(node, Phrase) else self._predicate(node)
 
     def columns_with(self, column: ColumnKey) -> Columns:
         """Columns that have every key of this one."""
-        if column.kind == "string":
-            stored = not self._columns.has(column.path, "long") and column.longest is None
+        path, kind, analyzer, longest = column
+        if analyzer or (longest is not None and longest < LONGEST_STRING):
+            stored = False
         else:
-            stored = column.kind not in ("term", "term_count")
+            stored = (kind != "string" and longest is None) or not self._columns.has(path, "long")
         if stored:
             return self._columns
 
@@ -98,11 +113,26 @@ class Table(ABC):
 
     def _predicate(self, predicate: Predicate) -> Mask:
         column = predicate.column
-        if isinstance(predicate, OneOf) and column.kind == "string":
+        if isinstance(predicate, OneOf) and column.kind == "string" and not column.analyzer:
             longest = LONGEST_STRING if column.longest is None else column.longest
             if max(map(len, predicate.keys), default=0) <= min(longest, LONGEST_STRING):
                 return self._columns.mask(predicate, self._size)
         return self.columns_with(column).mask(predicate, self._size)
+
+    def _phrase(self, phrase: Phrase) -> Mask:
+        def load() -> tuple[Ints, int]:
+            terms = all_of(OneOf(phrase.column, frozenset([term])) for term in set(phrase.terms))
+            rows = self._with_phrase(phrase, self.mask(terms).nonzero()[0])
+            return rows, rows.nbytes + 40 * len(phrase.terms)
+
+        mask = np.zeros(self._size, bool)
+        mask[self.remember(phrase, load)] = True
+        return mask
+
+    def _with_phrase(self, phrase: Phrase, rows: Ints) -> Ints:
+        """Of the rows that have all of its terms, those that have the phrase."""
+        found = [row for row, document in self.documents_at(rows) if phrase.occurs_in(document)]
+        return np.array(found, np.int64)
 
     def _any_element(self, node: AnyElement) -> Mask:
         path = node.path
@@ -132,7 +162,15 @@ class _ElementTable(Table):
         self._parent, self._path, self._loaded = parent, path, loaded
 
     def documents(self) -> Iterator[tuple[int, Json]]:
-        for row, document in self._parent.documents():
+        return self._elements_of(self._parent.documents())
+
+    def documents_at(self, rows: Ints) -> Iterator[tuple[int, Json]]:
+        owners, wanted = self._loaded.starts.searchsorted(rows, "right") - 1, set(rows.tolist())
+        found = self._elements_of(self._parent.documents_at(np.unique(owners)))
+        return (pair for pair in found if pair[0] in wanted)
+
+    def _elements_of(self, documents: Iterator[tuple[int, Json]]) -> Iterator[tuple[int, Json]]:
+        for row, document in documents:
             yield from enumerate(elements(document, self._path), self._loaded.starts[row])
 
     def remember(self, name: Hashable, load: Callable[[], tuple[T, int]]) -> T:
@@ -144,26 +182,39 @@ class SegmentTable(Table):
         super().__init__(len(segment), segment.columns)
         self._segment, self._tenant, self._reader, self._cache = segment, tenant, reader, cache
 
+    def _indexed(self, column: ColumnKey) -> FieldData | None:
+        """The searchable field that has the terms of this column, if there is one."""
+        for path, field in self._reader.catalog.fields.items() if column.kind == "term" else ():
+            if (field.source_path, field.analyzer) == (column.path, column.analyzer):
+                return self._segment.fields[path]
+        return None
+
     def _predicate(self, predicate: Predicate) -> Mask:
-        """The words of a searchable field are in its postings."""
-        column = predicate.column
-        if column.kind == "term" and isinstance(predicate, OneOf):
-            for path, field in self._reader.catalog.fields.items():
-                if (field.source_path, field.analyzer) == (column.path, column.analyzer) and (
-                    keywords := self._segment.fields[path].keywords
-                ):
-                    mask, postings = np.zeros(self._size, bool), keywords.documents
-                    terms = np.array(list(predicate.keys), np.uint64)
-                    for start, end in zip(*postings.find(terms), strict=True):
-                        mask[postings.rows.values[start:end]] = True
-                    return mask
-        return super()._predicate(predicate)
+        data = self._indexed(predicate.column)
+        if not (data and data.keywords and isinstance(predicate, OneOf)):
+            return super()._predicate(predicate)
+        mask, postings = np.zeros(self._size, bool), data.keywords.documents
+        terms = np.array(list(predicate.keys), np.uint64)
+        for start, end in zip(*postings.find(terms), strict=True):
+            mask[postings.rows.values[start:end]] = True
+        return mask
+
+    def _with_phrase(self, phrase: Phrase, rows: Ints) -> Ints:
+        """A phrase may cross from one passage to the next, so split documents have to be read."""
+        if not (data := self._indexed(phrase.column)) or not data.keywords:
+            return super()._with_phrase(phrase, rows)
+        whole = data.starts[rows + 1] - data.starts[rows] == 1
+        having = _in_order(data.keywords.tokens, data.starts[rows[whole]], phrase.terms)
+        return np.concatenate([rows[whole][having], super()._with_phrase(phrase, rows[~whole])])
 
     def documents(self) -> Iterator[tuple[int, Json]]:
+        return self.documents_at(np.arange(self._size))
+
+    def documents_at(self, rows: Ints) -> Iterator[tuple[int, Json]]:
         reader, tenant, segment = self._reader, self._tenant, self._segment
-        refs = reader.refs_by_serial(tenant.key, segment.serials.tolist())
-        rows = segment.rows_of([ref.serial for ref in refs]).tolist()
-        for row, stored in zip(rows, reader.load(tenant.key, refs), strict=True):
+        refs = reader.refs_by_serial(tenant.key, segment.serials[rows].tolist())
+        existing = segment.rows_of([ref.serial for ref in refs]).tolist()
+        for row, stored in zip(existing, reader.load(tenant.key, refs), strict=True):
             yield row, as_filtered(stored.record(), tenant)
 
     def remember(self, name: Hashable, load: Callable[[], tuple[T, int]]) -> T:
@@ -174,3 +225,20 @@ class SegmentTable(Table):
         value, size = load()
         self._cache.put(self._segment.token, name, (self._tenant.version, value), size)
         return value
+
+
+def _in_order(tokens: Ragged, passages: Ints, terms: tuple[int, ...]) -> Mask:
+    """Which of these passages have the terms one after another."""
+    wanted = (np.array(terms, np.uint64) << 1).astype(np.uint32)
+    having = np.zeros(len(passages), bool)
+    for first in range(0, len(passages), _PASSAGES_AT_ONCE):
+        places, sizes = spanned(tokens.starts, passages[first : first + _PASSAGES_AT_ONCE])
+        values = tokens.values.take(places)
+        positioned = values & 1 == 0
+        values, owners = values[positioned], owners_of(sizes)[positioned]
+        starts = (values[: 1 - len(wanted)] == wanted[0]).nonzero()[0]
+        for offset, token in enumerate(wanted[1:], 1):
+            starts = starts[values[starts + offset] == token]
+        starts = starts[owners[starts] == owners[starts + len(wanted) - 1]]
+        having[first + owners[starts]] = True
+    return having

@@ -45,11 +45,19 @@ sources = st.builds(
 batches = st.dictionaries(st.sampled_from(IDS), sources, max_size=4)
 NEVER = [{"$or": []}, {"_id": {"$in": []}}, {"$not": {}}, {"n": {"$not": {"$all": []}}}]
 ALWAYS = [{}, {"$and": []}, {"n": {"$nin": []}}]
+EMPTY_CLAUSES = [
+    {"terms": {"n": []}},
+    {"ids": {"values": []}},
+    {"bool": {"should": []}},
+    {"bool": {"must_not": {"terms": {"n": []}}}},
+]
 filters = st.one_of(
     st.sampled_from(NEVER + ALWAYS),
     st.sampled_from([{"n": {"$lte": 1}}, {"n": {"$ne": 2}}, {"allowed_roles": "y"}]),
     st.fixed_dictionaries({"_id": st.fixed_dictionaries({"$in": id_lists})}),
     reference.filters,
+    reference.clauses,
+    st.sampled_from(EMPTY_CLAUSES),
 )
 doors = st.sampled_from(["scope", "langchain", "llamaindex"])
 
@@ -194,6 +202,10 @@ class Machine(RuleBasedStateMachine):
         }
         documents = {key: before[key] for key in keeping if key in before} | documents
         scope, own = self.scope(rights), self.model[rights.tenant]
+        if "bool" in filter and is_constant(filter):
+            with pytest.raises((ScopeError, FilterError)):
+                scope.sync(self.listed(documents), filter=filter)
+            return
         if not self.write(rights, documents, filter):
             with pytest.raises(ScopeError):
                 scope.sync(self.listed(documents), filter=filter)
@@ -306,6 +318,26 @@ class Machine(RuleBasedStateMachine):
             LlamaIndexStore(scope).as_retriever(similarity_top_k=30, filter=filter).retrieve("owl")
         )
         assert {node.node_id for node in nodes} == {key for key, _ in expected}
+
+    @rule(rights=rights, clause=reference.clauses, other=reference.clauses, start=st.integers(0, 3))
+    def query(self, rights, clause, other, start):
+        if self.ambiguous(rights):
+            return
+        scope, expected = self.scope(rights), self.selected(rights, clause)
+
+        def found(query, **body):
+            hits = scope.query({"query": query, "size": 30, **body})
+            return [((hit.id, self.names.index(hit.tenant)), hit.source) for hit in hits]
+
+        neural = {"neural": {"text": {"query_text": "owl", "k": 30, "filter": clause}}}
+        assert found({"bool": {"filter": clause}}) == list(expected.items())
+        assert sorted(found(clause)) == sorted(found(neural)) == list(expected.items())
+        hybrid = {"hybrid": {"queries": [neural, other]}}
+        ranking = found(hybrid)
+        assert dict(ranking) == expected | self.selected(rights, other)
+        assert found(hybrid, size=2, **{"from": start}) == ranking[start : start + 2]
+        groups = [source.get("n") for _, source in found(hybrid, collapse={"field": "n"})]
+        assert groups == list(dict.fromkeys(source.get("n") for _, source in ranking))
 
     @rule(chore=st.sampled_from(["reopen", "drop", "swap", "swap"]))
     def operate(self, chore):
