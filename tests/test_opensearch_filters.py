@@ -333,8 +333,9 @@ def test_fields_named_like_clauses_keep_filtering():
         [{"algorithm": "fixed_char_length", "parameters": {"char_limit": 10}}],
     ],
 )
-def test_phrases_are_found_however_documents_are_split(open_index, monkeypatch, chunking):
-    monkeypatch.setattr("semantic_retriever.segments.masks._PASSAGES_AT_ONCE", 2)
+@pytest.mark.parametrize("others", [0, 100])
+def test_phrases_are_found_however_documents_are_split(open_index, monkeypatch, chunking, others):
+    monkeypatch.setattr("semantic_retriever.segments.masks._ROWS_AT_ONCE", 2)
     scope = open_index(field(chunking=chunking)).scope("t")
     documents = {
         "a": "fox. Red",
@@ -345,6 +346,7 @@ def test_phrases_are_found_however_documents_are_split(open_index, monkeypatch, 
         "f": "# Red\n\nowl\n\nfox",
         "g": "red-fox",
         "h": "red fox",
+        **{str(n): "owl" for n in range(others)},
     }
     scope.upsert({"_id": key, "text": t, "n": [{"t": t}]} for key, t in documents.items())
     scope.delete(["h"])

@@ -137,6 +137,14 @@ def test_a_query_that_ranks_nothing_lists_by_id(scope, found):
     assert found({"match_none": {}}) == found(match("")) == found(IN_Y, size=0) == ""
 
 
+def test_documents_without_the_field_match_no_leg(found):
+    in_z = {"term": {"team": "z"}}
+    weightless = {"neural": {"tags": {"query_tokens": {"money": 0}}}}
+    legs = [neural("refund"), neural("money", "tags"), match("refund"), weightless]
+    assert found(hybrid(*legs, filter=in_z)) == found(weightless) == ""
+    assert found({"bool": {"filter": in_z, "should": legs}}) == "e"
+
+
 def test_pages_and_collapse(found):
     for query in [{"match_all": {}}, hybrid(neural("refund"), match("policy"), pagination_depth=2)]:
         pages = [found(query, size=2, **{"from": start}) for start in (0, 2, 4, 6)]

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from semantic_retriever.documents import Ints, Json, Mask
+from semantic_retriever.documents import Ints, Json, Mask, strings_at
 from semantic_retriever.filters.tree import (
     And,
     AnyElement,
@@ -32,10 +32,15 @@ from semantic_retriever.segments.cache import Cache
 from semantic_retriever.segments.columns import LONGEST_STRING, Columns
 from semantic_retriever.segments.format import size_of
 from semantic_retriever.segments.segment import FieldData, Segment
+from semantic_retriever.text.analyzers import analyzer
 
 T = TypeVar("T")
 
-_PASSAGES_AT_ONCE = 2048
+_ROWS_AT_ONCE = 512
+#: Up to this share of the rows are read for one phrase. For more, all rows' tokens are kept.
+_FEW_ROWS = 0.1
+#: A token that takes a position and is no word, so that no phrase runs on into the next string.
+_GAP = bytes(8)
 
 
 class _Elements(NamedTuple):
@@ -131,8 +136,19 @@ class Table(ABC):
 
     def _with_phrase(self, phrase: Phrase, rows: Ints) -> Ints:
         """Of the rows that have all of its terms, those that have the phrase."""
-        found = [row for row, document in self.documents_at(rows) if phrase.occurs_in(document)]
-        return np.array(found, np.int64)
+        if len(rows) <= _FEW_ROWS * self._size:
+            found = [row for row, document in self.documents_at(rows) if phrase.occurs_in(document)]
+            return np.array(found, np.int64)
+        column = phrase.column
+
+        def load() -> tuple[Ragged, int]:
+            by_row, analyse = [b""] * self._size, analyzer(column.analyzer).tokens
+            for row, document in self.documents():
+                tokens = _GAP.join(map(analyse, strings_at(document, column.path)))
+                by_row[row] = np.frombuffer(tokens, np.uint64).astype(np.uint32).tobytes()
+            return (ragged := Ragged.of_bytes(by_row, np.uint32)), size_of(ragged)
+
+        return rows[_in_order(self.remember(("tokens", column), load), rows, phrase.terms)]
 
     def _any_element(self, node: AnyElement) -> Mask:
         path = node.path
@@ -227,12 +243,12 @@ class SegmentTable(Table):
         return value
 
 
-def _in_order(tokens: Ragged, passages: Ints, terms: tuple[int, ...]) -> Mask:
-    """Which of these passages have the terms one after another."""
+def _in_order(tokens: Ragged, rows: Ints, terms: tuple[int, ...]) -> Mask:
+    """Which of these rows of tokens have the terms one after another."""
     wanted = (np.array(terms, np.uint64) << 1).astype(np.uint32)
-    having = np.zeros(len(passages), bool)
-    for first in range(0, len(passages), _PASSAGES_AT_ONCE):
-        places, sizes = spanned(tokens.starts, passages[first : first + _PASSAGES_AT_ONCE])
+    having = np.zeros(len(rows), bool)
+    for first in range(0, len(rows), _ROWS_AT_ONCE):
+        places, sizes = spanned(tokens.starts, rows[first : first + _ROWS_AT_ONCE])
         values = tokens.values.take(places)
         positioned = values & 1 == 0
         values, owners = values[positioned], owners_of(sizes)[positioned]
