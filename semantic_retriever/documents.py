@@ -43,7 +43,8 @@ class Record:
     """A stored document.
 
     `parent` can be filtered on as `_parent`. `attachment` is JSON that is kept but never
-    searched. `vector` is for a field whose `model_id` is "external".
+    searched. `vector` is for a field whose `model_id` is "external". `tenant` says where `get`
+    or `scan` found it, and has no say in where it is written.
     """
 
     id: str
@@ -51,6 +52,7 @@ class Record:
     parent: str | None = None
     attachment: Any = None
     vector: Vector | None = field(default=None, compare=False, repr=False, kw_only=True)
+    tenant: str | None = field(default=None, compare=False, kw_only=True)
 
 
 @dataclass(frozen=True)

@@ -53,7 +53,7 @@ class StoredDocument(NamedTuple):
     source: bytes
     attachment: bytes | None
 
-    def record(self) -> Record:
+    def record(self, tenant: str | None = None) -> Record:
         try:
             source = from_json(self.source)
             if type(source) is not dict:
@@ -63,6 +63,7 @@ class StoredDocument(NamedTuple):
                 source,
                 None if self.parent is None else self.parent.decode(),
                 None if self.attachment is None else from_json(self.attachment),
+                tenant=tenant,
             )
         except (ValueError, TypeError, AttributeError):
             raise damaged(f"document {brief(self.id)} cannot be read") from None

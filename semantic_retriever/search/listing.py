@@ -126,9 +126,8 @@ def _page(tenants: list[Access], listed: list[_Listed], reader: Reader) -> list[
 def _visible(
     reader: Reader, access: Access, key: int, refs: list[DocumentRef]
 ) -> dict[bytes, Record]:
-    loaded = (
-        (ref, stored.record()) for ref, stored in zip(refs, reader.load(key, refs), strict=True)
-    )
+    pairs = zip(refs, reader.load(key, refs), strict=True)
+    loaded = ((ref, stored.record(access.tenant)) for ref, stored in pairs)
     records = {ref: record for ref, record in loaded if access.sees(record)}
     if external := reader.catalog.external:
         for ref, passages in zip(records, reader.passages(key, external.id, records), strict=True):
