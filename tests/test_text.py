@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from semantic_retriever import MappingError, SemanticRetrieverError, chunk, prune
 from semantic_retriever.text.analyzers import analyzer
+from semantic_retriever.text.markdown import outline_of
 from semantic_retriever.text.tokenizers import token_spans, tokens
 from semantic_retriever.text.window import fit_window
 
@@ -96,3 +97,15 @@ def test_a_query_finds_its_text(name, query, text):
 
 def test_the_standard_analyzer_does_not_stem():
     assert analyzer("standard").document_terms("The Refunds") == ["the", "refunds"]
+
+
+def test_a_preamble_has_the_headings_and_the_opening_of_a_divided_block():
+    text = "Plans\n===\n## Free\n```sh\nfirst\n```\n## Pro\n|a|b|\n|-|-|\n|1|2|\n|3|4|\n"
+    for span, expected in [
+        ("Plans", ""),
+        ("## Pro\n", "Plans\n===\n"),
+        ("first", "Plans\n===\n## Free\n```sh\n"),
+        ("|3|4|", "Plans\n===\n## Pro\n|a|b|\n|-|-|\n"),
+    ]:
+        start = text.index(span)
+        assert outline_of(text).preamble(start, start + len(span)) == expected

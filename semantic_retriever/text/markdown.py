@@ -12,6 +12,7 @@ _STRUCTURE = re.compile(r"^[ \t\ufeff]*+(?:#{1,6}[ \t]|```|~~~|[-=|:][-=|: ]*+\r
 _LINE_END = re.compile(r"\r\n?|\n")
 _LONGEST_HEADING = 200
 _LONGEST_TABLE_HEADER = 400
+_LONGEST_BLOCK_OPENING = 2000
 
 
 class Heading(NamedTuple):
@@ -55,6 +56,16 @@ class Outline(NamedTuple):
         table = self.block_around(start)
         lines = filter(None, [" > ".join(above), table and table.header])
         return path, "".join(f"{line}\n" for line in lines)
+
+    def preamble(self, start: int, end: int) -> str:
+        """The lines that a span needs before it to keep its context as a text of its own."""
+        above = [at for at in self._heading_over(start, end).starts if at < start]
+        headings = (self.headings[bisect_left(self.headings, (at,))] for at in above)
+        lines = [self.text[heading.start : heading.end] for heading in headings]
+        block = self.block_around(start)
+        if block and block.body <= min(start, block.start + _LONGEST_BLOCK_OPENING):
+            lines.append(self.text[block.start : block.body])
+        return "".join(lines)
 
     def text_start(self, start: int, end: int) -> int:
         """Where a span's own text begins, after the headings that open it."""
