@@ -52,7 +52,7 @@ async def test_a_client_lists_and_calls_the_tools_within_the_scope(filled, tmp_p
         search, fetch = (await client.list_tools()).tools
         assert (search.name, fetch.name) == ("search", "fetch")
         assert search.description.startswith("The help desk.")
-        assert list(search.input_schema["properties"]) == ["query", "lang"]
+        assert list(search.input_schema["properties"]) == ["query", "lang", "offset", "values_of"]
 
         assert ids(await client.call_tool("search", {"query": "refund"})) == {"en", "ko", "staff"}
         assert ids(await client.call_tool("search", {"query": "환불", "lang": "ko"})) == {"ko"}

@@ -1,13 +1,16 @@
 import json
-from dataclasses import replace
+import sqlite3
+from contextlib import closing
 from datetime import date
 from enum import Enum
 from typing import Literal
 
 import pytest
 
-from semantic_retriever import FilterError, QueryError, StorageError
-from semantic_retriever.adapters.tool import NOTHING_MATCHED, SearchTool
+from semantic_retriever import FilterError, Mmr, QueryError, StorageError
+from semantic_retriever.adapters.tool import NOTHING_MATCHED, FetchTool, SearchTool
+from semantic_retriever.ledger import LEDGER_FILE
+from tests.fakes import PARAGRAPHS, field
 
 PROPERTIES = {
     "text": {"type": "semantic", "model_id": "words"},
@@ -27,13 +30,13 @@ TWO = {"title": "New rules", "language": "ko", "year": 2024, "price": 9, "archiv
 @pytest.fixture
 def scope(open_index):
     index = open_index({"properties": PROPERTIES})
-    index.scope("globex").upsert([{"_id": "other", "text": "refund secret"}])
+    index.scope("globex").upsert([{"_id": "other", "text": "refund secret", "language": "de"}])
     index.scope("acme", ["boss"]).upsert(
         [
             {"_id": "one", "text": "refund", "updated": "2023-05-01T10:00", "tags": ["a", 7]} | ONE,
             {"_id": "two", "text": "refund 환불", "updated": "2024-01-02", "author": {"name": "K"}}
             | TWO,
-            {"_id": "hidden", "text": "refund secret", "allowed_roles": ["boss"]},
+            {"_id": "hidden", "text": "refund secret", "language": "es", "allowed_roles": ["boss"]},
         ]
     )
     return index.scope("acme")
@@ -46,6 +49,20 @@ def tool(scope):
 
 def lines(result):
     return [json.loads(line) for line in result.text.splitlines() if line.startswith("{")]
+
+
+def fetch(tool, scope, **arguments):
+    return FetchTool(tool, scope).run(scope, arguments)
+
+
+def pages(tool, scope, **arguments):
+    """Every line, as a model reads them: each call skips as many as it has seen."""
+    seen = []
+    while page := lines(result := tool.run(scope, {**arguments, "offset": len(seen)})):
+        assert len(result.text) <= tool.max_chars
+        seen += page
+    assert result.text == "No more results."
+    return seen
 
 
 def test_arguments_narrow_the_scope(scope, tool):
@@ -85,6 +102,9 @@ def test_a_bad_argument_is_answered(scope, tool):
         ({"price": float("nan")}, "nan"),
         ({"updated": "yesterday"}, "YYYY-MM-DD"),
         ({"query": " "}, "'query' is empty"),
+        ({"offset": -1}, "'offset'"),
+        ({"offset": 10**30}, "at most 1000"),
+        ({"values_of": "allowed_roles"}, "'language'"),
         ({"query": 3}, "'query'"),
         ({"query": "x" * 40_000}, "limit"),
         ({f"key{n}": 1 for n in range(1000)}, "'key0' is not"),
@@ -104,7 +124,13 @@ def test_storage_errors_are_raised(index):
 
 def test_the_schema_is_flat_and_closed(tool):
     schema = tool.arguments.model_json_schema()
-    assert list(schema["properties"]) == ["query", *FILTERABLE[:-1], "author_name"]
+    assert list(schema["properties"]) == [
+        "query",
+        *FILTERABLE[:-1],
+        "author_name",
+        "offset",
+        "values_of",
+    ]
     assert schema["required"] == ["query"]
     assert schema["additionalProperties"] is False
     assert "$ref" not in json.dumps(schema)
@@ -141,16 +167,18 @@ def test_types_may_be_named_as_on_the_command_line():
 
 
 def test_awkward_names_get_arguments_of_their_own(scope):
-    tool = SearchTool(filterable=["_id", "id", "query", "schema", "from", "언어", "지역"])
-    names = "query id id_filter query_filter schema_filter from_filter field field_filter"
-    assert list(tool.arguments.model_fields) == names.split()
+    tool = SearchTool(filterable=["_id", "id", "query", "schema", "offset", "from", "언어", "지역"])
+    names = (
+        "query id id_filter query_filter schema_filter offset_filter from_filter field field_filter"
+    )
+    assert list(tool.arguments.model_fields)[:-2] == names.split()
     assert [hit.id for hit in tool.run(scope, {"query": "refund", "id": "two"}).hits] == ["two"]
 
 
 def test_the_developers_filter_stays(scope):
     tool = SearchTool(filterable=["language"], filter={"language": "en"})
     assert not tool.run(scope, {"query": "refund", "language": "ko"}).hits
-    assert tool.fetch(scope, "two").refused
+    assert fetch(tool, scope, id="two").refused
 
 
 @pytest.mark.parametrize(
@@ -163,6 +191,7 @@ def test_the_developers_filter_stays(scope):
         {"filterable": ["note"]},
         {"filterable": {"tags": dict}},
         {"k": 0},
+        {"offset": 1},
         {"max_chars": 5},
         {"mode": "fuzzy"},
         {"tenant": "globex"},
@@ -190,10 +219,13 @@ def test_a_document_cannot_pose_as_another_result(index):
     assert lines(result) == [{"id": forged, "metadata": {"label": forged}, "text": forged}]
 
 
-@pytest.mark.parametrize("max_chars", [100, 400, 8000])
+@pytest.mark.parametrize("max_chars", [120, 400, 8000])
 def test_output_is_bounded(index, max_chars):
-    long = {"text": 'word "\x01 ' * 2000, "label": ["x"] * 5000}
-    index.upsert({"_id": f"document-{n}", **long} for n in range(10))
+    text, label = 'word "\x01 {} ' * 2000, ["x"] * 5000
+    index.upsert(
+        {"_id": f"document-{n}", "text": text.replace("{}", str(n)), "label": label}
+        for n in range(10)
+    )
     tool = SearchTool(k=10, metadata=["label"], max_chars=max_chars)
     result = tool.run(index.scope(), {"query": "word"})
     assert max_chars / 2 < len(result.text) <= max_chars
@@ -206,18 +238,138 @@ def test_fetch_pages_through_a_document(index):
     index.upsert([{"_id": "long", "text": text, "private": "p"}])
     tool, parts, offset = SearchTool(max_chars=300), [], 0
     while offset is not None:
-        answer = tool.fetch(index.scope(), "long", offset).text
+        answer = fetch(tool, index.scope(), id="long", offset=offset).text
         assert len(answer) <= 300 and "private" not in answer
         parts.append(json.loads(answer)["text"])
         offset = json.loads(answer).get("next_offset")
     assert "".join(parts) == text
-    assert tool.fetch(index.scope(), "long", -1).refused
+    assert fetch(tool, index.scope(), id="long", offset=-1).refused
 
 
-def test_a_line_has_the_headings_of_a_hit_that_has_any(scope):
-    first, second = scope.search("refund")
-    shown = lines(SearchTool().render([replace(first, headings=("Billing", "Refunds")), second]))
-    assert [line.get("headings") for line in shown] == [["Billing", "Refunds"], None]
+def test_fetch_opens_a_document_at_any_hits_offset(open_index):
+    mapping = field()
+    mapping["properties"] |= {"title": {"type": "text"}, "notes": {"type": "text"}}
+    scope, tool = open_index(mapping).scope("acme"), SearchTool(k=20)
+    text, notes = "# Fox\nfox den\n## Diet\nfox food", ["owl", None, "fox tail"]
+    scope.upsert([{"_id": "a", "title": "The fox", "text": text, "notes": notes}])
+    found = lines(tool.run(scope, {"query": "fox"}))
+    assert {line["text"]: line.get("headings") for line in found} == {
+        "# Fox\nfox den\n": ["Fox"],
+        "## Diet\nfox food": ["Fox", "Diet"],
+        "The fox": None,
+        "fox tail": None,
+    }
+    for line in found:
+        (opened,) = lines(fetch(tool, scope, id="a", offset=line["offset"]))
+        assert opened["text"].startswith(line["text"])
+
+
+class ByLength:
+    def predict(self, pairs):
+        return [len(text) for _, text in pairs]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"max_chars": 150}, {"mode": "keyword"}, {"rerank": ByLength()}, {"mmr": Mmr(0.5, 5)}],
+)
+def test_pages_show_each_text_once(index, options):
+    scope, texts = index.scope("acme"), [f"refund{' rule' * n}" for n in range(11)]
+    scope.upsert({"_id": f"{n}-{copy}", "text": texts[n]} for n in range(11) for copy in range(9))
+    tool = SearchTool(k=3, **options)
+    shown = scope.get(line["id"] for line in pages(tool, scope, query="refund"))
+    assert sorted(record.source["text"] for record in shown) == texts
+    if "max_chars" not in options:
+        assert len(tool.run(scope, {"query": "refund"}).hits) == 3
+
+
+def test_pages_with_context_cover_a_document_and_repeat_no_hit(open_index):
+    scope = open_index(field(chunking=PARAGRAPHS)).scope("acme")
+    paragraphs = [f"step{n}." for n in range(30)]
+    scope.upsert([{"_id": "a", "text": "\n\n".join(paragraphs)}])
+    shown = [line["text"] for line in pages(SearchTool(k=2, context=1), scope, query="step7")]
+    assert shown[0].count("step") >= 3
+    assert {word for text in shown for word in text.split()} == set(paragraphs)
+    assert not any(text in earlier for n, text in enumerate(shown) for earlier in shown[:n])
+
+
+def test_equal_texts_under_other_headings_are_not_identical(index):
+    scope, text = index.scope("acme"), "# Linux\nx\n## IPv6\nYes\n# Mac\ny\n## IPv6\nYes\n"
+    scope.upsert([{"_id": "a", "text": text}])
+    found = lines(SearchTool(mode="keyword").run(scope, {"query": "IPv6"}))
+    assert [line["headings"][0] for line in found] == ["Linux", "Mac"]
+
+
+def test_a_fields_values_are_those_of_the_scope_and_the_filters(scope, encoder):
+    scope.upsert([{"_id": "three", "text": "x", "language": "ko", "year": 2023}])
+    scope.upsert([{"_id": "draft", "text": "x", "language": "fr", "draft": True}])
+    encoder.queries.clear()
+    tool = SearchTool(scope, filterable=FILTERABLE, filter={"draft": {"$ne": True}})
+
+    def values(name, tool=tool, **filters):
+        result = tool.run(scope, {"query": "", "values_of": name, **filters})
+        return [(line["value"], line["documents"]) for line in lines(result)]
+
+    assert values("language") == [("ko", 2), ("en", 1)]
+    assert values("language", year=2024) == [("ko", 1)]
+    assert values("language", year=1990) == []
+    assert values("author_name") == [("K", 1)]
+    assert values("title") == [("New rules", 1), ("Old rules", 1)]
+    assert values("language", SearchTool(filterable={"language": Literal["en"]})) == [("en", 1)]
+    assert encoder.queries == []
+
+
+def test_many_values_come_in_pages(index):
+    scope = index.scope("acme")
+    scope.upsert({"_id": n, "text": "x", "sku": n} for n in range(50))
+    tool = SearchTool(filterable=["sku"], max_chars=300)
+    assert [line["value"] for line in pages(tool, scope, query="", values_of="sku")] == [*range(50)]
+
+
+def test_a_tenant_from_the_model_only_chooses_among_the_scopes(index):
+    index.upsert(
+        {"_id": "faq", "tenant_id": tenant, "text": f"faq of {tenant}", **more}
+        for tenant, more in [
+            ("acme", {}),
+            ("help", {}),
+            ("globex", {}),
+            ("staff", {"allowed_roles": ["agent"]}),
+        ]
+    )
+    scope, tool = index.scope("acme", ["agent"], shared=["help", "staff"]), SearchTool()
+    found = lines(tool.run(scope, {"query": "faq"}))
+    assert sorted(line["tenant"] for line in found) == ["acme", "help"]
+    for line in found:
+        assert lines(fetch(tool, scope, id="faq", tenant=line["tenant"])) == [line]
+    assert lines(fetch(tool, scope, id="faq", tenant=None))[0]["tenant"] == "acme"
+    refusals = [fetch(tool, scope, id="faq", tenant=name) for name in ("globex", "staff", "none")]
+    assert refusals[0].refused and refusals == refusals[:1] * 3
+
+
+@pytest.mark.parametrize(
+    ("error", "advice"), [(ConnectionError, "unavailable"), (ValueError, "on this query")]
+)
+def test_what_a_model_raises_is_logged_and_not_shown(scope, encoder, caplog, error, advice):
+    def embed_query(text):
+        if text == "refund":
+            raise error("key SECRET")
+        return encoder.vector(text)
+
+    encoder.embed_query = embed_query
+    result = SearchTool().run(scope, {"query": "refund"})
+    assert result.refused and advice in result.text and "SECRET" not in result.text
+    assert "SECRET" in caplog.text
+
+
+def test_what_the_database_says_is_only_the_cause(scope, tmp_path):
+    with closing(sqlite3.connect(tmp_path / "index" / LEDGER_FILE)) as database:
+        for (table,) in database.execute(
+            "SELECT name FROM sqlite_master WHERE type = 'table'"
+        ).fetchall():
+            database.execute(f"ALTER TABLE {table} RENAME TO lost_{table}")
+    with pytest.raises(StorageError, match="cause has been logged") as failure:
+        fetch(SearchTool(), scope, id="one")
+    assert "no such table" in str(failure.value.__cause__)
 
 
 def test_a_bound_that_the_stored_dates_refuse_is_answered(index):

@@ -1,49 +1,84 @@
 """LangChain documents as records, and back. A hit never takes the place of its document."""
 
-from collections.abc import Sequence
+import json
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import Any
-from weakref import WeakValueDictionary
+from uuid import NAMESPACE_OID, uuid5
 
 from langchain_core.documents import Document
 
 from semantic_retriever import DocumentError, Hit, Record
-from semantic_retriever.adapters import Json, brief
+from semantic_retriever.adapters import brief, json_copy
 from semantic_retriever.adapters.binding import Binding
 from semantic_retriever.adapters.content import join, metadata_of, text_of
-from semantic_retriever.adapters.passages import is_passage
+from semantic_retriever.adapters.handouts import hand_out, handout_of, refuse_revoked
+from semantic_retriever.adapters.passages import (
+    PASSAGE_KEY,
+    described,
+    description_in,
+    is_passage,
+    undescribed,
+)
+from semantic_retriever.adapters.sharing import names_of, refuse_shared_name
 
-_PASSAGE = "_passage"
 _PAGE = 64
 
-# The documents that were handed out, by object and id. An edited text no longer shows whether it
-# began as a passage, and a mark on the document itself would be injected metadata.
-_partial: WeakValueDictionary[tuple[int, str], Document] = WeakValueDictionary()
-_whole: WeakValueDictionary[tuple[int, str], Document] = WeakValueDictionary()
+
+def checked_document(given: object) -> Document:
+    if not isinstance(given, Document):
+        raise DocumentError(f"{brief(given)} is not a Document. Make one, or try add_texts().")
+    return given
 
 
-def to_record(document_id: str, document: Document, field: str) -> Record:
-    metadata = document.metadata
-    if _span(document):  # It describes a hit, and was never the document's own.
-        metadata = {key: value for key, value in metadata.items() if key != _PASSAGE}
-    source, displaced = join(document.page_content, metadata, field)
-    return Record(document_id, source, attachment={"metadata": displaced} if displaced else None)
+def to_record(document_id: str, document: Document, binding: Binding) -> Record:
+    refuse_shared_name(binding.scope, document_id)
+    source, displaced = join(document.page_content, undescribed(document.metadata), binding.field)
+    record = Record(document_id, source, attachment={"metadata": displaced} if displaced else None)
+    refuse_revoked(document, record, binding.own)
+    return record
 
 
-def from_record(record: Record, field: str) -> Document:
-    document = Document(text_of(record, field), id=record.id, metadata=metadata_of(record, field))
-    _whole[id(document), record.id] = document
-    return document
+def sync_converter(binding: Binding) -> Callable[[object], Record]:
+    """A document with no id is named after its content, so that the next sync knows it again."""
+    copies: Counter[object] = Counter()
+
+    def convert(given: object) -> Record:
+        document = checked_document(given)
+        record = to_record(document.id or "", document, binding)
+        if not record.id:
+            content = uuid5(NAMESPACE_OID, _canonical(record))
+            copies[content] += 1
+            return replace(record, id=str(uuid5(content, str(copies[content]))))
+        # A source may well have lost its last paragraph, so only a known hit is suspect.
+        if handout_of(document, record.id) or description_in(document.metadata):
+            refuse_passages(binding, [(record.id, document)])
+        return record
+
+    return convert
 
 
-def from_hit(hit: Hit, field: str, *, offsets: bool = False) -> Document:
-    metadata = metadata_of(hit, hit.field)
-    if offsets:
-        span: Json = {"field": hit.field, "item": hit.item, "start": hit.start, "end": hit.end}
-        metadata[_PASSAGE] = span | {"headings": list(hit.headings)} if hit.headings else span
-    document = Document(hit.text, id=hit.id, metadata=metadata)
-    is_whole = hit.field == field and hit.text.strip() == text_of(hit, field).strip()
-    (_whole if is_whole else _partial)[id(document), hit.id] = document
-    return document
+def from_records(records: Iterable[Record], binding: Binding) -> list[Document]:
+    records, field, documents = list(records), binding.field, []
+    for record, name in zip(records, names_of(binding.scope, records), strict=True):
+        document = Document(text_of(record, field), id=name, metadata=metadata_of(record, field))
+        hand_out(document, record)
+        documents.append(document)
+    return documents
+
+
+def from_hits(hits: Sequence[Hit], binding: Binding, *, offsets: bool = False) -> list[Document]:
+    field, documents = binding.field, []
+    for hit, name in zip(hits, names_of(binding.scope, hits), strict=True):
+        metadata = metadata_of(hit, hit.field)
+        if offsets:
+            metadata[PASSAGE_KEY] = described(hit, binding.scope)
+        document = Document(hit.text, id=name, metadata=metadata)
+        whole = hit.field == field and hit.text.strip() == text_of(hit, field).strip()
+        hand_out(document, hit, whole=whole)
+        documents.append(document)
+    return documents
 
 
 def refuse_passages(binding: Binding, documents: Sequence[tuple[Any, Document]]) -> None:
@@ -53,32 +88,31 @@ def refuse_passages(binding: Binding, documents: Sequence[tuple[Any, Document]])
         by_id.setdefault(str(document_id), []).append(document)
     ids = list(by_id)
     for start in range(0, len(ids), _PAGE):
-        for stored in binding.scope.get(ids[start : start + _PAGE]):
+        for stored in binding.own.get(ids[start : start + _PAGE]):
             if any(_is_part(binding, document, stored) for document in by_id.get(stored.id, ())):
                 raise DocumentError(
                     f"Document {brief(stored.id)} was refused: it is a passage of the stored "
                     "document, as a search returns it, and would replace the whole. To change "
                     "the document, or to cut it down to this text, edit the one from "
                     "get_by_ids() and add that. To change only its metadata, use "
-                    "store.scope.update(ids, set=...). Nothing was stored."
+                    "store.update(ids, set=...)."
                 )
 
 
 def _is_part(binding: Binding, document: Document, stored: Record) -> bool:
     text, whole = document.page_content, text_of(stored, binding.field)
-    key = id(document), stored.id
-    if key in _whole or text.strip() == whole.strip():
+    handout = handout_of(document, stored.id)
+    if (handout and handout.whole) or text.strip() == whole.strip():
         return False
-    if span := _span(document):
+    if span := description_in(document.metadata):
         shown = whole[span["start"] : span["end"]]
         if span["field"] != binding.field or shown.strip() != whole.strip():
             return True
-    return key in _partial or is_passage(binding.scope, stored, text, binding.field)
+    return handout is not None or is_passage(binding.own, stored, text, binding.field)
 
 
-def _span(document: Document) -> Json | None:
-    """What `offsets=True` added to a hit."""
-    span = document.metadata.get(_PASSAGE)
-    if not isinstance(span, dict) or "field" not in span:
-        return None
-    return span if all(type(span.get(key)) is int for key in ("item", "start", "end")) else None
+def _canonical(record: Record) -> str:
+    try:
+        return json.dumps(json_copy([record.source, record.attachment]), sort_keys=True)
+    except ValueError as error:
+        raise DocumentError(f"A document with no id was refused: {error}.") from None

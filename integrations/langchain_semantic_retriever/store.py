@@ -1,9 +1,8 @@
 """The vector store. Its async methods run these in a thread, as the core is thread-safe."""
 
-import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import islice
-from typing import Any, Literal, Self
+from copy import copy
+from typing import Any, Self
 from uuid import uuid4
 
 from langchain_core.documents import Document
@@ -13,16 +12,31 @@ from langchain_core.tools import BaseTool
 from langchain_core.vectorstores import VectorStore
 
 from langchain_semantic_retriever.context import run_context
-from langchain_semantic_retriever.documents import from_hit, from_record, refuse_passages, to_record
+from langchain_semantic_retriever.documents import (
+    checked_document,
+    from_hits,
+    from_records,
+    refuse_passages,
+    sync_converter,
+    to_record,
+)
 from langchain_semantic_retriever.options import in_core_terms, one_each, positive, search_options
 from langchain_semantic_retriever.retriever import SemanticFieldRetriever
 from langchain_semantic_retriever.tool import SemanticFieldTool
-from semantic_retriever import DocumentError, FilterError, Hit, Mmr, Scope
-from semantic_retriever.adapters import OMITTED, Marker, Roles, brief
+from semantic_retriever import DocumentError, FilterError, Hit, Mmr, Scope, SyncReport
+from semantic_retriever.adapters import OMITTED, Roles
 from semantic_retriever.adapters.binding import Binding
-from semantic_retriever.adapters.opening import identifying, returned_scope, store_scope
-from semantic_retriever.adapters.options import all_of, refuse_unknown
-from semantic_retriever.adapters.tool import SearchTool
+from semantic_retriever.adapters.opening import (
+    Folder,
+    Shared,
+    Tenant,
+    checked_scope,
+    identifying,
+    store_scope,
+)
+from semantic_retriever.adapters.options import SEARCH_OPTIONS, all_of, refuse_unknown
+from semantic_retriever.adapters.sharing import get_named
+from semantic_retriever.adapters.tool import FetchTool, SearchTool
 
 Scored = list[tuple[Document, float]]
 
@@ -37,6 +51,8 @@ class SemanticFieldStore(VectorStore):
         persist_directory: The folder of the index to open. Without one it is temporary.
         tenant: The tenant in the index that the store opens.
         roles: The roles in the index that the store opens.
+        shared: Other tenants to read in the index that the store opens.
+        read_only: Refuses every write and delete, wherever the scope comes from.
         content_field: The semantic field that holds `page_content`. By default the first.
     """
 
@@ -45,15 +61,24 @@ class SemanticFieldStore(VectorStore):
         scope: Scope | Callable[[Any], Scope] | None = None,
         *,
         embedding: Embeddings | None = None,
-        persist_directory: str | os.PathLike[str] | None = None,
-        tenant: str | Literal[Marker.OMITTED] = OMITTED,
+        persist_directory: Folder = None,
+        tenant: Tenant = OMITTED,
         roles: Roles = (),
+        shared: Shared = (),
+        read_only: bool = False,
         content_field: str | None = None,
     ) -> None:
         self._source = store_scope(
-            scope, embedding, persist_directory, tenant, roles, content_field
+            scope,
+            embedding,
+            content_field,
+            folder=persist_directory,
+            tenant=tenant,
+            roles=roles,
+            shared=shared,
+            read_only=read_only,
         )
-        self._content_field, self._embedding = content_field, embedding
+        self._content_field, self._embedding, self._read_only = content_field, embedding, read_only
         if isinstance(self._source, Scope):
             self._content_field = self._binding().field
 
@@ -101,7 +126,7 @@ class SemanticFieldStore(VectorStore):
         context = run_context()
         with identifying():
             found = self._source(context)
-        return returned_scope(found)
+        return checked_scope(found, self._read_only)
 
     @property
     def embeddings(self) -> Embeddings | None:
@@ -137,19 +162,50 @@ class SemanticFieldStore(VectorStore):
             positive("batch_size", kwargs["batch_size"], DocumentError)
         binding, documents, records, named = self._binding(), list(documents), [], []
         for given, document in zip(one_each("ids", ids, len(documents)), documents, strict=True):
-            if not isinstance(document, Document):
-                raise DocumentError(f"{brief(document)} is not a Document. Try add_texts().")
-            key = (document.id or None) if given is None else given
+            own_id = checked_document(document).id or None
+            key = own_id if given is None else given
             if key is not None:
                 named.append((key, document))
-            records.append(to_record(str(uuid4()) if key is None else key, document, binding.field))
+            records.append(to_record(str(uuid4()) if key is None else key, document, binding))
         refuse_passages(binding, named)
         return binding.upsert(records, **kwargs)
+
+    def update(self, ids: Iterable[str] | None = None, filter: Any = None, **changes: Any) -> int:
+        """Change metadata and roles with `set`, `unset`, `add` and `remove`: see `Scope.update`."""
+        return self.scope.update(ids, filter, **changes)
+
+    def sync(
+        self, documents: Iterable[Document], *, filter: Any, progress: bool = False
+    ) -> SyncReport:
+        """Make the documents under `filter` equal to those given: see `Scope.sync`."""
+        binding = self._binding()
+        return binding.sync(documents, sync_converter(binding), filter, progress)
+
+    def scan(self, filter: Any = None, **options: Any) -> list[Document]:
+        """Whole documents, by `order_by`, `offset` and `limit`: see `Scope.scan`."""
+        binding = self._binding()
+        return from_records(binding.scope.scan(filter, **options), binding)
+
+    def facets(self, key: str, filter: Any = None) -> dict[Any, int]:
+        """Each value of `key` with its number of documents, commonest first."""
+        return self.scope.facets(key, filter)
+
+    async def aupdate(self, *args: Any, **kwargs: Any) -> int:
+        return await run_in_executor(None, self.update, *args, **kwargs)
+
+    async def async_sync(self, documents: Iterable[Document], **kwargs: Any) -> SyncReport:
+        return await run_in_executor(None, self.sync, documents, **kwargs)
+
+    async def ascan(self, filter: Any = None, **options: Any) -> list[Document]:
+        return await run_in_executor(None, self.scan, filter, **options)
+
+    async def afacets(self, key: str, filter: Any = None) -> dict[Any, int]:
+        return await run_in_executor(None, self.facets, key, filter)
 
     def get_by_ids(self, ids: Sequence[str], /) -> list[Document]:
         """Whole documents. Unknown and hidden ids are left out."""
         binding = self._binding()
-        return [from_record(record, binding.field) for record in binding.scope.get(ids)]
+        return from_records(get_named(binding.scope, ids), binding)
 
     def delete(self, ids: list[str] | None = None, **kwargs: Any) -> bool:
         """Delete the documents that have one of `ids` and pass `filter`."""
@@ -222,9 +278,9 @@ class SemanticFieldStore(VectorStore):
             kwargs["filter"] = all_of(kwargs.get("filter"), kwargs.pop("generated_filter"))
             if not query.strip():
                 refuse_unknown(kwargs, search_options(search_type))
-                binding, k = self._binding(), positive("k", kwargs.get("k", 4))
-                records = islice(binding.scope.scan(kwargs["filter"]), k)
-                return [from_record(record, binding.field) for record in records]
+                options = {name: kwargs[name] for name in SEARCH_OPTIONS & kwargs.keys()}
+                binding = self._binding()
+                return from_records(binding.listing(**{"k": 4, **options}), binding)
         return super().search(query, search_type, **kwargs)
 
     async def asearch(self, query: str, search_type: str, **kwargs: Any) -> list[Document]:
@@ -246,7 +302,7 @@ class SemanticFieldStore(VectorStore):
         return_direct: bool = False,
         **options: Any,
     ) -> BaseTool:
-        """A tool whose arguments are `query` and the `filterable` fields.
+        """A search tool, which can only read. The model may filter on the `filterable` fields.
 
         `mapping` gives those fields their types where the scope comes with each request.
         `options` are `metadata` (the fields that the model sees), `max_chars` and search options.
@@ -258,9 +314,32 @@ class SemanticFieldStore(VectorStore):
             description=description,
             args_schema=search.arguments,
             return_direct=return_direct,
-            search=search,
-            binding=self._binding,
+            tool=search,
+            binding=self._reader()._binding,
         )
+
+    def as_tools(
+        self, *args: Any, fetch_name: str = FetchTool.name, **kwargs: Any
+    ) -> list[BaseTool]:
+        """`as_tool(...)`, and a tool that reads the documents which that one finds."""
+        search: Any = self.as_tool(*args, **kwargs)
+        fetch = FetchTool(search.tool, self._source)
+        fetching = SemanticFieldTool(
+            name=fetch_name,
+            description=fetch.description,
+            args_schema=fetch.arguments,
+            tool=fetch,
+            binding=search.binding,
+        )
+        return [search, fetching]
+
+    def _reader(self) -> Self:
+        """This store with a read-only scope, for a tool to hold."""
+        reader = copy(self)
+        reader._read_only = True
+        if isinstance(self._source, Scope):
+            reader._source = self._source.narrow(read_only=True)
+        return reader
 
     def _binding(self) -> Binding:
         return Binding.of(self.scope, self._content_field, self._embedding)
@@ -269,7 +348,7 @@ class SemanticFieldStore(VectorStore):
         refuse_unknown(options, search_options())
         binding, offsets = self._binding(), options.pop("offsets", False)
         hits = binding.search(query, k, **{"unit": "passage", **in_core_terms(options)})
-        return [(from_hit(hit, binding.field, offsets=offsets), hit) for hit in hits]
+        return list(zip(from_hits(hits, binding, offsets=offsets), hits, strict=True))
 
     def __repr__(self) -> str:
         scope = self._source if isinstance(self._source, Scope) else "a scope per request"

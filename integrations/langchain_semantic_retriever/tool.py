@@ -1,4 +1,4 @@
-"""The core's search tool as a LangChain tool."""
+"""The core's tools as LangChain tools."""
 
 from collections.abc import Callable
 from typing import Any, Literal
@@ -8,32 +8,37 @@ from langchain_core.messages import ToolMessage
 from langchain_core.tools import BaseTool
 from pydantic import Field
 
-from langchain_semantic_retriever.documents import from_hit
+from langchain_semantic_retriever.documents import from_hits
 from semantic_retriever.adapters.binding import Binding
-from semantic_retriever.adapters.tool import SearchTool
+from semantic_retriever.adapters.tool import Tool
 
 
 class SemanticFieldTool(BaseTool):
-    """What `SemanticFieldStore.as_tool` returns. Its artifact is the documents that it cites."""
+    """What `SemanticFieldStore.as_tool` returns. Its artifact is the passages that it cites."""
 
     response_format: Literal["content", "content_and_artifact"] = "content_and_artifact"
-    search: SearchTool = Field(repr=False, exclude=True)
+    tool: Tool = Field(repr=False, exclude=True)
     binding: Callable[[], Binding] = Field(repr=False, exclude=True)
 
     def _to_args_and_kwargs(
         self, tool_input: str | dict[str, Any], tool_call_id: str | None
     ) -> tuple[tuple[str, ...], dict[str, Any]]:
-        # LangChain would raise on a bad argument, where SearchTool tells the model how to fix it.
-        arguments = {"query": tool_input} if isinstance(tool_input, str) else tool_input
-        return (), {"arguments": arguments, "call_id": tool_call_id}
+        # LangChain would raise on a bad argument, where our tool tells the model how to fix it.
+        if isinstance(tool_input, str):
+            tool_input = {next(iter(self.tool.arguments.model_fields)): tool_input}
+        return (), {"arguments": tool_input, "call_id": tool_call_id}
+
+    def _filter_injected_args(self, tool_input: dict[str, Any]) -> dict[str, Any]:
+        # Nothing is injected, and LangChain would inspect the whole schema on each call to see so.
+        return dict(tool_input)
 
     def _run(
         self, arguments: dict[str, Any], call_id: str | None
     ) -> tuple[str | ToolMessage, list[Document]]:
         binding = self.binding()
-        result = self.search.run(binding, arguments)
+        result = self.tool.run(binding, arguments)
         if result.refused and call_id is not None:
             return ToolMessage(
                 result.text, artifact=[], tool_call_id=call_id, name=self.name, status="error"
             ), []
-        return result.text, [from_hit(hit, binding.field) for hit in result.hits]
+        return result.text, from_hits(result.hits, binding)

@@ -5,9 +5,20 @@ internal names that it needs are passed on here.
 """
 
 from semantic_retriever import limits
-from semantic_retriever.access import OMITTED, Marker, Roles
-from semantic_retriever.documents import ID_KEY, PARENT_KEY, ROLES_KEY, TENANT_KEY, Json, json_copy
+from semantic_retriever.access import OMITTED, Roles
+from semantic_retriever.documents import (
+    ID_KEY,
+    PARENT_KEY,
+    ROLES_KEY,
+    TENANT_KEY,
+    Json,
+    json_copy,
+    json_scalar,
+)
 from semantic_retriever.errors import brief
+from semantic_retriever.text.markdown import Outline, outline_of
+from semantic_retriever.text.splitting import split
+from semantic_retriever.text.window import estimated_window
 
 __all__ = [
     "ID_KEY",
@@ -16,9 +27,13 @@ __all__ = [
     "ROLES_KEY",
     "TENANT_KEY",
     "Json",
-    "Marker",
+    "Outline",
     "Roles",
     "brief",
+    "estimated_window",
     "json_copy",
+    "json_scalar",
     "limits",
+    "outline_of",
+    "split",
 ]

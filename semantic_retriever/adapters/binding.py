@@ -1,20 +1,22 @@
 """A scope as a framework's store sees it: one field is the content, and vectors may come along."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from itertools import islice
 from typing import Any, Self
 
-from semantic_retriever.adapters.passages import readable_hits
-from semantic_retriever.documents import Hit, Record, strings_at
+from semantic_retriever.adapters.external import ExternalModel
+from semantic_retriever.adapters.passages import Search, ranking, readable, unrepeated_places
+from semantic_retriever.adapters.sharing import within_tenant
+from semantic_retriever.documents import Hit, Record, filterable, values_at
 from semantic_retriever.encoders.model import Encoder
 from semantic_retriever.errors import DocumentError, MappingError, QueryError, brief
+from semantic_retriever.ingest.sync import SyncReport
 from semantic_retriever.schema.catalog import IndexedField
 from semantic_retriever.schema.mapping import FieldMapping
 from semantic_retriever.schema.validation import OwnVectors
 from semantic_retriever.scope import Scope
-
-_BATCH_SIZE = 1000
+from semantic_retriever.search.request import parse_request
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,11 @@ class Binding:
         return cls(scope, field, embedding, content if plain and field in paths else None)
 
     @property
+    def own(self) -> Scope:
+        """The scope without its shared tenants. Whatever decides on a write reads this."""
+        return within_tenant(self.scope, self.scope.tenant)
+
+    @property
     def declared(self) -> Mapping[str, FieldMapping]:
         """Every field of the mapping, by path."""
         return self.scope._catalog.mapping.fields
@@ -82,35 +89,62 @@ class Binding:
         self, records: Sequence[Record], *, batch_size: int | None = None, progress: bool = False
     ) -> list[str]:
         """Store records. A vector that comes with one must be one that `accepts` passed."""
-        field = self.vector_field
-        ready: Iterable[Record] = records
-        if field and not field.external:
-            ready = [_with_own_vector(record, field) for record in records]
-        elif field and self.embedding is not None:
-            ready = _embedded(records, field, self.embedding, batch_size or _BATCH_SIZE)
+        ready = self._with_vectors(records, batch_size)
         return self.scope.upsert(ready, batch_size=batch_size, progress=progress)
 
-    def search(self, query: str | None, k: int, **options: Any) -> list[Hit]:
-        """`Scope.search`, with the query's vector made here if an external field needs one."""
+    def sync(
+        self, documents: Any, convert: Callable[[Any], Record], filter: Any, progress: bool
+    ) -> SyncReport:
+        """`Scope.sync` of a framework's documents, each converted when it is needed."""
+        records: Iterable[Record] = map(convert, checked_iterable(documents))
+        if model := self._external_model():
+            records = model.with_stored_vectors(records, filter)
+        return self.scope.sync(self._with_vectors(records, None), filter=filter, progress=progress)
+
+    def search(self, query: str | None, k: int, offset: int = 0, **options: Any) -> list[Hit]:
+        """`Scope.search`, where each hit shows a different part of a document."""
+        search = self.searcher(query, options)
+        if len(self.scope._catalog.fields) == 1 or options.get("unit") != "passage":
+            return search(k, offset=offset)
+        if options.get("context"):  # As in the core, a page is shorter where its hits merge.
+            return list(unrepeated_places(search(k, offset=offset)))
+        request = parse_request(query, k, offset=offset, **options)
+        return list(islice(unrepeated_places(ranking(search, request)), offset, offset + k))
+
+    def searcher(self, query: str | None, options: dict[str, Any]) -> Search:
+        """The query's vector is made here, once, if an external field needs one."""
         field = self.vector_field
         needs_vector = field and field.external and options.get("vector") is None
         if needs_vector and isinstance(query, str) and query.strip() and self.uses_vector(options):
-            if self.embedding is None:
+            if (model := self._external_model()) is None:
                 raise QueryError(
                     "The searched field is external, so the query needs a vector. Pass its model "
                     "as embedding= to the store (or as embed_model= to LlamaIndex's as_index() or "
                     "as_retriever()), or search by keyword."
                 )
-            options["vector"] = self.embedding.embed_query(query)
-        hits = readable_hits(partial(self.scope.search, query, **options), k, self.field)
-        # The search may be the first to learn that another process has changed the model.
-        current = self.scope._catalog.fields
-        if field and options.get("vector") is not None and current[field.path].id != field.id:
-            raise MappingError(
-                f"Field {brief(field.path)} has been given another model than the one that made "
-                "the query's vector. Make the store again, with the new model."
-            )
-        return hits
+            options = options | {"vector": model.query(query)}
+
+        def search(k: int, offset: int) -> list[Hit]:
+            hits = self.scope.search(query, k, offset=offset, **options)
+            # The search may be the first to learn that another process has changed the model.
+            current = self.scope._catalog.fields
+            if field and options.get("vector") is not None and current[field.path].id != field.id:
+                raise MappingError(
+                    f"Field {brief(field.path)} has been given another model than the one that "
+                    "made the query's vector. Make the store again, with the new model."
+                )
+            return [readable(hit, self.field) for hit in hits]
+
+        return search
+
+    def listing(self, k: int, **options: Any) -> list[Record]:
+        """What a search with no query gives: whole documents, by id or with `recency` by age."""
+        request = parse_request("any query", k, **options)
+        order = f"-{request.recency.key}" if request.recency else None
+        records = self.scope.scan(request.filter, order_by=order)
+        if request.group_by:
+            records = _first_of_each_value(records, request.group_by)
+        return list(islice(records, request.offset, request.offset + request.k))
 
     def uses_vector(self, options: Mapping[str, Any]) -> bool:
         """Whether a search with these options has a dense leg on `vector_field`."""
@@ -121,6 +155,25 @@ class Binding:
             return bool(fields.get(path))
         names = fields if isinstance(fields, list | tuple | set) else [fields or path]
         return any(str(name).partition("^")[0] == path for name in names)
+
+    def _external_model(self) -> ExternalModel | None:
+        field, encoder = self.vector_field, self.embedding
+        if field is None or not field.external or encoder is None:
+            return None
+        return ExternalModel(self.own, field, encoder)
+
+    def _with_vectors(self, records: Iterable[Record], batch_size: int | None) -> Iterable[Record]:
+        if (field := self.vector_field) and not field.external:
+            return (_with_own_vector(record, field) for record in records)
+        model = self._external_model()
+        return model.embedded(records, batch_size) if model else records
+
+
+def checked_iterable(documents: Any) -> Iterable[Any]:
+    """A sync would take an empty string or dict for no documents, and delete everything."""
+    if isinstance(documents, str | bytes | Mapping) or not isinstance(documents, Iterable):
+        raise DocumentError(f"sync() takes an iterable of documents, not {brief(documents)}.")
+    return documents
 
 
 def same_model(first: object, second: object) -> bool:
@@ -136,22 +189,10 @@ def _with_own_vector(record: Record, field: IndexedField) -> Record:
     return record if record.vector is None else replace(record, vector=by_field)
 
 
-def _embedded(
-    records: Sequence[Record], field: IndexedField, encoder: Encoder, batch_size: int
-) -> Iterator[Record]:
-    """The records, with the vectors that they lack for an external field."""
-    for start in range(0, len(records), batch_size):
-        batch = list(records[start : start + batch_size])
-        texts = {
-            position: strings[0]
-            for position, record in enumerate(batch)
-            if record.vector is None
-            and (strings := strings_at(record.source, field.path))
-            and strings[0].strip()
-        }
-        vectors = encoder.embed_documents(list(texts.values())) if texts else []
-        if len(vectors) != len(texts):
-            raise DocumentError(f"The model gave {len(vectors)} vectors for {len(texts)} texts.")
-        for position, vector in zip(texts, vectors, strict=True):
-            batch[position] = replace(batch[position], vector=vector)
-        yield from batch
+def _first_of_each_value(records: Iterable[Record], key: str) -> Iterator[Record]:
+    seen: set[str] = set()
+    for record in records:
+        source = filterable(dict(record.source), record.id, record.parent, str(record.tenant))
+        if not (values := set(map(repr, values_at(source, key) or [None]))) <= seen:
+            seen |= values
+            yield record

@@ -27,13 +27,27 @@ def text_of(stored: Record | Hit, field: str) -> str:
 
 
 def metadata_of(stored: Record | Hit, field: str) -> Json:
-    return {**_without(stored.source, field), **attached(stored, "metadata")}
+    metadata: Json = _without(stored.source, field)
+    displaced = attached(stored, "metadata")
+    return _restored(metadata, displaced, field) if displaced else metadata
 
 
 def attached(stored: Record | Hit, key: str) -> Json:
     """One part of the attachment, which other writers may have filled with anything."""
     part = stored.attachment.get(key) if isinstance(stored.attachment, dict) else None
     return part if isinstance(part, dict) else {}
+
+
+def _restored(metadata: Json, displaced: Json, path: str) -> Json:
+    """Only what stands in the text's way comes back, since `update` may have changed the rest."""
+    restored = dict(metadata)
+    for key, value in displaced.items():
+        held = metadata.get(key, {})
+        if isinstance(value, dict) and isinstance(held, dict) and path.startswith(f"{key}."):
+            restored[key] = _restored(held, value, path[len(key) + 1 :])
+        elif f"{path}.".startswith(f"{key}."):
+            restored.setdefault(key, value)
+    return restored
 
 
 def _placed(text: str, node: Any, keys: list[str]) -> Any:

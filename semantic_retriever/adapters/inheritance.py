@@ -40,12 +40,18 @@ def admits(metadata: Json, scope: Scope) -> bool:
     """Whether the scope's tenant and roles may read something that has this metadata."""
     if TENANT_KEY in metadata and _names(metadata[TENANT_KEY]) != {scope.tenant}:
         return False
-    if ROLES_KEY not in metadata or scope.roles is ALL_ROLES:
-        return True
-    return not scope.roles.isdisjoint(_names(metadata[ROLES_KEY]))
+    roles = role_names(metadata)
+    return roles is None or scope.roles is ALL_ROLES or not scope.roles.isdisjoint(roles)
+
+
+def role_names(metadata: Json) -> set[str] | None:
+    """The roles that may read a document, or None if it is open."""
+    return _names(metadata[ROLES_KEY]) if ROLES_KEY in metadata else None
 
 
 def _names(value: Any) -> set[str]:
+    if type(value) is list and set(map(type, value)) == {str}:  # This runs for each hit.
+        return set(value)
     plain = json_copy(value)
     listed = plain if isinstance(plain, list) else [plain]
     return {str(name) for name in listed if name is not None}

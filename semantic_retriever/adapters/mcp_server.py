@@ -5,9 +5,7 @@ from contextlib import redirect_stdout
 from importlib.metadata import version
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
-
-from semantic_retriever.adapters.tool import SearchTool, ToolResult
+from semantic_retriever.adapters.tool import FetchTool, SearchTool, Tool, ToolResult
 from semantic_retriever.errors import SemanticRetrieverError
 from semantic_retriever.scope import Scope
 
@@ -23,42 +21,32 @@ except ImportError as error:
 
 _SEARCH = (
     "Search the documents. Answers with the best passages, one JSON object a line. "
-    "Cite a passage by its id, and give that id to fetch to read the whole document."
+    "Cite a passage by its id, and give its id and offset to fetch to read on from there."
 )
-_FETCH = "Read a document that search found. A long one comes in parts: pass next_offset as offset."
-
-
-class FetchArguments(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
-    id: str = Field(description="The id of a search result.")
-    offset: int = Field(0, description="Where to go on reading: the last answer's next_offset.")
 
 
 def create_server(scope: Scope, *, description: str | None = None, **options: Any) -> Server[Any]:
     """A server for `scope`. `description` says what it holds; `options` are `SearchTool`'s."""
-    tool = SearchTool(scope, **options)
+    scope = scope.narrow(read_only=True)
+    search = SearchTool(scope, **options)
+    fetch = FetchTool(search, scope)
+    tools: dict[str, Tool] = {"search": search, "fetch": fetch}
     offered = [
-        _declared("search", f"{description or ''} {_SEARCH}".lstrip(), tool.arguments),
-        _declared("fetch", _FETCH, FetchArguments),
+        _declared("search", f"{description or ''} {_SEARCH}".lstrip(), search),
+        _declared("fetch", fetch.description, fetch),
     ]
 
     def answer(name: str, arguments: dict[str, Any]) -> ToolResult:
         try:
-            if name == "search":
-                return tool.run(scope, arguments)
-            wanted = FetchArguments.model_validate(arguments)
-            return tool.fetch(scope, wanted.id, wanted.offset)
-        except ValidationError as error:
-            return tool.refusal(error, FetchArguments)
+            return tools[name].run(scope, arguments)
         except SemanticRetrieverError as error:
-            return ToolResult(str(error), [], refused=True)
+            return ToolResult(str(error), refused=True)
 
     async def list_tools(context: object, params: object) -> types.ListToolsResult:
         return types.ListToolsResult(tools=offered)
 
     async def call_tool(context: object, call: types.CallToolRequestParams) -> types.CallToolResult:
-        if call.name not in ("search", "fetch"):
+        if call.name not in tools:
             raise MCPError(types.INVALID_PARAMS, "Unknown tool. The tools are search and fetch.")
         result = await anyio.to_thread.run_sync(answer, call.name, call.arguments or {})
         text = types.TextContent(type="text", text=result.text)
@@ -81,10 +69,10 @@ def serve(scope: Scope, **options: Any) -> None:
     anyio.run(run)
 
 
-def _declared(name: str, description: str, arguments: type[BaseModel]) -> types.Tool:
+def _declared(name: str, description: str, tool: Tool) -> types.Tool:
     return types.Tool(
         name=name,
         description=description,
-        input_schema=arguments.model_json_schema(),
+        input_schema=tool.arguments.model_json_schema(),
         annotations=types.ToolAnnotations(read_only_hint=True, open_world_hint=False),
     )

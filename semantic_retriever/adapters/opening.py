@@ -2,13 +2,13 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from semantic_retriever.access import OMITTED, Marker, Roles
+from semantic_retriever.access import OMITTED, Marker, Roles, TenantName
 from semantic_retriever.adapters.binding import Binding, same_model
 from semantic_retriever.documents import Json
 from semantic_retriever.encoders.model import Encoder
@@ -25,29 +25,35 @@ _MAPPING = {"properties": {"text": {"type": "semantic", "model_id": _MODEL_ID}}}
 _FOLDERS_KEPT_OPEN = 8
 
 Folder = str | os.PathLike[str] | None
+Tenant = TenantName | Literal[Marker.OMITTED]
+Shared = Iterable[TenantName | Scope]
 
 
 def store_scope(
     scope: Scope | Callable[..., Any] | None,
     embedding: Encoder | None,
-    folder: Folder,
-    tenant: str | Literal[Marker.OMITTED],
-    roles: Roles,
     content_field: str | None,
+    *,
+    folder: Folder,
+    tenant: Tenant,
+    roles: Roles,
+    shared: Shared,
+    read_only: bool,
 ) -> Scope | Callable[..., Any]:
     """The scope or scope function that a store's constructor arguments stand for."""
+    opening = folder is not None or tenant is not OMITTED
     if scope is None:
-        return _OPEN.index(folder, embedding, content_field).scope(tenant, roles)
-    if not isinstance(scope, Scope) and not callable(scope):
+        scope = _OPEN.index(folder, embedding, content_field).scope(tenant, roles, shared=shared)
+    elif not isinstance(scope, Scope) and not callable(scope):
         raise ScopeError(
             f"The store needs a Scope, such as index.scope(tenant), not {brief(scope)}."
         )
-    if folder is not None or tenant is not OMITTED or type(roles) is not tuple or roles:
+    elif opening or any(type(given) is not tuple or given for given in (roles, shared)):
         raise ScopeError(
-            "Give a scope or 'persist_directory', 'tenant' and 'roles', not both. A scope has its "
-            "own, so leave out those three. For fewer roles, pass scope.narrow(roles=...)."
+            "Give a scope or 'persist_directory', 'tenant', 'roles' and 'shared', not both. A "
+            "scope has its own, so leave out those. For fewer roles, pass scope.narrow(roles=...)."
         )
-    return scope
+    return checked_scope(scope, read_only) if isinstance(scope, Scope) else scope
 
 
 @contextmanager
@@ -63,13 +69,14 @@ def identifying() -> Iterator[None]:
         ) from error
 
 
-def returned_scope(found: object) -> Scope:
+def checked_scope(found: object, read_only: bool) -> Scope:
+    """What a scope function returned, narrowed for a store that only reads."""
     if not isinstance(found, Scope):
         raise ScopeError(
             f"This request has no identity: the scope function returned {type(found).__name__}, "
             "and the store needs a Scope, such as index.scope(tenant, roles)."
         )
-    return found
+    return found.narrow(read_only=True) if read_only and not found.read_only else found
 
 
 @dataclass(frozen=True)

@@ -1,22 +1,46 @@
-"""The search tool that an agent is handed, free of any framework.
+"""The tools that an agent is handed, free of any framework.
 
 The model chooses a query and values for allow-listed fields. The scope comes from the developer.
 """
 
-import json
-import re
-from bisect import bisect_right
+import logging
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from itertools import islice
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, WithJsonSchema, create_model
 
+from semantic_retriever.adapters.answers import (
+    ToolResult,
+    document_line,
+    json_line,
+    passage_lines,
+    value_lines,
+)
 from semantic_retriever.adapters.binding import Binding
 from semantic_retriever.adapters.options import SEARCH_OPTIONS, all_of, refuse_unknown
+from semantic_retriever.adapters.passages import ranking, unrepeated_texts
+from semantic_retriever.adapters.sharing import within_tenant
 from semantic_retriever.adapters.tool_filters import FieldFilter, argument_name, field_filter
-from semantic_retriever.documents import ROLES_KEY, TENANT_KEY, Hit, Json, entries_at
-from semantic_retriever.errors import FilterError, QueryError, brief
+from semantic_retriever.documents import (
+    ROLES_KEY,
+    TENANT_KEY,
+    Hit,
+    Json,
+    Record,
+    entries_at,
+    values_at,
+)
+from semantic_retriever.errors import (
+    FilterError,
+    MappingError,
+    ModelError,
+    QueryError,
+    StorageError,
+    brief,
+)
 from semantic_retriever.filters.parse import parse_filter
 from semantic_retriever.schema.fields import TEXT_TYPES
 from semantic_retriever.schema.mapping import FieldMapping, parse_mapping
@@ -24,27 +48,73 @@ from semantic_retriever.schema.values import texts
 from semantic_retriever.scope import Scope
 from semantic_retriever.search.request import Request, parse_request
 
+__all__ = ["FetchTool", "SearchTool", "Tool", "ToolResult", "json_line", "text_fields"]
+
+_log = logging.getLogger(__name__)
+
 NOTHING_MATCHED = "No results: nothing matched. Try other words, or fewer filters."
+_NO_MORE = "No more results."
+_OUTAGE = "Search is unavailable for now, whatever the arguments. Try again later."
+_FAILED = "The search failed on this query. Try a shorter one, or try again later."
 
-_OPTIONS = SEARCH_OPTIONS - {"vector"} | {"filterable", "metadata", "max_chars"}
-_LEFT_OUT = "({} more left out for lack of room.)"
+_OPTIONS = SEARCH_OPTIONS - {"vector", "offset"} | {"filterable", "metadata", "max_chars"}
 _LEAST_CHARS = 100
-# JSON leaves these unescaped, yet they can end a line or command a terminal.
-_CONTROLS = re.compile("[\x7f-\x9f\u2028\u2029]")
-_dumps = json.JSONEncoder(ensure_ascii=False).encode
+#: Each page ranks all those before it again, so a model may not skip more hits than this.
+_MOST_SKIPPED = 1000
+_BETWEEN_TEXTS = "\n\n"
+# Some providers' strict tool calling takes no bounds in a schema, so they are left out of it.
+_Offset = Annotated[
+    Annotated[int, Field(ge=0)] | None,
+    WithJsonSchema({"anyOf": [{"type": "integer"}, {"type": "null"}]}),
+]
+
+Target = Scope | Binding
 
 
-@dataclass(frozen=True)
-class ToolResult:
-    """`text` is for the model and `hits` are those it cites. `refused` marks a bad argument."""
+class Tool(ABC):
+    """Whatever it returns or raises may be shown to a model."""
 
-    text: str
-    hits: list[Hit]
-    refused: bool = False
+    arguments: type[BaseModel]
+    max_chars: int
+
+    def run(self, target: Target, arguments: Mapping[str, Any]) -> ToolResult:
+        """A bad argument and a model's failure are answered. Other errors are raised."""
+        try:
+            given = dict(self.arguments.model_validate(arguments))
+        except ValidationError as error:
+            return self._refuse(" ".join(map(self._problem, error.errors())))
+        # An error that quotes a provider or a database can hold a key or an address.
+        try:
+            return self._answer(target, given)
+        except (ModelError, QueryError) as error:
+            if error.__cause__ is None:
+                raise
+            _log.warning("A tool's search failed: %s", error)
+            return ToolResult(_OUTAGE if isinstance(error, ModelError) else _FAILED, refused=True)
+        except (MappingError, StorageError) as error:
+            if error.__context__ is None:
+                raise
+            _log.warning("A tool's search failed: %s", error)
+            kind = StorageError if isinstance(error, StorageError) else MappingError
+            raise kind("The index cannot be used. The cause has been logged.") from error
+
+    @abstractmethod
+    def _answer(self, target: Target, given: Json) -> ToolResult: ...
+
+    def _problem(self, problem: Mapping[str, Any]) -> str:
+        name = brief(problem["loc"][0]) if problem["loc"] else "The arguments"
+        if problem["type"] == "extra_forbidden":
+            known = ", ".join(self.arguments.model_fields)
+            return f"{name} is not an argument; the arguments are {known}."
+        return f"{name}: {problem['msg'].removeprefix('Value error, ')}."
+
+    def _refuse(self, cause: str) -> ToolResult:
+        text = f"Invalid arguments. {cause} Correct this and call the tool again."
+        return ToolResult(text[: self.max_chars], refused=True)
 
 
-class SearchTool:
-    """Searches passages with a model's arguments, and answers with one JSON object a line.
+class SearchTool(Tool):
+    """Searches passages with a model's arguments, or lists the values of a filterable field.
 
     Args:
         mapping: A mapping, or a scope of the index that has it. It gives fields their types.
@@ -71,115 +141,125 @@ class SearchTool:
             declared = parse_mapping(mapping)[0].fields if mapping else {}
         if type(max_chars) is not int or max_chars < _LEAST_CHARS:
             raise QueryError(f"'max_chars' must be {_LEAST_CHARS} or more, not {brief(max_chars)}.")
-        self._searched = _checked_options(k, search_options, declared).fields
-        self._pinned = search_options.pop("filter", None)
-        self._options = {"k": k, "unit": "passage", **search_options}
+        self.max_chars = max_chars
+        self._request = _checked_options(k, search_options, declared)
+        self.pinned = search_options.pop("filter", None)
+        self._options = {"unit": "passage", **search_options}
         self._metadata = _paths("metadata", metadata)
-        self._max_chars = max_chars
         self._filters: dict[str, FieldFilter] = {}
         for path in _paths("filterable", filterable):
             given = filterable[path] if isinstance(filterable, Mapping) else None
             name = argument_name(path, self._filters)
             self._filters[name] = field_filter(path, given, declared.get(path))
-        fields: Json = {name: filter.field() for name, filter in self._filters.items()}
-        self.arguments: type[BaseModel] = create_model(
-            "SearchArguments",
-            __config__=ConfigDict(extra="forbid", protected_namespaces=()),
-            query=(str, Field(description="What to look for: a question or a few keywords.")),
-            **fields,
-        )
+        self.arguments = _search_arguments(self._filters)
 
-    def run(self, target: Scope | Binding, arguments: Mapping[str, Any]) -> ToolResult:
-        """Search `target`. A bad argument is answered; scope and storage errors are raised."""
-        try:
-            given = dict(self.arguments.model_validate(arguments))
-        except ValidationError as error:
-            return self.refusal(error)
-        query = given.pop("query")
-        if not query.strip():
-            return self._refuse("'query' is empty. Say what to look for.")
-        try:
-            parse_request(query, 1)
-        except QueryError as error:
-            return self._refuse(str(error))
-        scope = target if isinstance(target, Scope) else target.scope
+    def citation(self, scope: Scope, stored: Record | Hit) -> Json:
+        """What names a document, and the part of its metadata that the model may see."""
+        citation: Json = {"id": stored.id}
+        if scope.shared:
+            citation["tenant"] = stored.tenant
+        found = {path: entries_at(stored.source, path) for path in self._metadata}
+        if shown := {path: got[0] if len(got) == 1 else got for path, got in found.items() if got}:
+            citation["metadata"] = shown
+        return citation
+
+    def texts(self, target: Target, source: Json) -> dict[str, list[str]]:
+        """By path, the strings that `fetch` joins: those of each field that a hit can show."""
+        content = target.field if isinstance(target, Binding) else None
+        searched = self._request.fields
+        return {
+            field.source_path: texts(field, source)
+            for path, field in _scope_of(target)._catalog.fields.items()
+            if not searched or searched.get(path) or path == content
+        }
+
+    def _answer(self, target: Target, given: Json) -> ToolResult:
+        scope, query = _scope_of(target), given.pop("query")
+        offset, listed = given.pop("offset") or 0, given.pop("values_of", None)
+        if listed is None and (problem := _unsearchable(query, offset)):
+            return self._refuse(problem)
         try:
             conditions = [
                 self._filters[name].condition(value, scope)
                 for name, value in given.items()
                 if value not in (None, [], {})
             ]
-            hits = target.search(query, filter=all_of(self._pinned, *conditions), **self._options)
+            filter = all_of(self.pinned, *conditions)
+            if listed is None:
+                answer = self._passages(target, query, filter, offset)
+            else:
+                counts = self._filters[listed].counts(scope, filter)[offset:]
+                answer = value_lines(counts, self.max_chars)
         except FilterError as error:
             # This raises if the developer's own filter is at fault, which no model can correct.
-            scope.count(self._pinned)
+            scope.count(self.pinned)
             return self._refuse(str(error))
-        return self.render(hits)
+        return answer if answer.text else ToolResult(_NO_MORE if offset else NOTHING_MATCHED)
 
-    def fetch(self, scope: Scope, document_id: str, offset: int = 0) -> ToolResult:
-        """A document's searched text from `offset` on, with `next_offset` if there is more."""
-        found = scope.narrow(filter=self._pinned).get([document_id])
-        if not found:  # A hidden document gets the same answer as a missing one.
-            return self._refuse(f"No document has the id {brief(document_id)}.")
-        source, searched = found[0].source, self._searched
-        fields = {
-            field.source_path: field
-            for path, field in scope._catalog.fields.items()
-            if not searched or searched.get(path)
+    def _passages(self, target: Target, query: str, filter: Any, offset: int) -> ToolResult:
+        request, options = (
+            self._request._replace(offset=offset),
+            {"filter": filter, **self._options},
+        )
+        if isinstance(target, Scope):
+            search: Any = partial(target.search, query, **options)
+        else:
+            search = target.searcher(query, options)
+        distinct = unrepeated_texts(ranking(search, request), request)
+        hits = list(islice(distinct, offset, offset + request.k))
+        return passage_lines(hits, [self._located(target, hit) for hit in hits], self.max_chars)
+
+    def _located(self, target: Target, hit: Hit) -> Json:
+        """A hit that is its document's whole first text needs no offset."""
+        citation, by_path = self.citation(_scope_of(target), hit), self.texts(target, hit.source)
+        if hit.headings:
+            citation["headings"] = hit.headings
+        paths = list(by_path)
+        before = [text for path in paths[: paths.index(hit.field)] for text in by_path[path]]
+        own = by_path[hit.field]
+        if hit.item:  # It also counts the nulls in a list, which have no text.
+            before += own[: hit.item - values_at(hit.source, hit.field)[: hit.item].count(None)]
+        if before or hit.text != own[0]:
+            citation["offset"] = len(_BETWEEN_TEXTS.join([*before, ""])) + hit.start
+        return citation
+
+
+class FetchTool(Tool):
+    """Reads the documents that `search` can find.
+
+    It takes a hit's tenant too, unless `scope` is one that shares none. A function may give any.
+    """
+
+    name = "fetch_document"
+    description = (
+        "Read a document that a search found, from its start or from a result's offset. "
+        "A long one comes in parts: pass next_offset as offset."
+    )
+
+    def __init__(self, search: SearchTool, scope: object) -> None:
+        self._search, self.max_chars = search, search.max_chars
+        fields: Json = {
+            "id": (str, Field(description="The id of a search result.")),
+            "offset": (_Offset, Field(None, description="A result's offset, or a next_offset.")),
         }
-        whole = "\n\n".join(text for field in fields.values() for text in texts(field, source))
-        if not 0 <= offset <= len(whole):
-            return self._refuse(f"'offset' must be from 0 to {len(whole)}.")
-        cited = _cited(document_id, self.shown_metadata(source), self._max_chars // 20)
+        if not isinstance(scope, Scope) or scope.shared:
+            fields["tenant"] = str | None, Field(None, description="That result's tenant, if any.")
+        self.arguments = _closed("FetchArguments", fields)
 
-        def page(size: int) -> str:
-            more = {"next_offset": offset + size} if offset + size < len(whole) else {}
-            return json_line({**cited, "text": whole[offset : offset + size], **more})
-
-        sizes = range(1, self._max_chars)
-        size = bisect_right(sizes, self._max_chars, key=lambda size: len(page(size)))
-        return ToolResult(page(size) if size else _LEFT_OUT.format(1), [])
-
-    def refusal(self, error: ValidationError, model: type[BaseModel] | None = None) -> ToolResult:
-        """The answer to arguments that `model`, by default `arguments`, did not validate."""
-        known = ", ".join((model or self.arguments).model_fields)
-        problems = []
-        for problem in error.errors():
-            name = brief(problem["loc"][0]) if problem["loc"] else "The arguments"
-            if problem["type"] == "extra_forbidden":
-                problems.append(f"{name} is not an argument; the arguments are {known}.")
-            else:
-                problems.append(f"{name}: {problem['msg'].removeprefix('Value error, ')}.")
-        return self._refuse(" ".join(problems))
-
-    def shown_metadata(self, source: Json) -> Json:
-        """The part of a document's source that the model may see."""
-        found = {path: entries_at(source, path) for path in self._metadata}
-        return {path: got[0] if len(got) == 1 else got for path, got in found.items() if got}
-
-    def render(self, hits: list[Hit]) -> ToolResult:
-        """The hits within `max_chars`: long values are cut first, then the last hits dropped."""
-        if not hits:
-            return ToolResult(NOTHING_MATCHED, [])
-
-        shown = [(hit, self.shown_metadata(hit.source)) for hit in hits]
-
-        def text(count: int, longest: int) -> str:
-            lines = [_line(hit, metadata, longest) for hit, metadata in shown[:count]]
-            note = [_LEFT_OUT.format(len(hits) - count)] if count < len(hits) else []
-            return "\n".join(lines + note)
-
-        room, count = self._max_chars, len(hits)
-        if len(whole := text(count, room)) <= room:
-            return ToolResult(whole, hits)
-        if len(text(count, room // 100)) > room:
-            count = bisect_right(range(1, count), room, key=lambda n: len(text(n, room // 100)))
-        longest = bisect_right(range(1, room + 1), room, key=lambda n: len(text(count, n)))
-        return ToolResult(text(count, longest), hits[:count])
-
-    def _refuse(self, cause: str) -> ToolResult:
-        text = f"Invalid arguments. {cause} Correct this and call the tool again."
-        return ToolResult(text[: self._max_chars], [], refused=True)
+    def _answer(self, target: Target, given: Json) -> ToolResult:
+        scope, offset = _scope_of(target), given["offset"] or 0
+        readable, found = scope.narrow(filter=self._search.pinned), []
+        if not (tenant := given.get("tenant")):
+            found = readable.get([given["id"]])
+        elif tenant in (scope.tenant, *scope.shared):
+            found = within_tenant(readable, tenant).get([given["id"]])
+        if not found:  # A hidden document or tenant gets the same answer as a missing one.
+            return self._refuse(f"No document has the id {brief(given['id'])}.")
+        by_path = self._search.texts(target, found[0].source)
+        text = _BETWEEN_TEXTS.join(string for strings in by_path.values() for string in strings)
+        if offset > len(text):
+            return self._refuse(f"'offset' must be from 0 to {len(text)}.")
+        return document_line(self._search.citation(scope, found[0]), text, offset, self.max_chars)
 
 
 def text_fields(mapping: Json) -> dict[str, FieldMapping]:
@@ -193,26 +273,44 @@ def text_fields(mapping: Json) -> dict[str, FieldMapping]:
     return {path: field for path, field in fields.items() if field.semantic} | plain
 
 
-def json_line(value: Any) -> str:
-    """One line that no string inside can end, with text in any script left readable."""
-    return _CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", _dumps(value))
+def _scope_of(target: Target) -> Scope:
+    return target if isinstance(target, Scope) else target.scope
 
 
-def _line(hit: Hit, metadata: Json, longest: int) -> str:
-    line = _cited(hit.id, metadata, longest)
-    if hit.headings:
-        line["headings"] = [_cut(heading, longest) for heading in hit.headings]
-    return json_line(line | {"text": _cut(hit.text, longest)})
+def _unsearchable(query: str, offset: int) -> str | None:
+    if not query.strip():
+        return "'query' is empty. Say what to look for."
+    if offset > _MOST_SKIPPED:
+        return f"'offset' counts results, and can be at most {_MOST_SKIPPED}."
+    try:
+        parse_request(query, 1)
+    except QueryError as error:
+        return str(error)
+    return None
 
 
-def _cited(document_id: str, metadata: Json, longest: int) -> Json:
-    shown = {key: _cut(value, longest) for key, value in metadata.items()}
-    return {"id": document_id, "metadata": shown} if shown else {"id": document_id}
+def _search_arguments(filters: Mapping[str, FieldFilter]) -> type[BaseModel]:
+    paging = "For the next page: how many results the same search has given you so far."
+    fields: Json = {
+        "query": (str, Field(description="What to look for: a question or a few keywords.")),
+        **{name: filter.field() for name, filter in filters.items()},
+        "offset": (_Offset, Field(None, description=paging)),
+    }
+    if filters:
+        listing = (
+            "Lists the values of this filter, commonest first, in place of a search. "
+            "The filters that you give apply, and the query may be empty."
+        )
+        schema = {"anyOf": [{"type": "string", "enum": list(filters)}, {"type": "null"}]}
+        names = Annotated[Literal[tuple(filters)] | None, WithJsonSchema(schema)]  # type: ignore[valid-type]
+        fields["values_of"] = names, Field(None, description=listing)
+    return _closed("SearchArguments", fields)
 
 
-def _cut(value: Any, longest: int) -> Any:
-    text = value if isinstance(value, str) else _dumps(value)
-    return value if len(text) <= longest else text[:longest] + "…"
+def _closed(name: str, fields: Json) -> type[BaseModel]:
+    config = ConfigDict(extra="forbid", protected_namespaces=())
+    model: type[BaseModel] = create_model(name, __config__=config, **fields)
+    return model
 
 
 def _checked_options(k: int, options: Json, declared: Mapping[str, FieldMapping]) -> Request:
@@ -235,6 +333,6 @@ def _paths(option: str, given: Any) -> list[str]:
         if path.partition(".")[0] in (TENANT_KEY, ROLES_KEY):
             raise QueryError(
                 f"Remove {path!r} from {option!r}: tenant and roles belong to the scope, "
-                "and the model neither sees nor chooses them."
+                "and the model cannot choose them."
             )
     return list(dict.fromkeys(paths))

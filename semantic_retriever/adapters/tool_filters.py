@@ -30,6 +30,7 @@ from semantic_retriever.schema.fields import DATE_TYPES, FLOAT_TYPES, INTEGER_RA
 from semantic_retriever.schema.mapping import FieldMapping
 from semantic_retriever.scope import Scope
 
+_OWN_ARGUMENTS = ("query", "offset", "values_of")
 _BOUNDS = ("gte", "gt", "lte", "lt")
 _QUOTED = re.compile(r"true|false|-?(0|[1-9][0-9]{0,17})(\.[0-9]{1,17})?")
 # Models often quote numbers, which pydantic reads. It would read true as 1 as well.
@@ -41,7 +42,7 @@ def argument_name(path: str, taken: Iterable[str]) -> str:
     name = re.sub(r"\W+", "_", path, flags=re.ASCII).strip("_")[:50]
     if not name[:1].isalpha():
         name = f"field_{name}".rstrip("_")
-    kept = {"query", "self", "config", "runtime", "callbacks", "run_manager", "ctx", *taken}
+    kept = {*_OWN_ARGUMENTS, "self", "config", "runtime", "callbacks", "run_manager", "ctx", *taken}
     candidates = (name, f"{name}_filter", *(f"{name}_{n}" for n in range(2, len(kept) + 2)))
     return next(
         name
@@ -93,6 +94,12 @@ class FieldFilter(NamedTuple):
         description = f"Optional filter on {self.path}: {takes}."
         annotation = Annotated[accepted | None, WrapValidator(check), schema]  # type: ignore[valid-type]
         return annotation, Field(None, description=description)
+
+    def counts(self, scope: Scope, filter: Any) -> list[tuple[Any, int]]:
+        """The values that the model may send, commonest first, with their numbers of documents."""
+        allowed = get_args(self.value) if get_origin(self.value) is Literal else None
+        counts = scope.facets(self.path, filter).items()
+        return [(value, count) for value, count in counts if not allowed or value in allowed]
 
     def condition(self, given: Any, scope: Scope) -> Json:
         if isinstance(given, dict):

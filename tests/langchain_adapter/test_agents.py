@@ -127,7 +127,12 @@ def test_the_model_sees_query_and_the_typed_allow_list(open_index):
     ):
         function = convert_to_openai_tool(tool)["function"]
         assert (function["name"], function["description"]) == ("desk", "Search the desk.")
-        assert list(function["parameters"]["properties"]) == ["query", "public"]
+        assert list(function["parameters"]["properties"]) == [
+            "query",
+            "public",
+            "offset",
+            "values_of",
+        ]
         assert function["parameters"]["required"] == ["query"]
         types = [form["type"] for form in function["parameters"]["properties"]["public"]["anyOf"]]
         assert types == ["boolean", "null"]
@@ -152,7 +157,7 @@ def test_the_answer_cites_ids_and_carries_the_documents(store):
 
 def test_the_tool_takes_conventional_arguments(store):
     tool = store.as_tool("help", "Search help.", 1, None, return_direct=True)
-    assert (list(tool.args), tool.return_direct) == (["query"], True)
+    assert (list(tool.args), tool.return_direct) == (["query", "offset"], True)
     assert len(tool.invoke("refund").splitlines()) == 1
 
 
@@ -189,5 +194,6 @@ def test_a_strict_schema_admits_a_range_with_one_bound(store, filterable):
     tool = store.as_tool(filterable=filterable)
     schema = convert_to_openai_tool(tool, strict=True)["function"]["parameters"]
     arguments = {"query": "refund", "year": {"gte": None, "gt": None, "lte": None, "lt": 2023}}
+    arguments |= {"offset": None, "values_of": None}
     jsonschema.validate(arguments, schema)
     assert [document.id for document in call(tool, **arguments).artifact] == ["card"]

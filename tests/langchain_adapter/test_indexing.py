@@ -39,3 +39,13 @@ def test_a_key_encoder_keeps_the_callers_ids(index):
     store, records = SemanticFieldStore(index.scope("acme")), InMemoryRecordManager("acme")
     sync([Document("text", id="mine")], records, store, key_encoder=lambda document: document.id)
     assert store.get_by_ids(["mine"]) == [Document("text", id="mine")]
+
+
+def test_a_shared_tenants_documents_are_neither_checked_against_nor_cleaned_up(index):
+    centre, records = SemanticFieldStore(index.scope("help")), InMemoryRecordManager("acme")
+    centre.add_texts(["# A\nant\n# B\nbee"], ids=["faq.md"])
+    store = SemanticFieldStore(index.scope("acme", shared=["help"]))
+    options = OPTIONS | {"cleanup": "full", "key_encoder": lambda _: "faq.md"}
+    assert sync(faq("# B\nbee"), records, store, **options)["num_added"] == 1
+    assert sync([], records, store, **options)["num_deleted"] == 1
+    assert texts(store) == texts(centre) == ["# A\nant\n# B\nbee"]

@@ -1,13 +1,13 @@
 """A hit that is added again never takes the place of its document."""
 
 import copy
-from dataclasses import replace
+from functools import partial
 
 import pytest
 from langchain_core.documents import Document
 
 from langchain_semantic_retriever import SemanticFieldStore
-from semantic_retriever import DocumentError, Scope
+from semantic_retriever import DocumentError
 from tests.fakes import PARAGRAPHS, field
 
 TEXT = "red fox\n\nblue whale\n\ngrey owl"
@@ -36,7 +36,7 @@ async def test_every_way_of_adding_refuses_before_anything_is_stored(store):
     documents = [Document("new", id="new"), hit]
     texts, ids = ["new", hit.page_content], ["new", "zoo"]
     for add in (store.add_documents, retriever.add_documents):
-        with pytest.raises(DocumentError, match=r"'zoo'.*get_by_ids.*scope\.update"):
+        with pytest.raises(DocumentError, match=r"'zoo'.*get_by_ids.*store\.update"):
             add(documents)
     with pytest.raises(DocumentError, match="passage"):
         store.add_texts(texts, ids=ids)
@@ -107,8 +107,12 @@ def test_a_document_may_be_shortened_on_purpose(store):
     assert text(store) == passage.page_content
 
 
-def test_headings_are_shown_only_beside_the_offsets(store, monkeypatch):
-    hits = [replace(store.scope.search("frog")[0], headings=("Ponds", "Frogs"))]
-    monkeypatch.setattr(Scope, "search", lambda *_, **__: hits)
-    assert best(store, "frog").metadata == {}
-    assert best(store, "frog", offsets=True).metadata["_passage"]["headings"] == ["Ponds", "Frogs"]
+def test_a_hit_with_its_context_is_refused_and_a_sync_takes_a_shortened_source(store):
+    store.add_texts([f"{TEXT}\n\nwhite hare"], ids=["zoo"])
+    wide = best(store, "fox", context=1)
+    for write in (store.add_documents, partial(store.sync, filter={})):
+        with pytest.raises(DocumentError, match="passage"):
+            write([wide])
+    assert store.scope.count() == 2
+    store.sync([Document(wide.page_content, id="zoo")], filter={})
+    assert text(store) == "red fox\n\nblue whale\n\n"

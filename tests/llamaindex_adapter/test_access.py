@@ -137,3 +137,21 @@ def test_a_node_that_output_fields_trimmed_cannot_be_stored(store):
             store.add([copy])
     whole = store.query(ask("SECRET", output_fields=["lang", "allowed_roles"])).nodes
     assert store.add(whole) == ["a"]
+
+
+def test_a_revoked_role_is_gone_from_an_index_nodes_obj(store):
+    secret = node("secret", "SECRET", allowed_roles=["agent", "temp"])
+    store.add([IndexNode(id_="link", text="pointer", index_id="i", obj=secret)])
+    store.update(["link"], remove={"allowed_roles": ["temp"]})
+    (found,) = store.as_retriever().retrieve("pointer")
+    assert (found.text, found.metadata) == ("SECRET", {"allowed_roles": ["agent"]})
+
+
+def test_a_shared_index_nodes_obj_is_judged_by_the_roles_of_its_own_tenant(index):
+    centre = index.scope("help", ["agent"])
+    secret = node("secret", "SECRET", tenant_id="help", allowed_roles=["agent"])
+    SemanticFieldStore(centre).add([IndexNode(id_="link", index_id="i", obj=secret)])
+    centre.update(["link"], unset=["allowed_roles"])
+    for shared, readable in (("help", False), (centre, True)):
+        (link,) = SemanticFieldStore(index.scope("acme", ["agent"], shared=[shared])).get_nodes()
+        assert (link.obj is not None) == readable

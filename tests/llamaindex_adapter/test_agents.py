@@ -40,7 +40,13 @@ def test_the_model_sees_only_the_query_and_the_allowed_fields(helpdesk):
     tool = helpdesk.as_tool(name="search", description="Find.", filterable=["lang", "year"])
     shown = tool.metadata.to_openai_tool()["function"]
     assert (shown["name"], shown["description"]) == ("search", "Find.")
-    assert list(shown["parameters"]["properties"]) == ["query", "lang", "year"]
+    assert list(shown["parameters"]["properties"]) == [
+        "query",
+        "lang",
+        "year",
+        "offset",
+        "values_of",
+    ]
     with pytest.raises(QueryError, match="tenant_id"):
         helpdesk.as_tool(filterable=["tenant_id"])
 

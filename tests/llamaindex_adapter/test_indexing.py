@@ -18,7 +18,7 @@ from llama_index.vector_stores.semantic_retriever import (
     SemanticFieldStore,
 )
 
-from semantic_retriever import DocumentError, QueryError, SemanticRetrieverError
+from semantic_retriever import DocumentError, QueryError, SemanticRetrieverError, SyncReport
 from tests.llamaindex_adapter.doubles import EXTERNAL, WordEmbedding, ids, node
 
 ACCESS = {"tenant_id": "acme", "allowed_roles": ["agent"]}
@@ -231,3 +231,51 @@ def test_as_index_takes_long_metadata(store, encoder, steps):
         assert stored.metadata == metadata
         assert stored.excluded_llm_metadata_keys == ["private", *ACCESS]
     assert document.excluded_llm_metadata_keys == ["private"]
+
+
+@pytest.mark.parametrize("steps", [None, SPLIT, [HierarchicalNodeParser.from_defaults()]])
+async def test_a_sync_leaves_unchanged_documents_alone(store, encoder, steps):
+    index, gone = store.as_index(transformations=steps), Document(id_="gone", text="old")
+    index.refresh_ref_docs([manual("old"), gone])
+    kept = store.get_nodes(filters={"_parent": "manual"})
+    deleted = store.scope.count() - len(kept)
+    encoder.take_embedded()
+    assert await index.async_sync([manual("old")], filters={}) == SyncReport(0, len(kept), deleted)
+    assert (store.get_nodes(), encoder.take_embedded()) == (kept, [])
+    linked = {link.node_id for node in kept for link in (node.next_node, node.parent_node) if link}
+    assert linked <= set(ids(kept))
+    with pytest.raises(DocumentError, match="not a LlamaIndex Document"):
+        index.sync(gone, filters={})
+
+
+def test_a_revocation_outlasts_a_refresh_and_adding_the_nodes_again(index, store):
+    document = manual("old")
+    document.metadata["allowed_roles"] = ["agent", "temp"]
+    ours(store).insert(document)
+    assert store.update(doc_ids=[], set={"n": 1}) == 0
+    assert store.update(doc_ids=["manual"], remove={"allowed_roles": ["temp"]}) > 1
+    assert ours(store).refresh_ref_docs([document]) == [False]
+    assert "temp'" not in repr([stored.to_dict() for stored in store.get_nodes()])
+    store.add(store.get_nodes())
+    assert index.scope("acme", ["temp"]).count() == 0
+
+
+@pytest.mark.parametrize("build", [ours, stock])
+def test_a_shared_tenants_document_is_not_taken_for_an_earlier_version(index, build):
+    centre = SemanticFieldStore(index.scope("help"))
+    ours(centre).insert(manual("old"))
+    store = SemanticFieldStore(index.scope("acme", shared=["help"]))
+    assert ours(store).ref_doc_info == {}
+    for document in (manual("old"), manual("new")):
+        assert build(store).refresh_ref_docs([document]) == [True]
+        assert texts(store) == sorted(chunks(manual("old")) + chunks(document))
+    store.delete("manual")
+    assert texts(store) == texts(centre) == chunks(manual("old"))
+
+
+def test_a_lone_surrogate_in_a_document_is_replaced(store):
+    document = Document(id_="scan", text="red \ud800")
+    store.as_index().insert(document)
+    assert store.as_index().refresh_ref_docs([document]) == [False]
+    assert store.as_index().sync([document], filters={}) == SyncReport(0, 1, 0)
+    assert (texts(store), document.text) == (["red \ufffd"], "red \ud800")

@@ -11,12 +11,15 @@ if find_spec("llama_index.core") is None:
 from .access import HideAccessKeys
 from .embeddings import DeferredEmbedding
 from .index import SemanticFieldIndex
+from .markdown import MarkdownSplitter, SectionNode
 from .retriever import SemanticFieldRetriever
 from .store import SemanticFieldStore
 
 __all__ = [
     "DeferredEmbedding",
     "HideAccessKeys",
+    "MarkdownSplitter",
+    "SectionNode",
     "SemanticFieldIndex",
     "SemanticFieldRetriever",
     "SemanticFieldStore",

@@ -1,12 +1,13 @@
 """A node is never open to more readers than what it was split from, or what it carries."""
 
 from collections.abc import Iterator, Sequence
+from copy import deepcopy
 from typing import Any
 
 from llama_index.core.schema import BaseNode, IndexNode, NodeRelationship, TransformComponent
 
-from semantic_retriever.adapters import Json
-from semantic_retriever.adapters.inheritance import ACCESS_KEYS
+from semantic_retriever.adapters import ROLES_KEY, Json
+from semantic_retriever.adapters.inheritance import ACCESS_KEYS, role_names
 
 EXCLUSION_LISTS = ("excluded_embed_metadata_keys", "excluded_llm_metadata_keys")
 ORIGINS = (NodeRelationship.PARENT, NodeRelationship.SOURCE)
@@ -36,6 +37,17 @@ def hidden(node: BaseNode) -> BaseNode:
 def exclusions(fields: Json, keys: Sequence[str]) -> Json:
     """A node's two lists of excluded keys, with `keys` in them."""
     return {name: list(dict.fromkeys([*fields.get(name, ()), *keys])) for name in EXCLUSION_LISTS}
+
+
+def within_roles(dump: Any, carrier: Json) -> Any:
+    """An `IndexNode`'s serialised `obj`, without the roles that its carrier no longer has."""
+    if (kept := role_names(carrier)) is None:
+        return dump
+    dump = deepcopy(dump)
+    for metadata in carried_metadata(dump):
+        if (roles := role_names(metadata)) is not None and roles - kept:
+            metadata[ROLES_KEY] = sorted(roles & kept)
+    return dump
 
 
 def carried_metadata(dump: Any) -> Iterator[Json]:

@@ -42,6 +42,8 @@ def translate(filters: Any, binding: Binding) -> Any:
 
 def of_documents(ids: Sequence[object]) -> Json:
     """The nodes of these documents. A node with no source is a document itself."""
+    if isinstance(ids, str):
+        raise FilterError(f"'doc_ids' must be a list, not {brief(ids)}.")
     ids = list(map(str, ids))
     whole = {ID_KEY: {"$in": ids}, PARENT_KEY: {"$exists": False}}
     return {"$or": [{PARENT_KEY: {"$in": ids}}, whole]}

@@ -8,7 +8,7 @@ from typing import Any
 from llama_index.core.workflow import Context
 
 from semantic_retriever import Scope, ScopeError
-from semantic_retriever.adapters.opening import identifying, returned_scope
+from semantic_retriever.adapters.opening import checked_scope, identifying
 
 #: A scope, or a function that returns one. It takes nothing, or an agent's workflow `Context`.
 Identity = Scope | Callable[[], Any] | Callable[[Context], Any]
@@ -19,7 +19,7 @@ def takes_context(identity: Identity) -> bool:
     return any(parameter.default is parameter.empty for parameter in parameters)
 
 
-def scope_now(identity: Any) -> Scope:
+def scope_now(identity: Any, read_only: bool) -> Scope:
     if isinstance(identity, Scope):
         return identity
     if takes_context(identity) or iscoroutinefunction(identity):
@@ -29,11 +29,12 @@ def scope_now(identity: Any) -> Scope:
         )
     with identifying():
         found = identity()
-    return returned_scope(found)
+    return checked_scope(found, read_only)
 
 
 async def scope_of_run(identity: Any, *context: Context) -> Scope:
+    """A tool's scope, which is always read-only."""
     with identifying():
         found = await asyncio.to_thread(identity, *context)
         found = await found if isawaitable(found) else found
-    return returned_scope(found)
+    return checked_scope(found, read_only=True)

@@ -1,7 +1,7 @@
 """A `VectorStoreIndex` that leaves embedding, and knowing what is stored, to the store."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from inspect import signature
 from typing import Any
 
@@ -13,18 +13,19 @@ from llama_index.core.chat_engine import (
     ContextChatEngine,
 )
 from llama_index.core.data_structs.data_structs import IndexDict
-from llama_index.core.node_parser import SentenceSplitter
 from llama_index.core.query_engine import RetrieverQueryEngine
 from llama_index.core.schema import BaseNode, Document, TransformComponent
 from llama_index.core.storage.docstore.types import RefDocInfo
 
-from semantic_retriever import SemanticRetrieverError
+from semantic_retriever import SemanticRetrieverError, SyncReport
+from semantic_retriever.adapters.binding import checked_iterable
 
 from .access import HideAccessKeys
 from .embeddings import DeferredEmbedding
 from .filters import of_documents
+from .markdown import MarkdownSplitter
 from .retriever import SemanticFieldRetriever
-from .splitting import transformed
+from .splitting import checked_page, transformed
 from .vector_store import ScopedVectorStore
 from .versions import is_current
 
@@ -45,7 +46,7 @@ class SemanticFieldIndex(VectorStoreIndex):
     """What `store.as_index()` returns. It reads nothing from the global `Settings`.
 
     Args:
-        transformations: What turns a document into nodes. A `SentenceSplitter` by default.
+        transformations: What turns a document into nodes. A `MarkdownSplitter` by default.
         embed_model: Only for an "external" field: the model that makes its vectors.
     """
 
@@ -59,7 +60,7 @@ class SemanticFieldIndex(VectorStoreIndex):
         show_progress: bool = False,
     ) -> None:
         self._store = store.with_embed_model(embed_model)
-        steps = [SentenceSplitter()] if transformations is None else transformations
+        steps = [MarkdownSplitter()] if transformations is None else transformations
         super().__init__(
             nodes=[],
             embed_model=DeferredEmbedding(),
@@ -78,7 +79,7 @@ class SemanticFieldIndex(VectorStoreIndex):
     @property
     def ref_doc_info(self) -> dict[str, RefDocInfo]:
         found: dict[str, RefDocInfo] = {}
-        for node in self._store.get_nodes():
+        for node in self._store.own_nodes():
             if source := node.source_node:
                 info = found.setdefault(source.node_id, RefDocInfo(metadata=source.metadata))
                 info.node_ids.append(node.node_id)
@@ -86,7 +87,7 @@ class SemanticFieldIndex(VectorStoreIndex):
 
     def insert(self, document: Document, **insert_kwargs: Any) -> None:
         """Store a document in place of any earlier version, which stays if this fails."""
-        self._replace([document], **insert_kwargs)
+        self._replace([checked_page(document)], **insert_kwargs)
 
     def update_ref_doc(self, document: Document, **update_kwargs: Any) -> None:
         self.insert(document, **update_kwargs.pop("insert_kwargs", {}), **update_kwargs)
@@ -97,7 +98,7 @@ class SemanticFieldIndex(VectorStoreIndex):
         Documents that share an id are the pages of one, and are compared and stored together.
         """
         options = update_kwargs.pop("insert_kwargs", {}) | update_kwargs
-        documents = list(documents)
+        documents = list(map(checked_page, documents))
         by_id: dict[str, dict[str, Document]] = {}
         for document in documents:
             by_id.setdefault(document.id_, {}).setdefault(document.hash, document)
@@ -108,6 +109,16 @@ class SemanticFieldIndex(VectorStoreIndex):
             if changed[document_id]:
                 self._replace(pages, **options)
         return [changed[document.id_] for document in documents]
+
+    def sync(self, documents: Iterable[Document], *, filters: Any) -> SyncReport:
+        """Make the nodes under `filters` those of these documents. The report counts nodes."""
+        pages = map(checked_page, checked_iterable(documents))
+        nodes = (node for page in pages for node in self._split(page))
+        with self._callback_manager.as_trace("insert"):
+            return self._store.sync(nodes, filters=filters, show_progress=self._show_progress)
+
+    async def async_sync(self, documents: Iterable[Document], *, filters: Any) -> SyncReport:
+        return await asyncio.to_thread(self.sync, documents, filters=filters)
 
     async def ainsert(self, document: Document, **insert_kwargs: Any) -> None:
         await asyncio.to_thread(self.insert, document, **insert_kwargs)
@@ -137,9 +148,7 @@ class SemanticFieldIndex(VectorStoreIndex):
 
     def _replace(self, pages: Sequence[Document], **insert_kwargs: Any) -> None:
         with self._callback_manager.as_trace("insert"):
-            # Each page is split alone, or a splitter would give all of them the last's metadata.
-            scope, steps = self._store.scope, self._transformations
-            nodes = [node for page in pages for node in transformed(page, steps, scope)]
+            scope, nodes = self._store.scope, [node for page in pages for node in self._split(page)]
             earlier = {node.node_id for node in self._nodes_of(pages[0].id_)}
             try:
                 self.insert_nodes(nodes, **insert_kwargs)
@@ -148,5 +157,9 @@ class SemanticFieldIndex(VectorStoreIndex):
                 raise
             scope.delete(earlier - {node.node_id for node in nodes})
 
+    def _split(self, page: Document) -> Sequence[BaseNode]:
+        """Each page is split alone, or a splitter would give all of them the last's metadata."""
+        return transformed(page, self._transformations, self._store.scope)
+
     def _nodes_of(self, document_id: str) -> list[BaseNode]:
-        return self._store.get_nodes(filters=of_documents([document_id]))
+        return self._store.own_nodes(of_documents([document_id]))

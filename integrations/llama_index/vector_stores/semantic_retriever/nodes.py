@@ -1,7 +1,8 @@
 """Nodes as records, and back."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from llama_index.core.schema import (
     BaseNode,
@@ -21,18 +22,34 @@ from semantic_retriever import DocumentError, Hit, Record
 from semantic_retriever.adapters import Json, brief, json_copy
 from semantic_retriever.adapters.binding import Binding
 from semantic_retriever.adapters.content import attached, holds, join, metadata_of, text_of
+from semantic_retriever.adapters.handouts import hand_out, refuse_revoked
 from semantic_retriever.adapters.inheritance import ACCESS_KEYS, admits, inherited, widened_key
+from semantic_retriever.adapters.passages import (
+    PASSAGE_KEY,
+    described,
+    description_in,
+    undescribed,
+)
+from semantic_retriever.adapters.sharing import names_of, refuse_shared_name, within_tenant
 
-from .access import ORIGINS, carried_metadata, exclusions, hidden
+from .access import EXCLUSION_LISTS, ORIGINS, carried_metadata, exclusions, hidden, within_roles
+from .markdown import SectionNode, preamble_of
 from .versions import version
 
 _CLASSES: dict[str, type[BaseNode]] = {
     kind.__name__: kind for kind in (ImageDocument, Document, Node, IndexNode, ImageNode, TextNode)
 }
 _STORED_ELSEWHERE = {"id_", "text", "metadata", "embedding", "relationships"}
-# Among a node's excluded keys, this marks one that was handed out with something left off. There
+# Among a node's excluded keys, this marks one that was handed out other than as it is stored. There
 # it outlasts copying and splitting, and reaches neither the metadata nor a prompt.
 _INCOMPLETE = "_incomplete"
+
+
+class Found(NamedTuple):
+    """A hit and its node. The hit's offsets are in the node's text."""
+
+    hit: Hit
+    node: BaseNode
 
 
 def to_record(node: BaseNode, binding: Binding) -> Record:
@@ -41,61 +58,105 @@ def to_record(node: BaseNode, binding: Binding) -> Record:
     try:
         if _INCOMPLETE in node.excluded_llm_metadata_keys:
             raise ValueError(
-                "it was read without some of its metadata or without its obj, which storing it "
-                "would lose. Take it from get_nodes(), in a scope that may read all of it"
+                "it was read with its context, or without its obj or some of its metadata. Take "
+                "it from get_nodes(), in a scope that may read all of it"
             )
         fields = _fields(node)
         metadata = _with_access(node, fields.get("obj"), binding)
     except ValueError as error:
         raise DocumentError(f"Node {brief(node.node_id)} was refused: {error}.") from error
-    source, displaced = join(node.get_content(MetadataMode.NONE), metadata, binding.field)
+    text = preamble_of(node) + node.get_content(MetadataMode.NONE)
+    source, displaced = join(text, metadata, binding.field)
     base = next(name for name, kind in _CLASSES.items() if isinstance(node, kind))
     links = {name.name: _link(other, metadata) for name, other in node.relationships.items()}
-    described: Json = {"class": base, "fields": fields, "relationships": links}
+    description: Json = {"class": base, "fields": fields, "relationships": links}
     if type(node) is not _CLASSES[base]:
-        described["subclass"] = _full_name(type(node))
-    attachment = {"llama_index": described} | ({"metadata": displaced} if displaced else {})
+        description["subclass"] = _full_name(type(node))
+    attachment = {"llama_index": description} | ({"metadata": displaced} if displaced else {})
     vector = node.embedding if node.embedding and binding.accepts(node.embedding) else None
-    return Record(node.node_id, source, node.ref_doc_id, attachment, vector=vector)
+    record = Record(node.node_id, source, node.ref_doc_id, attachment, vector=vector)
+    refuse_shared_name(binding.scope, record.id)
+    refuse_revoked(node, record, binding.own)
+    return record
 
 
-def to_node(stored: Record | Hit, binding: Binding) -> BaseNode:
+def to_nodes(found: Iterable[Record | Hit], binding: Binding) -> list[BaseNode]:
+    """The nodes that a caller is given, each under an id that no other in the scope has."""
+    found = list(found)
+    names = names_of(binding.scope, found)
+    return [to_node(stored, binding, name) for stored, name in zip(found, names, strict=True)]
+
+
+def found_nodes(hits: Sequence[Hit], binding: Binding) -> list[Found]:
+    return [
+        Found(shifted(hit, -len(preamble_of(node)), binding.field), node)
+        for hit, node in zip(hits, to_nodes(hits, binding), strict=True)
+    ]
+
+
+def shifted(hit: Hit, shift: int, field: str) -> Hit:
+    if not shift or hit.field != field:
+        return hit
+    return replace(hit, start=max(0, hit.start + shift), end=max(0, hit.end + shift))
+
+
+def add_description(found: Found, binding: Binding) -> None:
+    """Note in the node's metadata which passage matched. No model is shown that."""
+    hit, node = found
+    node.metadata[PASSAGE_KEY] = described(hit, binding.scope)
+    for name, keys in exclusions(vars(node), [PASSAGE_KEY]).items():
+        setattr(node, name, keys)
+
+
+def to_node(stored: Record | Hit, binding: Binding, name: str | None = None) -> BaseNode:
     text, metadata = text_of(stored, binding.field), metadata_of(stored, binding.field)
-    described = attached(stored, "llama_index")
-    kind = _CLASSES.get(described.get("class", ""), TextNode)
-    if name := described.get("subclass"):
+    description = attached(stored, "llama_index")
+    kind = _CLASSES.get(description.get("class", ""), TextNode)
+    if subclass := description.get("subclass"):
         # Stored data never causes an import: a class that is not loaded reads as its base.
-        kind = next((child for child in _subclasses(kind) if _full_name(child) == name), kind)
+        kind = next((child for child in _subclasses(kind) if _full_name(child) == subclass), kind)
     relationships = {
-        NodeRelationship[name]: _related(link, metadata)
-        for name, link in described.get("relationships", {}).items()
+        NodeRelationship[relation]: _related(link, metadata)
+        for relation, link in description.get("relationships", {}).items()
     }
     if stored.parent is not None and NodeRelationship.SOURCE not in relationships:
         relationships[NodeRelationship.SOURCE] = RelatedNodeInfo(node_id=stored.parent)
-    fields = dict(described.get("fields", {}))
+    fields = dict(description.get("fields", {}))
+    if issubclass(kind, SectionNode):
+        text = text.removeprefix(fields.get("preamble", ""))
     if issubclass(kind, TextNode):
         fields["text"] = text
     elif "text_resource" in fields:
         fields["text_resource"] = fields["text_resource"] | {"text": text}
     excluded = [key for key in ACCESS_KEYS if key in metadata]
-    obj = fields.get("obj")
-    # A node that was imported, or stored by an earlier version, may be more open than its obj.
-    if obj and not all(admits(carried, binding.scope) for carried in carried_metadata(obj)):
-        fields["obj"] = None
-        excluded.append(_INCOMPLETE)
+    if obj := fields.get("obj"):
+        # A node that was imported, or given a role by update(), may be more open than its obj.
+        scope = within_tenant(binding.scope, stored.tenant)
+        if all(admits(carried, scope) for carried in carried_metadata(obj)):
+            fields["obj"] = within_roles(obj, metadata)
+        else:
+            fields["obj"] = None
+            excluded.append(_INCOMPLETE)
     if excluded:
         fields |= exclusions(fields, excluded)
     if isinstance(stored, Record) and stored.vector is not None:
         fields["embedding"] = list(stored.vector)
-    node = kind.from_dict(fields, id_=stored.id, metadata=metadata, relationships=relationships)
-    return hidden(node) if obj else node
+    fields |= {"id_": name or stored.id, "metadata": metadata, "relationships": relationships}
+    node = hidden(kind.from_dict(fields)) if obj else kind.from_dict(fields)
+    hand_out(node, stored)
+    return node
 
 
 def with_only(node: BaseNode, keys: Sequence[str]) -> BaseNode:
     """The node with no other metadata than `keys`."""
     kept = {key: node.metadata[key] for key in keys if key in node.metadata}
-    marks = exclusions(vars(node), [_INCOMPLETE]) if len(kept) < len(node.metadata) else {}
-    return node.model_copy(update={"metadata": kept, **marks})
+    if len(kept) == len(node.metadata):
+        return node
+    return marked_incomplete(node.model_copy(update={"metadata": kept}))
+
+
+def marked_incomplete(node: BaseNode) -> BaseNode:
+    return node.model_copy(update=exclusions(vars(node), [_INCOMPLETE]))
 
 
 def _fields(node: BaseNode) -> Json:
@@ -104,6 +165,9 @@ def _fields(node: BaseNode) -> Json:
         mode="json", exclude=_STORED_ELSEWHERE, exclude_defaults=True, fallback=json_copy
     )
     fields.pop("class_name", None)
+    for name in EXCLUSION_LISTS if description_in(node.metadata) else ():
+        if kept := [key for key in fields.pop(name, ()) if key != PASSAGE_KEY]:
+            fields[name] = kept
     for name, value in node:
         if isinstance(value, MediaResource) and value.data:  # Left out of every dump.
             fields[name]["data"] = value.data.decode()
@@ -117,7 +181,7 @@ def _with_access(node: BaseNode, obj: Any, binding: Binding) -> Json:
     carried = list(carried_metadata(obj))
     links = [node.relationships.get(name) for name in ORIGINS]
     origins = [link.metadata for link in links if isinstance(link, RelatedNodeInfo)]
-    metadata = node.metadata
+    metadata = undescribed(node.metadata)
     for origin in (*carried, *origins):
         metadata = inherited(metadata, origin, binding.scope)
     if key := widened_key(metadata, carried):
@@ -133,7 +197,7 @@ def _with_access(node: BaseNode, obj: Any, binding: Binding) -> Json:
 
 
 def _is_stored(node: BaseNode, binding: Binding) -> bool:
-    stored = binding.scope.get([node.node_id])
+    stored = binding.own.get([node.node_id])
     return any(version(to_node(record, binding)) == version(node) for record in stored)
 
 

@@ -7,9 +7,10 @@ from typing import Any
 from llama_index.core.vector_stores.types import VectorStoreQuery
 
 from semantic_retriever import Fusion, Mmr, QueryError
-from semantic_retriever.adapters import ID_KEY, Json, brief, limits
+from semantic_retriever.adapters import Json, brief, limits
 from semantic_retriever.adapters.binding import Binding
 from semantic_retriever.adapters.options import SEARCH_OPTIONS, all_of, refuse_unknown
+from semantic_retriever.adapters.sharing import filter_named
 
 from .filters import of_documents, translate
 
@@ -23,7 +24,7 @@ _MODES = {
 _MMR_OPTIONS = ("mmr_threshold", "mmr_prefetch_k", "mmr_prefetch_factor")
 # The query itself says how many nodes it wants and how, and a node is always a whole document.
 _SEARCH_OPTIONS = SEARCH_OPTIONS - {"k", "mode", "vector", "mmr", "unit"}
-_OPTIONS = _SEARCH_OPTIONS.union(_MMR_OPTIONS)
+_OPTIONS = _SEARCH_OPTIONS | {*_MMR_OPTIONS, "offsets"}
 _BELONGS_TO = {
     "alpha": ("hybrid",),
     "hybrid_top_k": ("hybrid",),
@@ -43,7 +44,7 @@ def search_arguments(query: VectorStoreQuery, options: Mapping[str, Any], bindin
 
     conditions = [translate(query.filters, binding), translate(options.get("filter"), binding)]
     if query.node_ids:  # The stock retriever sends [] for "any node".
-        conditions.append({ID_KEY: {"$in": list(map(str, query.node_ids))}})
+        conditions.append(filter_named(binding.scope, list(map(str, query.node_ids))))
     if query.doc_ids is not None:
         conditions.append(of_documents(query.doc_ids))
     arguments["filter"] = all_of(*conditions)

@@ -6,11 +6,11 @@ from typing import Any
 from llama_index.core.tools import FunctionTool, ToolMetadata
 
 from semantic_retriever import Scope
-from semantic_retriever.adapters.tool import SearchTool
+from semantic_retriever.adapters.tool import FetchTool, SearchTool, Tool
 
 from .index import SemanticFieldIndex
 from .retriever import SemanticFieldRetriever
-from .tool import function_tool
+from .tool import SemanticFieldTool
 from .vector_store import ScopedVectorStore
 
 
@@ -26,6 +26,8 @@ class SemanticFieldStore(ScopedVectorStore):
         persist_directory: That index's folder. Without one it is temporary.
         tenant: The tenant within that index.
         roles: The roles within that index.
+        shared: Other tenants to read within that index.
+        read_only: Refuses every write and delete, wherever the scope comes from.
         content_field: The semantic field that holds a node's text. The first, by default.
     """
 
@@ -52,7 +54,7 @@ class SemanticFieldStore(ScopedVectorStore):
         return_direct: bool = False,
         **options: Any,
     ) -> FunctionTool:
-        """A search tool for an agent. The nodes that it cites are in `raw_output.source_nodes`.
+        """A search tool, which can only read. The nodes it cites are in `raw_output.source_nodes`.
 
         Args:
             filterable: The fields that the model may filter on, as names or as `{name: type}`.
@@ -61,6 +63,25 @@ class SemanticFieldStore(ScopedVectorStore):
         """
         identity = self._source()
         typed = identity if mapping is None and isinstance(identity, Scope) else mapping
-        tool = SearchTool(typed, k=k, filterable=filterable, **options)
+        search = SearchTool(typed, k=k, filterable=filterable, **options)
+        return self._reading(search, name, description, return_direct)
+
+    def as_tools(
+        self, *args: Any, fetch_name: str = FetchTool.name, **kwargs: Any
+    ) -> list[FunctionTool]:
+        """`as_tool(...)`, and a tool that reads the nodes which that one finds."""
+        search: Any = self.as_tool(*args, **kwargs)
+        fetch = FetchTool(search.tool, self._source())
+        return [search, self._reading(fetch, fetch_name, fetch.description, return_direct=False)]
+
+    def _reading(
+        self, tool: Tool, name: str, description: str, return_direct: bool
+    ) -> FunctionTool:
+        reader = ScopedVectorStore(
+            self._source(),
+            embedding=self._encoder,
+            read_only=True,
+            content_field=self.content_field,
+        )
         metadata = ToolMetadata(description, name, tool.arguments, return_direct)
-        return function_tool(tool, metadata, identity, self._binding)
+        return SemanticFieldTool(tool, metadata, reader._source(), reader._binding)

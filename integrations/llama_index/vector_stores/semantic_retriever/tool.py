@@ -1,4 +1,4 @@
-"""The core's search tool as a LlamaIndex tool."""
+"""The core's tools as LlamaIndex tools."""
 
 import asyncio
 from collections.abc import Callable
@@ -12,39 +12,54 @@ from llama_index.core.workflow import Context
 from semantic_retriever import Hit, Scope, ScopeError
 from semantic_retriever.adapters import Json
 from semantic_retriever.adapters.binding import Binding
-from semantic_retriever.adapters.tool import SearchTool
+from semantic_retriever.adapters.tool import Tool
 
 from .identity import Identity, scope_of_run, takes_context
-from .nodes import to_node
+from .nodes import found_nodes
 
 
-def function_tool(
-    tool: SearchTool, metadata: ToolMetadata, identity: Identity, bind: Callable[[Scope], Binding]
-) -> FunctionTool:
+class SemanticFieldTool(FunctionTool):
+    """What `SemanticFieldStore.as_tool` returns."""
+
+    def __init__(
+        self,
+        tool: Tool,
+        metadata: ToolMetadata,
+        identity: Identity,
+        bind: Callable[[Scope], Binding],
+    ) -> None:
+        super().__init__(_function(tool, identity, bind), metadata)
+        self.tool = tool
+
+
+def _function(
+    tool: Tool, identity: Identity, bind: Callable[[Scope], Binding]
+) -> Callable[..., Any]:
     """The scope stays in closures, because a model's argument overrides `partial_params`."""
+    first_name = next(iter(tool.arguments.model_fields))
 
-    def answer(scope: Scope, query: Any, filters: Json) -> Response:
+    def answer(scope: Scope, first: Any, named: Json) -> Response:
         binding = bind(scope)
-        result = tool.run(binding, {"query": query, **filters})
-        best: dict[str, Hit] = {}
+        result = tool.run(binding, {first_name: first, **named})
+        best: dict[object, Hit] = {}
         for hit in result.hits:
-            best.setdefault(hit.id, hit)
-        cited = [
-            NodeWithScore(node=to_node(hit, binding), score=hit.score) for hit in best.values()
-        ]
-        return Response(result.text, cited)
+            best.setdefault((hit.tenant, hit.id), hit)
+        found = found_nodes(list(best.values()), binding)
+        return Response(
+            result.text, [NodeWithScore(node=node, score=hit.score) for hit, node in found]
+        )
 
-    def search(query: Any = None, **filters: Any) -> Response:
-        return answer(cast(Scope, identity), query, filters)
+    def call(first: Any = None, /, **named: Any) -> Response:
+        return answer(cast(Scope, identity), first, named)
 
-    async def search_per_call(query: Any = None, **filters: Any) -> Response:
-        return await asyncio.to_thread(answer, await scope_of_run(identity), query, filters)
+    async def call_per_request(first: Any = None, /, **named: Any) -> Response:
+        return await asyncio.to_thread(answer, await scope_of_run(identity), first, named)
 
-    async def search_per_run(query: Any = None, *, ctx: Context, **filters: Any) -> Response:
+    async def call_per_run(first: Any = None, /, *, ctx: Context, **named: Any) -> Response:
         if not isinstance(ctx, Context):
             raise ScopeError("This request has no identity: 'ctx' must be the run's Context.")
-        return await asyncio.to_thread(answer, await scope_of_run(identity, ctx), query, filters)
+        return await asyncio.to_thread(answer, await scope_of_run(identity, ctx), first, named)
 
     if not takes_context(identity):
-        return FunctionTool(search_per_call if callable(identity) else search, metadata)
-    return FunctionTool(search_per_run, metadata)
+        return call_per_request if callable(identity) else call
+    return call_per_run

@@ -1,12 +1,11 @@
 """LlamaIndex's vector store contract, within one scope."""
 
 import asyncio
-import os
 import warnings
-from collections.abc import Iterator, Sequence
-from itertools import islice
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from numbers import Integral
-from typing import Any, Literal, Self
+from typing import Any, Self
 from uuid import UUID
 
 from llama_index.core.schema import BaseNode
@@ -18,17 +17,22 @@ from llama_index.core.vector_stores.types import (
 )
 from pydantic import Field, PrivateAttr
 
-from semantic_retriever import DocumentError, Encoder, Scope, ScopeError
-from semantic_retriever.adapters import OMITTED, PARENT_KEY, Json, Marker, Roles, brief
+from semantic_retriever import DocumentError, Encoder, Record, Scope, ScopeError, SyncReport
+from semantic_retriever.adapters import OMITTED, PARENT_KEY, Json, Roles, brief
 from semantic_retriever.adapters.binding import Binding
-from semantic_retriever.adapters.opening import store_scope
+from semantic_retriever.adapters.opening import Folder, Shared, Tenant, store_scope
+from semantic_retriever.adapters.options import all_of
+from semantic_retriever.adapters.sharing import get_named
 
+from .context import widened
 from .embeddings import as_encoder
 from .filters import of_documents, translate
 from .identity import Identity, scope_now
-from .nodes import to_node, to_record, with_only
+from .nodes import add_description, found_nodes, to_nodes, to_record, with_only
 from .queries import is_listing, search_arguments
 from .versions import Insertion, refuse_partial_update
+
+Filters = MetadataFilters | Json | None
 
 
 # There is no __len__: StorageContext would replace an empty, falsy store with its own.
@@ -40,25 +44,37 @@ class ScopedVectorStore(BasePydanticVectorStore):
 
     _identity: Identity | None = PrivateAttr(None)
     _encoder: Encoder | None = PrivateAttr(None)
+    _read_only: bool = PrivateAttr(False)
 
     def __init__(
         self,
         scope: Identity | None = None,
         *,
         embedding: object = None,
-        persist_directory: str | os.PathLike[str] | None = None,
-        tenant: str | Literal[Marker.OMITTED] = OMITTED,
+        persist_directory: Folder = None,
+        tenant: Tenant = OMITTED,
         roles: Roles = (),
+        shared: Shared = (),
+        read_only: bool = False,
         content_field: str | None = None,
     ) -> None:
         encoder = as_encoder(embedding)
-        identity = store_scope(scope, encoder, persist_directory, tenant, roles, content_field)
+        identity = store_scope(
+            scope,
+            encoder,
+            content_field,
+            folder=persist_directory,
+            tenant=tenant,
+            roles=roles,
+            shared=shared,
+            read_only=read_only,
+        )
         takes_vectors = True  # For all that is known before a request comes.
         if isinstance(identity, Scope):
             binding = Binding.of(identity, content_field, encoder)
             content_field, takes_vectors = binding.field, binding.vector_field is not None
         super().__init__(content_field=content_field, is_embedding_query=takes_vectors)  # type: ignore[call-arg]
-        self._identity, self._encoder = identity, encoder
+        self._identity, self._encoder, self._read_only = identity, encoder, read_only
 
     @classmethod
     def from_dict(cls, data: Json, **kwargs: Any) -> Self:
@@ -76,7 +92,7 @@ class ScopedVectorStore(BasePydanticVectorStore):
     @property
     def scope(self) -> Scope:
         """The scope, or that of the current request."""
-        return scope_now(self._source())
+        return scope_now(self._source(), self._read_only)
 
     @property
     def client(self) -> Scope:
@@ -85,19 +101,12 @@ class ScopedVectorStore(BasePydanticVectorStore):
     def add(self, nodes: Sequence[BaseNode], **kwargs: Any) -> list[str]:
         """Store nodes, then drop those that an earlier version of their documents left."""
         binding, nodes, progress = self._binding(), list(nodes), kwargs.pop("show_progress", False)
-        _refuse_options("add", kwargs)
+        _refuse_options("add()", kwargs)
         records = [to_record(node, binding) for node in nodes]
-        if any(node.embedding and not binding.accepts(node.embedding) for node in nodes):
-            warnings.warn(
-                "The nodes' embeddings are not used, because this index embeds with its own "
-                "model. If that model made them, pass it to the store as embedding=. Otherwise "
-                "use store.as_index() or DeferredEmbedding() to save that work.",
-                stacklevel=2,
-            )
+        _warn_of_unused_vectors(nodes, binding)
 
-        def stored_nodes(parents: list[str]) -> Iterator[BaseNode]:
-            stored = binding.scope.scan({PARENT_KEY: {"$in": parents}})
-            return (to_node(record, binding) for record in stored)
+        def stored_nodes(parents: list[str]) -> list[BaseNode]:
+            return self.own_nodes({PARENT_KEY: {"$in": parents}})
 
         # Read first, so that two concurrent writers cannot each delete the other's nodes.
         stale = Insertion.current(self).superseded(nodes, stored_nodes)
@@ -106,53 +115,102 @@ class ScopedVectorStore(BasePydanticVectorStore):
             binding.scope.delete(stale)
         return ids
 
+    def update(
+        self,
+        node_ids: list[str] | None = None,
+        filters: Filters = None,
+        *,
+        doc_ids: list[str] | None = None,
+        **changes: Any,
+    ) -> int:
+        """Change metadata and roles with `set`, `unset`, `add` and `remove`: see `Scope.update`.
+
+        It selects the nodes that satisfy all that is given of ids, filters and documents' ids.
+        """
+        binding, documents = self._binding(), None if doc_ids is None else of_documents(doc_ids)
+        filter = all_of(translate(filters, binding), documents)
+        return binding.scope.update(node_ids, filter, **changes)
+
+    def sync(
+        self, nodes: Iterable[BaseNode], *, filters: Filters, show_progress: bool = False
+    ) -> SyncReport:
+        """Make the nodes under `filters` equal to those given: see `Scope.sync`."""
+        binding, insertion = self._binding(), Insertion()
+
+        def convert(node: BaseNode) -> Record:
+            record = to_record(node, binding)
+            insertion.note(node)
+            _warn_of_unused_vectors([node], binding)
+            return record
+
+        return binding.sync(nodes, convert, translate(filters, binding), show_progress)
+
     def query(self, query: VectorStoreQuery, **kwargs: Any) -> VectorStoreQueryResult:
-        """Search. `kwargs` takes `filter`, the MMR options and those of `Scope.search`.
+        """Search. `kwargs` takes `filter`, `offsets`, the MMR options and those of `Scope.search`.
 
         Filters with no query, as an auto-retriever may send, list nodes in id order, scored 0.
         """
         binding = self._binding()
         arguments = search_arguments(query, kwargs, binding)
         if is_listing(query) and "min_relevance" not in arguments:
-            records = islice(binding.scope.scan(arguments["filter"]), arguments["k"])
-            nodes = [to_node(record, binding) for record in records]
+            nodes = to_nodes(binding.listing(**arguments), binding)
             scores = [0.0] * len(nodes)
         else:
-            hits = binding.search(query.query_str, **arguments)
-            nodes, scores = [to_node(hit, binding) for hit in hits], [hit.score for hit in hits]
+            found = found_nodes(binding.search(query.query_str, **arguments), binding)
+            if reach := arguments.get("context"):
+                passing = binding.scope.narrow(filter=arguments["filter"])
+                found = widened(found, reach, replace(binding, scope=passing))
+            for entry in found if kwargs.get("offsets") else ():
+                add_description(entry, binding)
+            nodes, scores = [node for _, node in found], [hit.score for hit, _ in found]
         if query.output_fields is not None:
             nodes = [with_only(node, query.output_fields) for node in nodes]
         return VectorStoreQueryResult(nodes, scores, [node.node_id for node in nodes])
 
     def get_nodes(
-        self, node_ids: list[str] | None = None, filters: MetadataFilters | Json | None = None
+        self, node_ids: list[str] | None = None, filters: Filters = None, **options: Any
     ) -> list[BaseNode]:
-        """The nodes that have one of the ids and pass the filters. With neither, all of them."""
+        """The nodes that have one of the ids and pass the filters. With neither, all of them.
+
+        Without ids, `options` takes the `order_by`, `offset` and `limit` of `Scope.scan`.
+        """
         binding = self._binding()
         scope = binding.scope.narrow(filter=translate(filters, binding))
-        records = scope.scan() if node_ids is None else scope.get(node_ids)
-        return [to_node(record, binding) for record in records]
+        if node_ids is None:
+            return to_nodes(scope.scan(**options), binding)
+        _refuse_options("get_nodes() with ids", options)
+        return to_nodes(get_named(scope, node_ids), binding)
+
+    def own_nodes(self, filter: Json | None = None) -> list[BaseNode]:
+        """The nodes that this store could change, so none of a shared tenant."""
+        binding = self._binding()
+        return to_nodes(binding.own.scan(filter), binding)
+
+    def facets(self, key: str, filters: Filters = None) -> dict[Any, int]:
+        """Each value of `key` with its number of nodes, commonest first."""
+        binding = self._binding()
+        return binding.scope.facets(key, translate(filters, binding))
 
     def delete(self, ref_doc_id: str, **delete_kwargs: Any) -> None:
         """Delete the nodes of one document."""
-        _refuse_options("delete", delete_kwargs)
+        _refuse_options("delete()", delete_kwargs)
         if not isinstance(ref_doc_id, str | Integral | UUID):
             raise DocumentError(
                 f"delete() takes one document's id, not {brief(ref_doc_id)}. "
                 "For a list of node ids, use delete_nodes()."
             )
         nodes = of_documents([ref_doc_id])
-        refuse_partial_update(ref_doc_id, lambda: self.get_nodes(filters=nodes))
+        refuse_partial_update(ref_doc_id, lambda: self.own_nodes(nodes))
         self.scope.delete(filter=nodes)
 
     def delete_nodes(
         self,
         node_ids: list[str] | None = None,
-        filters: MetadataFilters | Json | None = None,
+        filters: Filters = None,
         **delete_kwargs: Any,
     ) -> None:
         """Delete the nodes that have one of the ids and pass the filters. It needs either."""
-        _refuse_options("delete_nodes", delete_kwargs)
+        _refuse_options("delete_nodes()", delete_kwargs)
         binding = self._binding()
         binding.scope.delete(node_ids, translate(filters, binding))
 
@@ -168,9 +226,18 @@ class ScopedVectorStore(BasePydanticVectorStore):
         return await asyncio.to_thread(self.query, query, **kwargs)
 
     async def aget_nodes(
-        self, node_ids: list[str] | None = None, filters: MetadataFilters | Json | None = None
+        self, node_ids: list[str] | None = None, filters: Filters = None, **options: Any
     ) -> list[BaseNode]:
-        return await asyncio.to_thread(self.get_nodes, node_ids, filters)
+        return await asyncio.to_thread(self.get_nodes, node_ids, filters, **options)
+
+    async def aupdate(self, *args: Any, **kwargs: Any) -> int:
+        return await asyncio.to_thread(self.update, *args, **kwargs)
+
+    async def async_sync(self, nodes: Iterable[BaseNode], **kwargs: Any) -> SyncReport:
+        return await asyncio.to_thread(self.sync, nodes, **kwargs)
+
+    async def afacets(self, key: str, filters: Filters = None) -> dict[Any, int]:
+        return await asyncio.to_thread(self.facets, key, filters)
 
     async def adelete(self, ref_doc_id: str, **delete_kwargs: Any) -> None:
         await asyncio.to_thread(self.delete, ref_doc_id, **delete_kwargs)
@@ -178,7 +245,7 @@ class ScopedVectorStore(BasePydanticVectorStore):
     async def adelete_nodes(
         self,
         node_ids: list[str] | None = None,
-        filters: MetadataFilters | Json | None = None,
+        filters: Filters = None,
         **delete_kwargs: Any,
     ) -> None:
         await asyncio.to_thread(self.delete_nodes, node_ids, filters, **delete_kwargs)
@@ -190,7 +257,12 @@ class ScopedVectorStore(BasePydanticVectorStore):
         """This store, with this model as its `embedding`."""
         if embed_model is None:
             return self
-        return type(self)(self._source(), embedding=embed_model, content_field=self.content_field)
+        return type(self)(
+            self._source(),
+            embedding=embed_model,
+            read_only=self._read_only,
+            content_field=self.content_field,
+        )
 
     def _source(self) -> Identity:
         if self._identity is None:
@@ -204,6 +276,16 @@ class ScopedVectorStore(BasePydanticVectorStore):
         return Binding.of(scope or self.scope, self.content_field, self._encoder)
 
 
-def _refuse_options(method: str, options: Json) -> None:
+def _refuse_options(call: str, options: Json) -> None:
     if options:
-        raise DocumentError(f"{method}() has no option {brief(next(iter(options)))}.")
+        raise DocumentError(f"{call} has no option {brief(next(iter(options)))}.")
+
+
+def _warn_of_unused_vectors(nodes: Sequence[BaseNode], binding: Binding) -> None:
+    if any(node.embedding and not binding.accepts(node.embedding) for node in nodes):
+        warnings.warn(
+            "The nodes' embeddings are not used, because this index embeds with its own "
+            "model. If that model made them, pass it to the store as embedding=. Otherwise "
+            "use store.as_index() or DeferredEmbedding() to save that work.",
+            stacklevel=3,
+        )

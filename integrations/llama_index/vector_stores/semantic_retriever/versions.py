@@ -92,18 +92,21 @@ class Insertion:
         insertion: Self = vars(traces).setdefault(str(id(store)), cls())
         return insertion
 
+    def note(self, node: BaseNode) -> None:
+        is_repeated = self._hashes.setdefault(node.node_id, digest := node.hash) != digest
+        if is_repeated and (version(node) or isinstance(node, Document)):
+            raise DocumentError(
+                f"Different pages have the id {brief(node.node_id)}, and only one could be "
+                "kept. Give each an id of its own, or split them into nodes that have."
+            )
+
     def superseded(
         self, nodes: Sequence[BaseNode], read: Callable[[list[str]], Iterable[BaseNode]]
     ) -> list[str]:
         """The ids to delete once this batch is stored. `read` gives documents' stored nodes."""
         arriving: defaultdict[str, _Pieces] = defaultdict(dict)
         for node in nodes:
-            is_repeated = self._hashes.setdefault(node.node_id, digest := node.hash) != digest
-            if is_repeated and (version(node) or isinstance(node, Document)):
-                raise DocumentError(
-                    f"Different pages have the id {brief(node.node_id)}, and only one could be "
-                    "kept. Give each an id of its own, or split them into nodes that have."
-                )
+            self.note(node)
             if node.ref_doc_id is not None and version(node):
                 arriving[node.ref_doc_id][node.node_id] = _Piece.of(node)
         if unread := [parent for parent in arriving if parent not in self._earlier]:
