@@ -28,6 +28,7 @@ from semantic_retriever import ALL_ROLES, FilterError, ScopeError, SyncReport
 from semantic_retriever.filters.parse import parse_filter
 from semantic_retriever.filters.tree import EVERYTHING
 from tests import reference
+from tests.behaviour.doors import through
 from tests.fakes import PARAGRAPHS, field, ids
 
 IDS, ROLES = list("abcdefgh"), ["x", "y"]
@@ -140,6 +141,14 @@ class Machine(RuleBasedStateMachine):
         }
         return dict(sorted(found.items()))
 
+    def named(self, rights, found):
+        """The ids that the stores give. A shared one that the own tenant hides has its tenant."""
+        own = {key for key, _ in self.selected(rights, own=True)}
+        return [
+            f"{self.names[tenant]}::{key}" if tenant != rights.tenant and key in own else key
+            for key, tenant in found
+        ]
+
     def ambiguous(self, rights, filter=None):
         """A bound that has to be refused has tests of its own."""
         everything = [source for documents in self.model for source in documents.values()]
@@ -191,8 +200,8 @@ class Machine(RuleBasedStateMachine):
             else:
                 assert scope.upsert(self.listed(documents)) == list(documents)
 
-    @rule(rights=rights, documents=batches, filter=filters, keeping=id_lists)
-    def sync(self, rights, documents, filter, keeping):
+    @rule(rights=rights, door=doors, documents=batches, filter=filters, keeping=id_lists)
+    def sync(self, rights, door, documents, filter, keeping):
         if self.ambiguous(rights, filter) or reference.refusable(
             [rights.pinned, filter], documents.values()
         ):
@@ -201,7 +210,7 @@ class Machine(RuleBasedStateMachine):
             key: source for (key, _), source in self.selected(rights, filter, own=True).items()
         }
         documents = {key: before[key] for key in keeping if key in before} | documents
-        scope, own = self.scope(rights), self.model[rights.tenant]
+        scope, own = through(door, self.scope(rights)), self.model[rights.tenant]
         if "bool" in filter and is_constant(filter):
             with pytest.raises((ScopeError, FilterError)):
                 scope.sync(self.listed(documents), filter=filter)
@@ -245,13 +254,14 @@ class Machine(RuleBasedStateMachine):
 
     @rule(
         rights=rights,
+        door=doors,
         keys=st.none() | id_lists,
         filter=st.none() | filters,
         operation=st.sampled_from(["set", "unset", "add", "remove"]),
         role=st.sampled_from(ROLES),
         number=st.integers(0, 3),
     )
-    def update(self, rights, keys, filter, operation, role, number):
+    def update(self, rights, door, keys, filter, operation, role, number):
         if self.ambiguous(rights, filter):
             return
         chosen = copy.deepcopy(self.selected(rights, filter, keys, own=True))
@@ -272,7 +282,8 @@ class Machine(RuleBasedStateMachine):
         )
         refused = rights.read_only or not readable or (keys is None and is_constant(filter))
         with pytest.raises((ScopeError, FilterError)) if refused else nullcontext():
-            assert self.scope(rights).update(keys, filter, **{operation: change}) == len(chosen)
+            scope = through(door, self.scope(rights))
+            assert scope.update(keys, filter, **{operation: change}) == len(chosen)
             for (key, tenant), source in chosen.items():
                 self.model[tenant][key] = source
 
@@ -294,7 +305,11 @@ class Machine(RuleBasedStateMachine):
         assert [(r.id, r.source) for r in scope.get(keys)] == [(key, first[key]) for key in wanted]
         assert ids(LangChainStore(scope).get_by_ids(keys)) == wanted
         nodes = LlamaIndexStore(scope).get_nodes(filters=filter)
-        assert [node.node_id for node in nodes] == [key for key, _ in expected]
+        assert [node.node_id for node in nodes] == self.named(rights, expected)
+        stores, paging = (LangChainStore(scope), LlamaIndexStore(scope)), {"offset": offset}
+        assert ids(stores[0].scan(filter, **paging)) == self.named(rights, expected)[offset:]
+        assert stores[1].get_nodes(filters=filter, **paging) == nodes[offset:]
+        assert [store.facets("n", filter) for store in stores] == [scope.facets("n", filter)] * 2
 
     @rule(rights=rights, filter=st.none() | filters, plan=st.sampled_from(["exact", "chroma"]))
     def search(self, rights, filter, plan):
@@ -313,11 +328,11 @@ class Machine(RuleBasedStateMachine):
         groups = [source.get("n") for _, source in found(group_by="n")]
         assert Counter(groups) == Counter({source.get("n") for source in expected.values()})
         passages = LangChainStore(scope).as_retriever(k=90, filter=filter).invoke("owl")
-        assert set(ids(passages)) == {key for key, _ in expected}
+        assert set(ids(passages)) == set(self.named(rights, expected))
         nodes = (
             LlamaIndexStore(scope).as_retriever(similarity_top_k=30, filter=filter).retrieve("owl")
         )
-        assert {node.node_id for node in nodes} == {key for key, _ in expected}
+        assert {node.node_id for node in nodes} == set(self.named(rights, expected))
 
     @rule(rights=rights, clause=reference.clauses, other=reference.clauses, start=st.integers(0, 3))
     def query(self, rights, clause, other, start):
