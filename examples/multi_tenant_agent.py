@@ -1,6 +1,6 @@
-"""One agent serves two tenants, and its model cannot cross between them. It needs no API key.
+"""One agent serves two tenants that share a help centre, and its model cannot cross between them.
 
-It needs the `langchain` package. `NosyModel` stands where a chat model would.
+It needs the `langchain` package and no API key. `NosyModel` stands where a chat model would.
 """
 
 from dataclasses import dataclass
@@ -16,6 +16,7 @@ from semantic_retriever import SemanticIndex
 ARTICLES = [
     {"_id": "refunds", "tenant_id": "acme", "text": "Acme refunds within 30 days."},
     {"_id": "refunds", "tenant_id": "globex", "text": "Globex refunds within 7 days."},
+    {"_id": "refunds", "tenant_id": "help-centre", "text": "Ask for a refund under My orders."},
     {
         "_id": "approvals",
         "tenant_id": "acme",
@@ -34,7 +35,7 @@ class User:
 
 
 class NosyModel(BaseChatModel):
-    """Asks for Globex's documents, then searches properly, then stops."""
+    """Searches, then fetches the help centre's article and tries for Globex's, then stops."""
 
     @property
     def _llm_type(self):
@@ -44,21 +45,27 @@ class NosyModel(BaseChatModel):
         return self
 
     def _generate(self, messages, stop=None, run_manager=None, **kwargs):
-        script = [{"query": "refunds", "tenant_id": "globex"}, {"query": "Globex refunds"}]
+        script = [
+            {"name": "search_help", "args": {"query": "refunds", "tenant_id": "globex"}},
+            {"name": "search_help", "args": {"query": "Globex refunds"}},
+            {"name": "fetch_document", "args": {"id": "refunds", "tenant": "help-centre"}},
+            {"name": "fetch_document", "args": {"id": "refunds", "tenant": "globex"}},
+        ]
         turn = sum(isinstance(message, ToolMessage) for message in messages)
         reply = AIMessage("Done.")
         if turn < len(script):
-            call = {"name": "search_help", "args": script[turn], "id": str(turn)}
-            reply = AIMessage("", tool_calls=[call])
+            reply = AIMessage("", tool_calls=[script[turn] | {"id": str(turn)}])
         return ChatResult(generations=[ChatGeneration(message=reply)])
 
 
 def main() -> None:
     with SemanticIndex() as index:
         index.upsert(ARTICLES)
-        store = SemanticFieldStore(lambda user: index.scope(user.tenant, user.roles))
-        tool = store.as_tool(name="search_help", description="Search the help articles.")
-        agent = create_agent(NosyModel(), [tool], context_schema=User)
+        store = SemanticFieldStore(
+            lambda user: index.scope(user.tenant, user.roles, shared=["help-centre"])
+        )
+        tools = store.as_tools(name="search_help", description="Search the help articles.")
+        agent = create_agent(NosyModel(), tools, context_schema=User)
 
         for user in (User("acme"), User("acme", ("finance",)), User("globex")):
             state = agent.invoke({"messages": [("user", "How do refunds work?")]}, context=user)
@@ -66,7 +73,7 @@ def main() -> None:
             for message in state["messages"]:
                 if isinstance(message, ToolMessage):
                     print(message.content)
-                    assert all(d.metadata["tenant_id"] == user.tenant for d in message.artifact)
+                    assert user.tenant == "globex" or "Globex refunds" not in message.content
 
 
 if __name__ == "__main__":
