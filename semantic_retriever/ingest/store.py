@@ -33,10 +33,14 @@ _BATCH_DOCUMENTS, _BATCH_BYTES, _BATCH_SECONDS = 1000, 2**20, 10.0
 
 
 class FromFile(NamedTuple):
-    """A document with the file that it was read from. Without roles, it keeps the stored ones."""
+    """A document with the file that it was read from. Without roles, it keeps the stored ones.
+
+    `passages` are those that an export gave, for which no model is needed.
+    """
 
     document: object
     origin: bytes | None
+    passages: EncodedDocument | None = None
 
 
 @dataclass(frozen=True)
@@ -190,16 +194,18 @@ class _Stream:
             engine.ledger.read(partial(_compare, batch))
         tracing.stage_done("validate")
         changed = [entry for entry in batch if not entry.unchanged]
+        given = [(entry.file and entry.file.passages) or {} for entry in changed]
+        fields = [field for field in catalog.fields.values() if field.semantic]
         encoded = encode(
             engine,
-            [field for field in catalog.fields.values() if field.semantic and changed],
+            [field for field in fields if any(field.id not in passages for passages in given)],
             [(entry.tenant, entry.document.record) for entry in changed],
             reuse=options.changes_only,
             batch_size=options.batch_size,
         )
         tracing.stage_done("encode")
-        for entry, passages in zip(changed, encoded.documents, strict=False):
-            entry.passages = passages
+        for entry, known, made in zip(changed, given, encoded.documents, strict=False):
+            entry.passages = known | made
         ready = next(
             (n for n, e in enumerate(batch) if not e.unchanged and e.passages is None), len(batch)
         )

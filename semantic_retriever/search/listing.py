@@ -4,18 +4,21 @@ import sys
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from operator import itemgetter
+from itertools import chain
+from operator import attrgetter, itemgetter
 from typing import Any
 
 import numpy as np
 
-from semantic_retriever.access import Access
+from semantic_retriever.access import ALL_ROLES, Access
 from semantic_retriever.documents import Record
 from semantic_retriever.engine import Engine, require_tenant
+from semantic_retriever.errors import MappingError
 from semantic_retriever.filters.tree import Node
 from semantic_retriever.ledger import Reader
-from semantic_retriever.ledger.reader import PAGE_BYTES
-from semantic_retriever.ledger.rows import DocumentRef
+from semantic_retriever.ledger.reader import PAGE_BYTES, pages
+from semantic_retriever.ledger.rows import DocumentRef, Passages
+from semantic_retriever.schema.catalog import IndexedField
 from semantic_retriever.search.request import checked_key, whole_number
 from semantic_retriever.search.values import KeyValues
 from semantic_retriever.segments.view import View
@@ -80,6 +83,31 @@ def scan(
         return [listed for _, _, listed in found[first:last]]
 
     return _pages(engine, [tenant.pinning(node) for tenant in tenants], engine.view(access, choose))
+
+
+def with_passages(
+    engine: Engine, tenant: str, fields: list[IndexedField]
+) -> Iterator[tuple[Record, dict[int, Passages]]]:
+    """All of a tenant's documents in the order of their ids, each with its passages by field id."""
+
+    def choose(reader: Reader) -> list[DocumentRef]:
+        refs = chain.from_iterable(reader.pages_after(reader.tenant(tenant).key, 0))
+        return sorted(refs, key=attrgetter("id"))
+
+    def read(ids: list[bytes], reader: Reader) -> list[tuple[Record, dict[int, Passages]]]:
+        key = reader.tenant(tenant).key
+        if any(field.id not in reader.catalog.field_ids.values() for field in fields):
+            raise MappingError("A field was given another model meanwhile. Start again.")
+        refs = reader.refs_by_id(key, ids)
+        records = _visible(reader, Access(tenant, ALL_ROLES), key, refs).values()
+        stored = {field.id: reader.passages(key, field.id, refs) for field in fields}
+        return [
+            (record, {field: passages[at] for field, passages in stored.items()})
+            for at, record in enumerate(records)
+        ]
+
+    for page in pages(engine.ledger.read(choose)):
+        yield from engine.ledger.read(partial(read, [ref.id for ref in page]))
 
 
 def passage_spans(engine: Engine, access: Access, ids: list[bytes]) -> dict[str, dict[str, Any]]:
