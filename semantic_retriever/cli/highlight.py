@@ -35,10 +35,11 @@ def matches(query: str, text: str, field: FieldMapping | None) -> list[Span]:
     return merged
 
 
-def excerpt(text: str, spans: list[Span], *, color: bool) -> str:
-    """The passage on one line; of a long one, the part from just before its first match."""
-    first = max(0, min(spans[0][0] - _LEAD_CHARS, len(text) - _SHOWN_CHARS)) if spans else 0
-    last = first + _SHOWN_CHARS
+def excerpt(text: str, spans: list[Span], *, color: bool, whole: bool) -> str:
+    """The passage on one line. Unless `whole`, a long one is cut to show its first match."""
+    length = len(text) if whole else _SHOWN_CHARS
+    first = max(0, min(spans[0][0] - _LEAD_CHARS, len(text) - length)) if spans else 0
+    last = first + length
     shown, at = "… " if first else "", first
     for start, end in spans if color else ():
         if end <= last:

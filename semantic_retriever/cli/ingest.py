@@ -5,6 +5,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from semantic_retriever.cli.embeddings import EmbeddingsReader, create_index
 from semantic_retriever.cli.files import find_files
 from semantic_retriever.cli.layout import Layout
 from semantic_retriever.cli.lines import Entry, MappingLine
@@ -20,6 +21,7 @@ from semantic_retriever.cli.options import (
 from semantic_retriever.cli.reading import Item, Reader
 from semantic_retriever.cli.storing import Placing, Storing
 from semantic_retriever.documents import Json
+from semantic_retriever.schema.catalog import Catalog
 from semantic_retriever.schema.changes import require_same
 from semantic_retriever.schema.mapping import DEFAULT_MODEL, parse_mapping
 
@@ -67,6 +69,8 @@ def ingest(
         if given is None and isinstance(first, MappingLine):
             with located(first.place):
                 parse_mapping(mapping := first.body)
+                if first.models and stored is None:
+                    create_index(location, first)
         elif given is None and stored is None:
             mapping = default
     except StopIteration:
@@ -75,7 +79,11 @@ def ingest(
         raise CommandError(f"{error} Nothing was stored.") from None
     with open_or_create(location, mapping) as index:
         reader.layout = Layout(index.mapping, field, id_field)
-        entries = _entries(chain([first], items), index.mapping if given is None else None)
+        items = chain([first], items)
+        if given is None:
+            entries = _as_exported(items, index._engine.ledger.catalog())
+        else:  # The option overrules an export's mapping, and with it the export's vectors.
+            entries = (item for item in items if isinstance(item, Entry))
         storing = Storing(index, Placing(tenant, roles, prefix, replace))
         storing.run(entries, quiet=quiet)
         if prune:
@@ -94,11 +102,15 @@ def _stored_mapping(location: Location, given: Any) -> Json | None:
         return index.mapping
 
 
-def _entries(items: Iterable[Item], mapping: Json | None) -> Iterator[Entry]:
-    """An export's mapping must agree with `mapping`, which is None if an option overrules it."""
+def _as_exported(items: Iterable[Item], catalog: Catalog) -> Iterator[Entry]:
+    """The entries with their exported vectors. An export's mapping must agree with the index's."""
+    embeddings = EmbeddingsReader(catalog)
     for item in items:
-        if isinstance(item, Entry):
-            yield item
-        elif mapping is not None:
-            with located(item.place):
-                require_same(parse_mapping(mapping)[0], parse_mapping(item.body)[0])
+        with located(item.place):
+            if isinstance(item, MappingLine):
+                require_same(catalog.mapping, parse_mapping(item.body)[0])
+                embeddings.start(item)
+                continue
+            if item.embeddings is not None:
+                item = item._replace(passages=embeddings.passages(item.record, item.embeddings))
+        yield item

@@ -6,33 +6,42 @@ from semantic_retriever import Record
 from semantic_retriever.cli.files import Origin
 from semantic_retriever.documents import ID_KEY, PARENT_KEY, VECTOR_KEY, Json
 from semantic_retriever.errors import brief
+from semantic_retriever.ingest.encode import EncodedDocument
 
-#: A line with this key alone holds a create-index body.
-MAPPING_KEY = "_mapping"
+#: An export's first line has a create-index body, and the fingerprints of any encoder objects.
+MAPPING_KEY, MODELS_KEY = "_mapping", "_models"
+EMBEDDINGS_KEY = "_embeddings"
 
 BESIDE_TENANT, _SOURCE, _ATTACHMENT = "_tenant", "_source", "_attachment"
-ENVELOPE = {ID_KEY, PARENT_KEY, VECTOR_KEY, BESIDE_TENANT, _SOURCE, _ATTACHMENT}
+ENVELOPE = {ID_KEY, PARENT_KEY, VECTOR_KEY, EMBEDDINGS_KEY, BESIDE_TENANT, _SOURCE, _ATTACHMENT}
 _OPENSEARCH_HIT = {"_index", "_type", "_score", "_routing", "sort"}
 
 
 class MappingLine(NamedTuple):
     place: str
     body: Any
+    models: Any = None
 
 
 class Entry(NamedTuple):
-    """A document to store. `place` says where it was read; `tenant` is one named beside it."""
+    """A document to store. `place` says where it was read; `tenant` is one named beside it.
+
+    `embeddings` are as an export wrote them, and become `passages` once they have been checked.
+    """
 
     place: str
     record: Record
     tenant: str | None = None
     origin: Origin | None = None
+    embeddings: Any = None
+    passages: EncodedDocument | None = None
 
 
-def line_of(record: Record, tenant: str) -> Json:
+def line_of(record: Record, tenant: str, embeddings: Json | None = None) -> Json:
     # The tenant stands beside the source, so that no key is added to what was stored.
     source = record.source if ENVELOPE.isdisjoint(record.source) else {_SOURCE: record.source}
     extras = {PARENT_KEY: record.parent, _ATTACHMENT: record.attachment, VECTOR_KEY: record.vector}
+    extras[EMBEDDINGS_KEY] = embeddings or None
     present = {key: value for key, value in extras.items() if value is not None}
     return {ID_KEY: record.id, BESIDE_TENANT: tenant, **source, **present}
 
@@ -63,4 +72,4 @@ def entry_of(line: Any, place: str, id_field: str | None, default_id: str | None
         line.get(_ATTACHMENT),
         vector=line.get(VECTOR_KEY),
     )
-    return Entry(place, record, line.get(BESIDE_TENANT))
+    return Entry(place, record, line.get(BESIDE_TENANT), embeddings=line.get(EMBEDDINGS_KEY))

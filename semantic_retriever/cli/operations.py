@@ -1,14 +1,10 @@
-"""The short commands: `info`, `export`, `mcp`, `check` and `repair`."""
+"""The short commands: `info`, `mcp`, `check`, `repair`, `backup` and `drop-tenant`."""
 
-import sys
 from collections.abc import Sequence
-from contextlib import nullcontext
-from pathlib import Path
 
 from semantic_retriever import ALL_ROLES
 from semantic_retriever.access import Roles
 from semantic_retriever.adapters.tool import json_line
-from semantic_retriever.cli.lines import MAPPING_KEY, line_of
 from semantic_retriever.cli.options import (
     CommandError,
     Location,
@@ -16,7 +12,7 @@ from semantic_retriever.cli.options import (
     chosen_scope,
     open_existing,
 )
-from semantic_retriever.cli.terminal import counted, note, printable
+from semantic_retriever.cli.terminal import counted, printable
 from semantic_retriever.errors import brief
 from semantic_retriever.schema.mapping import parse_mapping
 from semantic_retriever.search.request import Mode
@@ -44,35 +40,13 @@ def info(location: Location, *, as_json: bool) -> None:
         print(printable(f"  {name}: {counted(count, 'document')}"))
 
 
-def export(location: Location, *, output: Path | None, tenant: str | None) -> None:
-    """Write JSON Lines that ingest reads back.
-
-    The first line holds the mapping. Restricted documents are included.
-
-    Example:
-      semantic-retriever export ./helpdesk -o helpdesk.jsonl
-    """
-    with open_existing(location) as index:
-        tenants, count = index.tenants(), 0
-        if tenant is not None and tenant not in tenants:
-            raise CommandError(f"There is no tenant {brief(tenant)} among {brief(tenants)}.")
-        target = output.open("w", encoding="utf-8") if output else nullcontext(sys.stdout)
-        with target as file:
-            body = {"mappings": index.mapping, "settings": index.settings}
-            print(json_line({MAPPING_KEY: body}), file=file)
-            for name in [tenant] if tenant else tenants:
-                for record in index.scope(name, ALL_ROLES).scan():
-                    print(json_line(line_of(record, name)), file=file)
-                    count += 1
-    note(f"Exported {counted(count, 'document')}.")
-
-
 def mcp(
     location: Location,
     *,
     tenant: str | None,
     roles: Roles,
     filters: Sequence[str],
+    shared: Sequence[str],
     k: int,
     mode: Mode | None,
     fields: Sequence[str],
@@ -85,7 +59,7 @@ def mcp(
 ) -> None:
     """Serve search and fetch tools to an MCP client, over stdio.
 
-    The tenant, the roles and the filters are fixed at launch.
+    The tenants, the roles and the filters are fixed at launch.
 
     Example:
       semantic-retriever mcp ./helpdesk --tenant acme --filterable language:keyword
@@ -96,7 +70,7 @@ def mcp(
         raise CommandError(str(error)) from None
     typed = (field.partition(":") for field in filterable)
     with open_existing(location) as index:
-        scope = chosen_scope(index, tenant, roles, filters)
+        scope = chosen_scope(index, tenant, roles, filters, shared).narrow(read_only=True)
         serve(
             scope,
             description=description,
@@ -139,3 +113,34 @@ def repair(location: Location) -> None:
     with open_existing(location) as index:
         index.repair()
     print("Repaired and compacted.")
+
+
+def backup(location: Location, *, destination: str) -> None:
+    """Write a consistent copy to a new folder, which opens as an index.
+
+    It holds every vector, and other processes can go on working meanwhile.
+    Back up a PostgreSQL ledger with pg_dump.
+
+    Example:
+      semantic-retriever backup ./helpdesk backups/monday
+    """
+    with open_existing(location) as index:
+        index.backup(destination)
+    print(printable(f"Backed up to {destination}."))
+
+
+def drop_tenant(location: Location, *, tenant: str) -> None:
+    """Erase a tenant from every file of the index, restricted documents included.
+
+    If it is interrupted, run it again: it erases even when the tenant has gone.
+
+    Example:
+      semantic-retriever drop-tenant ./helpdesk globex
+    """
+    with open_existing(location) as index:
+        if not (count := index.drop_tenant(tenant)):
+            raise CommandError(
+                f"There is no tenant {brief(tenant)} among {brief(index.tenants())}. "
+                "If there was one, nothing of it is left."
+            )
+    print(f"Erased {counted(count, 'document')}.")

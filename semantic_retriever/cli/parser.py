@@ -11,8 +11,11 @@ from typing import get_args
 from semantic_retriever import ALL_ROLES
 from semantic_retriever.cli import operations
 from semantic_retriever.cli.adopt import import_chroma
+from semantic_retriever.cli.changing import delete, update
+from semantic_retriever.cli.export import export
 from semantic_retriever.cli.ingest import ingest
-from semantic_retriever.cli.search import search
+from semantic_retriever.cli.listing import facets, list_documents
+from semantic_retriever.cli.search import HALF_LIFE_DAYS, search
 from semantic_retriever.schema.mapping import DEFAULT_MODEL
 from semantic_retriever.search.request import Mode, Plan, Unit
 
@@ -40,10 +43,16 @@ def parser() -> ArgumentParser:
 
     _ingest(command("ingest", ingest))
     _search(command("search", search))
+    _list(command("list", list_documents))
+    _facets(command("facets", facets))
     _json(command("info", operations.info), "print JSON, with the whole mapping and the settings")
-    _export(command("export", operations.export))
-    _mcp(command("mcp", operations.mcp))
+    _update(command("update", update))
+    _delete(command("delete", delete))
+    command("drop-tenant", operations.drop_tenant).add_argument("tenant", help="the one to erase")
+    _export(command("export", export))
+    command("backup", operations.backup).add_argument("destination", help="the folder to write")
     _import(command("import-chroma", import_chroma))
+    _mcp(command("mcp", operations.mcp))
     command("check", operations.check)
     command("repair", operations.repair)
     return root
@@ -117,7 +126,23 @@ def _writing(command: ArgumentParser) -> None:
 def _search(command: ArgumentParser) -> None:
     add = command.add_argument
     add("query", help="the text to search for")
-    _reading(command, k=10)
+    _ranking(command, k=10)
+    add("--offset", type=int, default=0, metavar="N", help="skip this many hits")
+    add("--group-by", metavar="KEY", help="keep only the best hit for each value of this key")
+    add("--recency", metavar="KEY", help="favour documents with a later date under this key")
+    add(
+        "--half-life",
+        type=float,
+        metavar="DAYS",
+        help=f"the age at which --recency favours half as much (default: {HALF_LIFE_DAYS})",
+    )
+    add(
+        "--context",
+        type=int,
+        default=0,
+        metavar="N",
+        help="widen each hit by this many passages on either side, and show all of it",
+    )
     add(
         "--unit",
         choices=get_args(Unit),
@@ -148,7 +173,7 @@ def _search(command: ArgumentParser) -> None:
 
 def _mcp(command: ArgumentParser) -> None:
     add = command.add_argument
-    _reading(command, k=4)
+    _ranking(command, k=4)
     add("--description", help="tells the model what the documents are about")
     _repeated(
         command, "--filterable", "filterable", "FIELD[:TYPE]", "a field the model may filter on"
@@ -157,9 +182,45 @@ def _mcp(command: ArgumentParser) -> None:
     add("--max-chars", type=int, default=8000, help="the longest answer (default: 8000)")
 
 
-def _reading(command: ArgumentParser, k: int) -> None:
+def _list(command: ArgumentParser) -> None:
     add = command.add_argument
-    add("--tenant", help="the tenant to search; needed once there is one other than 'default'")
+    _scope(command)
+    add("--order-by", metavar="KEY", help="sort by this key; documents without it come last")
+    add("--desc", dest="descending", action="store_true", help="start with the highest value")
+    add("--offset", type=int, default=0, metavar="N", help="skip this many documents")
+    add("--limit", type=int, metavar="N", help="list no more than this many")
+    _json(command, "print whole documents, as JSON Lines")
+
+
+def _facets(command: ArgumentParser) -> None:
+    command.add_argument("key", help="the key whose values are counted")
+    _scope(command)
+    _shared(command)
+    _json(command, "print one JSON array of objects with a value and a count")
+
+
+def _update(command: ArgumentParser) -> None:
+    _selection(command)
+    _repeated(command, "--set", "to_set", "JSON", 'new values, as {"reviewed": true}')
+    _repeated(command, "--unset", "to_unset", "KEY", "a key to remove")
+    _repeated(command, "--add", "to_add", "JSON", 'members to add to lists, as {"tags": ["new"]}')
+    _repeated(command, "--remove", "to_remove", "JSON", "members to remove from lists")
+
+
+def _delete(command: ArgumentParser) -> None:
+    _selection(command)
+    command.add_argument("--dry-run", action="store_true", help="only count the documents")
+
+
+def _selection(command: ArgumentParser) -> None:
+    _scope(command)
+    _repeated(command, "--id", "ids", "ID", "a document's id")
+
+
+def _scope(command: ArgumentParser) -> None:
+    command.add_argument(
+        "--tenant", help="whose documents; needed once there is a tenant other than 'default'"
+    )
     either = command.add_mutually_exclusive_group().add_argument
     either(
         "--role",
@@ -179,11 +240,21 @@ def _reading(command: ArgumentParser, k: int) -> None:
     _repeated(
         command, "--filter", "filters", "JSON", 'a filter that must hold, as {"language": "en"}'
     )
+
+
+def _shared(command: ArgumentParser) -> None:
+    _repeated(command, "--shared", "shared", "TENANT", "also read this tenant's open documents")
+
+
+def _ranking(command: ArgumentParser, k: int) -> None:
+    add = command.add_argument
+    _scope(command)
+    _shared(command)
     add("-k", "--k", type=int, default=k, help=f"how many hits (default: {k})")
     add(
         "--mode",
         choices=get_args(Mode),
-        help="how to rank (default: hybrid, or keyword if the vectors are external)",
+        help="how to rank (default: hybrid, or keyword if no model can embed the query)",
     )
     _repeated(command, "--field", "fields", "FIELD[^WEIGHT]", "search this field, not all")
     add("--min-relevance", type=float, metavar="0..1", help="leave out hits below this relevance")

@@ -16,7 +16,14 @@ from semantic_retriever.cli.decoding import text_lines
 from semantic_retriever.cli.files import HTML, KINDS, LINES, TEXT, SourceFile
 from semantic_retriever.cli.front_matter import split_front_matter
 from semantic_retriever.cli.layout import PAGE_KEY, Layout
-from semantic_retriever.cli.lines import BESIDE_TENANT, MAPPING_KEY, Entry, MappingLine, entry_of
+from semantic_retriever.cli.lines import (
+    BESIDE_TENANT,
+    MAPPING_KEY,
+    MODELS_KEY,
+    Entry,
+    MappingLine,
+    entry_of,
+)
 from semantic_retriever.cli.options import CommandError, located
 from semantic_retriever.cli.tables import Cells, csv_cells, named_rows, sheet_cells
 from semantic_retriever.cli.terminal import counted, note
@@ -196,8 +203,8 @@ def _json_lines(file: SourceFile, lines: Iterable[str], layout: Layout) -> Itera
             continue
         place = f"{file.name}:{number}"
         value = _parsed(line.rstrip(), file.name, number, _ONE_A_LINE)
-        if isinstance(value, dict) and value.keys() == {MAPPING_KEY}:
-            yield MappingLine(place, value[MAPPING_KEY])
+        if isinstance(value, dict) and value.keys() - {MODELS_KEY} == {MAPPING_KEY}:
+            yield MappingLine(place, value[MAPPING_KEY], value.get(MODELS_KEY))
         else:
             with located(place):
                 entry = entry_of(value, place, layout.id_field)

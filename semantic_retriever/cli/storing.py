@@ -127,7 +127,7 @@ class Storing:
                     record, origin = self._placed(entry, home)
                 read.append((entry.place, (home, record.id)))
                 self._look_over(entry.place, home, record)
-                yield FromFile(record, origin)
+                yield FromFile(record, origin, entry.passages)
 
         access = None if tenant is None else Access(tenant, ALL_ROLES)
         outcome = store(self._engine, documents(), Options(access, changes_only=True))

@@ -1,5 +1,6 @@
 import inspect
 import json
+import re
 import shlex
 import subprocess
 import sys
@@ -64,13 +65,12 @@ def test_a_hit_shows_its_page_and_headings(run, write, monkeypatch):
     assert rest[:2] == ["   Plans > Pro", "   Refunds"]
 
 
-@pytest.mark.parametrize(
-    "command", ["ingest", "search", "info", "export", "mcp", "import-chroma", "check", "repair"]
-)
+@pytest.mark.parametrize("command", re.findall(r"^ {4}([a-z-]+)", parser().format_help(), re.M))
 def test_the_help_has_an_example_that_fits_the_function(capsys, command):
     with pytest.raises(SystemExit, match="0"):
         main([command, "--help"])
-    example = capsys.readouterr().out.partition("Example:\n")[2].splitlines()[0]
+    example = capsys.readouterr().out.partition("Example:\n")[2].partition("\n\n")[0]
+    example = example.replace("\\\n", "")
     assert shlex.split(example)[1] == command
     options = vars(parser().parse_args(shlex.split(example)[1:]))
     parameters = inspect.signature(options.pop("run")).parameters
@@ -109,7 +109,13 @@ def test_info_check_and_repair(filled, run, monkeypatch):
     assert "semantic-retriever repair" in run("check index", status=1).out
 
 
-@pytest.mark.parametrize("command", ["search {} x", "info {}", "export {}", "mcp {}", "repair {}"])
+@pytest.mark.parametrize(
+    "command",
+    [
+        *("search {} x", "list {}", "facets {} x", "info {}", "export {}", "mcp {}", "repair {}"),
+        *("delete {} --id x", "update {} --id x --unset y", "drop-tenant {} x", "backup {} copy"),
+    ],
+)
 def test_a_mistyped_path_makes_no_index(run, tmp_path, command):
     for place in ("typo", ".", "typo --database-url sqlite:///typo.db"):
         assert "There is no index" in run(command.format(place), status=1).err
@@ -137,6 +143,14 @@ assert not {"torch", "sentence_transformers", "chardet", "pypdf", "openpyxl", "b
 """  # noqa: E501
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+def test_the_help_imports_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", "-m", "semantic_retriever", "--help"]
+    log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    imported = {line.split()[-1] for line in log.splitlines()}
+    assert "semantic_retriever.cli.parser" in imported
+    assert not imported & {"torch", "chromadb", "onnxruntime", "psycopg", "mcp", "pypdf"}
 
 
 def test_a_closed_pipe_is_no_error_message(filled):
