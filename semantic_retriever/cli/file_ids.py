@@ -32,44 +32,62 @@ class Source(NamedTuple):
     def dump(self) -> bytes:
         return json.dumps(self).encode()
 
-    def lies_in(self, named: Path) -> bool:
-        typed, resolved = Path(self.typed), Path(self.resolved)
-        return typed.is_relative_to(os.path.abspath(named)) or resolved.is_relative_to(
-            named.resolve()
+    def is_file_of(self, other: "Source") -> bool:
+        return self.typed == other.typed or self.resolved == other.resolved
+
+    def is_missing_from(self, named: Path) -> bool:
+        """Whether the file was in this folder, and has gone."""
+        places = (self.typed, os.path.abspath(named)), (self.resolved, named.resolve())
+        return any(
+            Path(path).is_relative_to(folder) and not os.path.lexists(path)
+            for path, folder in places
         )
 
 
 class FileIds:
-    """What one tenant has stored from files. `sources` is by document id."""
+    """What one tenant has stored from files.
+
+    `sources` is by document id. `claimed` has the files of this run, by their ids.
+    """
 
     def __init__(self, ledger: Ledger, tenant: str, *, prefix: str, replace: bool) -> None:
         self.sources: dict[str, Source] = {}
+        self.claimed: dict[str, Source] = {}
         self._prefix, self._replace = prefix, replace
-        #: By their NFC form, the ids of documents whose file is not on record.
+        #: By their NFC form, the ids that are not on record as a file's.
         self._unrecorded: dict[str, str] = {}
         self._by_path: dict[str, Source] = {}
-        self._by_file_id: dict[str, Source] = {}
         #: The id that each named folder stands for.
         self._folders: dict[Path, str] = {}
         self._taken_over: set[str] = set()
         ledger.read(lambda reader: self._load(reader, tenant))
-        self._stored = dict(self._by_file_id)
+        self._stored = {source.file_id: source for source in self.sources.values()}
 
-    def file_id(self, file: SourceFile, part: str, source: Source) -> Source:
+    def claim(self, file: SourceFile, part: str, source: Source) -> Source:
         """`source` with its file's id. Raises a ValueError if that belongs to another file."""
         known = self._by_path.get(source.resolved) or self._by_path.get(source.typed)
         file_id = known.file_id if known and known.file_id else self._new_id(file, part, source)
-        if not known and (holder := self._by_file_id.get(file_id)):
-            replaceable = self._replace and holder is self._stored.get(file_id)
-            if not replaceable and _differ(holder.resolved, source.resolved):
+        source = source._replace(file_id=file_id, folder=(known or source).folder or source.folder)
+        holder = self._holder(file_id, part)
+        if holder and not holder.is_file_of(source):
+            replacing = self._replace and file_id not in self.claimed
+            if replacing or not os.path.isfile(holder.resolved):  # It may have been moved.
+                self._taken_over.add(file_id)
+            elif filecmp.cmp(holder.resolved, source.resolved, shallow=False):
+                source = holder  # A copy loses nothing, and the id stays the original's.
+            else:
                 raise ValueError(
                     f"its id, {brief(file_id)}, belongs to another file, {holder.typed}. Give "
                     "this one an id of its own with --prefix, or let it take over with --replace"
                 )
-            self._taken_over.add(file_id)
-        source = source._replace(file_id=file_id, folder=(known or source).folder or source.folder)
+        self.claimed[file_id] = source
         self._note(source)
         return source
+
+    def is_new_part(self, source: Source, document_id: str) -> bool:
+        """Whether a file that is stored has gained this page or row."""
+        known = document_id in self.sources or document_id in self._unrecorded
+        return source.file_id in self._stored and not known
 
     def is_doubtful(self, source: Source, document_id: str) -> bool:
         """Whether the document replaces one that may have come from another file."""
@@ -79,6 +97,13 @@ class FileIds:
         """The id under which a file's name was stored as it was on disk, and not in NFC."""
         stored = self._unrecorded.get(document_id)
         return None if stored == document_id else stored
+
+    def _holder(self, file_id: str, part: str) -> Source | None:
+        """A file that was replaced by a shorter one still holds its last parts, but not the id."""
+        stored = self.sources.get(file_id + part)
+        if stored is None or stored.file_id != file_id:
+            stored = self._stored.get(file_id)
+        return self.claimed.get(file_id) or stored
 
     def _new_id(self, file: SourceFile, part: str, source: Source) -> str:
         if self._prefix:
@@ -98,24 +123,19 @@ class FileIds:
         parse = cache(lambda origin: Source(*json.loads(origin)))
         for page in reader.pages_after(reader.tenant(tenant).key, 0):
             for ref in page:
+                document_id = ref.id.decode()
                 if ref.origin:
-                    self.sources[ref.id.decode()] = parse(ref.origin)
-                else:
-                    self._unrecorded[normalized(ref.id.decode())] = ref.id.decode()
+                    self.sources[document_id] = parse(ref.origin)
+                if not (ref.origin and parse(ref.origin).file_id):
+                    self._unrecorded[normalized(document_id)] = document_id
         for source in dict.fromkeys(self.sources.values()):
             self._note(source)
 
     def _note(self, source: Source) -> None:
         if source.file_id is None:
             return
-        self._by_file_id[source.file_id] = source
         self._by_path[source.typed] = self._by_path[source.resolved] = source
         if source.folder and Path(source.typed).is_relative_to(source.folder):
             inside = normalized(f"/{Path(source.typed).relative_to(source.folder).as_posix()}")
             if source.file_id.endswith(inside):
                 self._folders.setdefault(Path(source.folder), source.file_id.removesuffix(inside))
-
-
-def _differ(earlier: str, later: str) -> bool:
-    """A file that has gone may have been moved, and a copy loses nothing."""
-    return os.path.isfile(earlier) and not filecmp.cmp(earlier, later, shallow=False)

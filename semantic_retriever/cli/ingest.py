@@ -87,7 +87,7 @@ def ingest(
         storing = Storing(index, Placing(tenant, roles, prefix, replace))
         storing.run(entries, quiet=quiet)
         if prune:
-            storing.prune(sources, reader.left_out)
+            storing.prune(sources)
         storing.finish()
 
 

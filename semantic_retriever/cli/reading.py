@@ -44,11 +44,10 @@ class _Row(NamedTuple):
 
 
 class Reader:
-    """One run over the sources. `left_out` lists the files in folders that could not be read."""
+    """One run over the sources. Its `layout` changes once the index has been made."""
 
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
-        self.left_out: list[SourceFile] = []
 
     def read(self, files: Iterable[SourceFile]) -> Iterator[Item]:
         for file in files:
@@ -68,7 +67,6 @@ class Reader:
                         check_values(self.layout.mapping, item.record.source)
         except CommandError as error:
             note(f"left out {error}")
-            self.left_out.append(file)
             return []
         return items
 

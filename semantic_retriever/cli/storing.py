@@ -21,6 +21,7 @@ from semantic_retriever.cli.options import CommandError, located
 from semantic_retriever.cli.terminal import counted, note
 from semantic_retriever.documents import (
     DEFAULT_TENANT,
+    ID_KEY,
     ROLES_KEY,
     TENANT_KEY,
     checked_name,
@@ -57,6 +58,9 @@ class Storing:
         self._stored = self._unchanged = 0
         self._deleted: int | None = None
         self._seen: set[_Key] = set()
+        self._files: set[SourceFile] = set()
+        #: By tenant and file id, the roles for a file's new pages or rows.
+        self._inherited: dict[_Key, list[str] | None] = {}
         self._doubtful: dict[_Key, str] = {}
         self._respelt: dict[_Key, str] = {}
         self._warnings: defaultdict[str, list[str]] = defaultdict(list)
@@ -75,20 +79,30 @@ class Storing:
                 outcome = f"{self._summary()} Nothing from there on was stored; fix it and rerun."
             raise CommandError(f"{error} {outcome}") from None
 
-    def prune(self, sources: Sequence[str], spared: Sequence[SourceFile]) -> None:
-        """Delete what only earlier runs, with the same `--tenant`, read from these sources."""
-        named, unread = list(map(Path, sources)), {str(file.resolved) for file in spared}
+    def prune(self, sources: Sequence[str]) -> None:
+        """Delete what only earlier runs, with the same `--tenant`, read from these sources.
+
+        A source or a file that gave nothing may be broken, so its documents stay.
+        """
+        giving = {Path(file.folder or file.name) for file in self._files}
+        read = {str(file.resolved) for file in self._files}
+        for source in sources:
+            if Path(source) not in giving:
+                note(f"{source}: it gave no documents, so nothing of it was pruned.")
 
         @cache
-        def covered(source: Source) -> bool:
-            same_run = source.tenant == self._tenant and source.resolved not in unread
-            return same_run and any(map(source.lies_in, named))
+        def outdated(source: Source) -> bool:
+            return source.resolved in read or any(map(source.is_missing_from, giving))
 
         self._deleted = 0
         for tenant in [self._tenant] if self._tenant else self._index.tenants():
-            stored = self._file_ids(tenant).sources.items()
+            file_ids = self._file_ids(tenant)
             gone = [
-                key for key, source in stored if (tenant, key) not in self._seen and covered(source)
+                document_id
+                for document_id, source in file_ids.sources.items()
+                if source.tenant == self._tenant
+                and (tenant, document_id) not in self._seen
+                and (source.file_id in file_ids.claimed or outdated(source))
             ]
             self._deleted += self._index.scope(tenant, ALL_ROLES).delete(gone)
 
@@ -154,21 +168,38 @@ class Storing:
         if entry.origin is None:
             return record, None
         file, part = entry.origin
+        self._files.add(file)
         folder = file.folder and os.path.abspath(file.folder)
         source = Source(os.path.abspath(file.name), str(file.resolved), folder, None, self._tenant)
         if part is None:
             return record, source.dump()
         file_ids = self._file_ids(tenant)
-        source = file_ids.file_id(file, part, source)
+        source = file_ids.claim(file, part, source)
         record = replace(record, id=f"{source.file_id}{part}")
         if earlier := file_ids.earlier_spelling(record.id):
             self._respelt[tenant, record.id] = earlier
             for stored in self._index.scope(tenant, ALL_ROLES).get([earlier]):
                 if ROLES_KEY in stored.source:
                     record = _with_roles(record, stored.source[ROLES_KEY])
+        parts = tenant, record.id.removesuffix(part)
+        if ROLES_KEY in record.source:  # Where a file gives roles, a row without any is open.
+            self._inherited[parts] = None
+        elif file_ids.is_new_part(source, record.id):
+            if parts not in self._inherited:
+                self._inherited[parts] = self._common_roles(*parts)
+            if (roles := self._inherited[parts]) is not None:
+                record = _with_roles(record, roles)
         if file_ids.is_doubtful(source, record.id):
             self._doubtful[tenant, record.id] = entry.place
         return record, source.dump()
+
+    def _common_roles(self, tenant: str, file_id: str) -> list[str] | None:
+        """The roles that may read all of a file's documents, or None if one of them is open."""
+        of_file = {"$or": [{ID_KEY: file_id}, {ID_KEY: {"$prefix": f"{file_id}#"}}]}
+        parts = self._index.scope(tenant, ALL_ROLES, of_file)
+        if not (total := parts.count()) or parts.count({ROLES_KEY: {"$exists": False}}):
+            return None
+        return [role for role, count in parts.facets(ROLES_KEY).items() if count == total]
 
     def _look_over(self, place: str, tenant: str, record: Record) -> None:
         if (tenant, record.id) in self._seen:

@@ -116,11 +116,11 @@ def test_entries_know_their_origin(write):
     write("docs/d.jsonl", {"_id": "y"})
     write("docs/e.pdf", "damaged")
     reader, docs = Reader(Layout(MAPPING, None, None)), Path("docs").resolve()
-    assert [(file.resolved, part) for *_, (file, part) in reader.read(find_files("docs"))] == [
+    origins = [entry.origin for entry in reader.read(find_files("docs"))]
+    assert [(file.resolved, part) for file, part in origins] == [
         (docs / "a.pdf", "#page=1"),
         (docs / "b.md", ""),
         (docs / "c.csv", None),
         (docs / "c.csv", "#row=3"),
         (docs / "d.jsonl", None),
     ]
-    assert [file.resolved for file in reader.left_out] == [docs / "e.pdf"]

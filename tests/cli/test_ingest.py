@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from semantic_retriever import ALL_ROLES, Record, SemanticIndex
+from semantic_retriever.chroma.embedded import _sealed_changes
 from semantic_retriever.ingest import store
 
 A, B, C = ({"_id": name, "text": f"about {name}"} for name in "abc")
@@ -32,6 +33,12 @@ def test_a_second_run_skips_what_is_unchanged(run, write, encoder):
     write("in.jsonl", A, B | {"flag": True}, C | {"allowed_roles": ["boss"]})
     assert run("ingest index in.jsonl -q")[1:] == ("Stored 1 document, skipped 2 unchanged.\n", "")
     assert [text for text in encoder.take_embedded() if "about" in text] == []
+
+
+def test_ingest_ends_once_chroma_has_everything(run, write):
+    write("in.jsonl", A, B, C)
+    run("ingest index in.jsonl")
+    assert [*map(_sealed_changes, Path("index/chroma").iterdir())] == [3]
 
 
 def test_the_last_of_a_repeated_id_wins_on_every_run(run, write):
