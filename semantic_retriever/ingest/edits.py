@@ -1,6 +1,6 @@
 """What `update` does to a document's source."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import combinations
 from typing import Any, Literal, NamedTuple
 
@@ -10,6 +10,7 @@ from semantic_retriever.documents import (
     TENANT_KEY,
     VECTOR_KEY,
     Json,
+    entries_at,
     json_copy,
 )
 from semantic_retriever.errors import DocumentError, brief
@@ -57,39 +58,58 @@ def check_edits(edits: list[Edit], catalog: Catalog) -> None:
 
 
 def apply(edit: Edit, source: Json) -> None:
-    """Change a source in place. Raises a ValueError."""
-    creating = edit.operation in ("set", "add")
-    holder, key = _holder(source, edit.path, creating)
-    if edit.operation == "set":
-        holder[key] = edit.value
-    elif edit.operation == "unset":
-        holder.pop(key, None)
-    else:
-        stored = holder.get(key)
-        members = {_identity(member): member for member in edit.value}
-        held = [] if stored is None else _members(stored)
-        if creating:
-            known = {_identity(member) for member in held}
-            changed = held + [member for name, member in members.items() if name not in known]
+    """Change a source in place, wherever a filter would find the path. Raises a ValueError."""
+    places = list(_places(source, edit.path))
+    if not places and (edit.operation == "set" or (edit.operation == "add" and edit.value)):
+        places = [_new_place(source, edit.path)]
+    for holder, key in places:
+        if edit.operation == "set":
+            holder[key] = edit.value
+        elif edit.operation == "unset":
+            del holder[key]
         else:
-            changed = [member for member in held if _identity(member) not in members]
-        if len(changed) != len(held):
-            holder[key] = changed
+            held = [] if holder.get(key) is None else _members(holder[key])
+            if len(changed := _with_members(held, edit)) != len(held):
+                holder[key] = changed
 
 
-def _holder(node: Json, path: str, creating: bool) -> tuple[Json, str]:
-    """The object that holds the last key of a dotted path, and that key. Keys may hold dots."""
-    if path in node or "." not in path:
+def _with_members(held: list[Any], edit: Edit) -> list[Any]:
+    members = {_identity(member): member for member in edit.value}
+    if edit.operation == "remove":
+        return [member for member in held if _identity(member) not in members]
+    known = {_identity(member) for member in held}
+    return held + [member for name, member in members.items() if name not in known]
+
+
+def _places(node: Json, path: str) -> Iterator[tuple[Json, str]]:
+    """Each object that has the last key of a dotted path, and that key. Keys may hold dots."""
+    if path in node:
+        yield node, path
+    for head, rest in _splits(path):
+        if isinstance(child := node.get(head), dict):
+            yield from _places(child, rest)
+        elif entries_at(child, rest):
+            raise _no_object(head)
+
+
+def _new_place(node: Json, path: str) -> tuple[Json, str]:
+    """Makes the objects on the way that are missing."""
+    if not (splits := _splits(path)):
         return node, path
-    heads = [path[:at] for at, character in enumerate(path) if character == "."]
-    head = next((head for head in heads if head in node), heads[0])
+    head, rest = next((split for split in splits if split[0] in node), splits[0])
     if node.get(head) is None:
-        if not creating:
-            return {}, path
         node[head] = {}
     if not isinstance(node[head], dict):
-        raise ValueError(f"{brief(head)} holds no single object, so set the whole of it")
-    return _holder(node[head], path[len(head) + 1 :], creating)
+        raise _no_object(head)
+    return _new_place(node[head], rest)
+
+
+def _splits(path: str) -> list[tuple[str, str]]:
+    return [(path[:at], path[at + 1 :]) for at, character in enumerate(path) if character == "."]
+
+
+def _no_object(key: str) -> ValueError:
+    return ValueError(f"{brief(key)} holds no single object, so set the whole of it")
 
 
 def _values(name: str, given: object) -> Json:

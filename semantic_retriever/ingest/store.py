@@ -107,7 +107,7 @@ def upsert(engine: Engine, documents: object, options: Options, progress: bool) 
 
 def store(engine: Engine, documents: object, options: Options, progress: bool = False) -> Outcome:
     if isinstance(documents, str | bytes | Mapping) or not isinstance(documents, Iterable):
-        raise DocumentError("upsert takes an iterable of documents. Put a single one in a list.")
+        raise DocumentError("Pass an iterable of documents. Put a single one in a list.")
     if options.batch_size is not None and not (
         type(options.batch_size) is int and options.batch_size > 0
     ):
