@@ -66,12 +66,13 @@ def scan(
 
     def choose(view: View) -> list[_Listed]:
         found: list[tuple[int, Any, _Listed]] = []
+        values = None if key is None else KeyValues(view, key)
         for part in view.select(node):
-            if key is None:
+            if values is None:
                 rows = part.rows[part.segment.id_ranks[part.rows].argsort()[:last]].tolist()
                 keys = [(0, 0, row) for row in rows]
             else:
-                keys = KeyValues(view, key).sort_keys(part, descending, last)
+                keys = values.sort_keys(part, descending, last)
             number, ids = tenants.index(part.access), part.segment.ids
             found += [(order, value, (ids[row], number)) for order, value, row in keys]
         found.sort(key=itemgetter(2))

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Hashable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,8 @@ from semantic_retriever.segments.view import Part, View
 
 _FLAGS = {"True": True, "False": False}
 _VALUE_KINDS: tuple[Kind, ...] = ("flag", "number", "string")
+_DATE_KINDS: tuple[Kind, ...] = ("number", "period", "instant")
+_SORT_CLASSES: dict[Kind, int] = {"instant": 0, "period": 0, "number": 1, "string": 2, "flag": 3}
 #: Undeclared numbers under this are read as Unix seconds, and larger ones as milliseconds.
 _LEAST_MILLISECONDS = 1e11
 
@@ -45,16 +48,19 @@ class KeyValues:
         return dict(values.most_common())
 
     def groups(self, part: Part, rows: Ints) -> list[set[Hashable]]:
-        """Each document's values, in a form that is equal only for equal values."""
+        """Each document's values but null, in a form that is equal only for equal values."""
         found: list[set[Hashable]] = [set() for _ in rows]
         for kind in _VALUE_KINDS:
-            columns, entries = self._view.table(part).forward(ColumnKey(self._path, kind))
+            column = ColumnKey(self._path, kind)
+            columns, entries = self._view.table(part).forward(column)
             if len(entries.values):
+                null = columns.entry_of(column, str(None)) if kind == "flag" else -1
                 bounds = zip(
                     entries.starts[rows].tolist(), entries.starts[rows + 1].tolist(), strict=True
                 )
                 for values, (start, end) in zip(found, bounds, strict=True):
-                    values.update([columns.names[at] for at in entries.values[start:end].tolist()])
+                    held = entries.values[start:end].tolist()
+                    values.update([columns.names[at] for at in held if at != null])
         return found
 
     def sort_keys(
@@ -65,8 +71,9 @@ class KeyValues:
         Dates come first, then numbers, strings and flags, and last the documents with none.
         """
         keys, rows = [], part.rows
-        kinds: tuple[Kind, ...] = ("instant", "number", "string", "flag")
-        for order, kind in enumerate(kinds):
+        for kind, order in _SORT_CLASSES.items():
+            if kind == "period" and not self._has_dates:
+                continue
             column = ColumnKey(self._path, kind)
             entries = self._extreme_entries(part, column, rows, descending)
             columns = self._view.table(part).columns_with(column)
@@ -80,22 +87,29 @@ class KeyValues:
                 key = columns.key(column, entry)
                 keys.append((0, key * 1000, row) if epoch else (order, key, row))
         rows = rows[part.segment.id_ranks[rows].argsort()[:most]]
-        return keys + [(len(kinds), 0, row) for row in rows.tolist()]
+        return keys + [(len(_SORT_CLASSES), 0, row) for row in rows.tolist()]
 
     def instants(self, part: Part) -> Floats:
         """The latest instant of each document of a part's segment, or NaN."""
 
         def load() -> tuple[Floats, int]:
             rows, latest = np.arange(len(part.segment)), np.full(len(part.segment), np.nan)
-            for column in (ColumnKey(self._path, "number"), ColumnKey(self._path, "instant")):
+            for column in [ColumnKey(self._path, kind) for kind in _DATE_KINDS]:
                 entries = self._extreme_entries(part, column, rows, descending=True)
                 keys = part.segment.columns.nearest_floats(column, entries[entries >= 0])
                 if column.kind == "number":
                     keys *= np.where(self._declared_date | (keys >= _LEAST_MILLISECONDS), 1e3, 1e6)
-                latest[entries >= 0] = keys
+                latest[entries >= 0] = np.fmax(latest[entries >= 0], keys)
             return latest, latest.nbytes
 
         return self._view.table(part).remember(("instants", self._path, self._declared_date), load)
+
+    @cached_property
+    def _has_dates(self) -> bool:
+        """Among dates "2024" is a year, and otherwise it is a string like any other."""
+        column = ColumnKey(self._path, "instant")
+        entries = (self._extreme_entries(p, column, p.rows, False) for p in self._view.parts)
+        return self._declared_date or any((found >= 0).any() for found in entries)
 
     def _extreme_entries(
         self, part: Part, column: ColumnKey, rows: Ints, descending: bool
