@@ -61,7 +61,7 @@ class Hit:
 
     Where the field holds several strings, `item` says which. `score` orders hits, `scores` has
     each leg's own, and `relevance` is the dense cosine clipped to 0..1. `headings` are those above
-    the passage, outermost first.
+    the passage, outermost first. `tenant` tells hits apart in a scope with shared tenants.
     """
 
     id: str

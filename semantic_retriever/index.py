@@ -121,6 +121,10 @@ class SemanticIndex:
         """One tenant's documents, as these roles see them, within `filter`.
 
         Args:
+            tenant: It may be left out only while the index has no tenant but "default".
+            roles: The roles that the user holds, or `ALL_ROLES`. With none, the scope sees only
+                documents that have no `allowed_roles`.
+            filter: A filter to pin, which holds in every call, and in shared tenants too.
             shared: Other tenants to read along with it. A name stands for that tenant with no
                 roles; to hold roles there, pass a scope of it.
         """
@@ -145,6 +149,7 @@ class SemanticIndex:
 
     @property
     def mapping(self) -> Json:
+        """The mapping as OpenSearch reads it back, with each semantic field's generated sibling."""
         catalog = self._engine.ledger.catalog()
         return describe(catalog.mapping, catalog.fingerprints)
 
@@ -211,7 +216,10 @@ class SemanticIndex:
         maintenance.repair(self._engine)
 
     def backup(self, path: str | os.PathLike[str]) -> None:
-        """Write a consistent copy to a new folder, which opens as an index. Work can go on."""
+        """Write a consistent copy to a new folder, which opens as an index. Work can go on.
+
+        Back up a PostgreSQL ledger with `pg_dump`.
+        """
         folder = _resolved(path)
         if (folder / LEDGER_FILE).exists() or (folder / "chroma.sqlite3").exists():
             raise StorageError(f"{folder} already holds an index. Choose an empty folder.")
