@@ -52,7 +52,7 @@ class Record:
     parent: str | None = None
     attachment: Any = None
     vector: Vector | None = field(default=None, compare=False, repr=False, kw_only=True)
-    tenant: str | None = field(default=None, compare=False, kw_only=True)
+    tenant: str | None = field(default=None, compare=False, repr=False, kw_only=True)
 
 
 @dataclass(frozen=True)

@@ -335,7 +335,7 @@ def test_fields_named_like_clauses_keep_filtering():
 )
 @pytest.mark.parametrize("others", [0, 100])
 def test_phrases_are_found_however_documents_are_split(open_index, monkeypatch, chunking, others):
-    monkeypatch.setattr("semantic_retriever.segments.masks._ROWS_AT_ONCE", 2)
+    monkeypatch.setattr("semantic_retriever.segments.postings._ROWS_AT_ONCE", 2)
     scope = open_index(field(chunking=chunking)).scope("t")
     documents = {
         "a": "fox. Red",

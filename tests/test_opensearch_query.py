@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
@@ -65,7 +67,9 @@ def test_one_clause_ranks_as_search_does(scope):
         (match, "refund policy", "keyword", "text"),
     ]:
         hits = scope.query({"query": query(text, field)})
-        expected = scope.search(text, mode=mode, fields=[field])
+        # A `match` scores by BM25 alone, with nothing added for proximity.
+        found = scope.search(text, mode=mode, fields=[field])
+        expected = [replace(hit, score=hit.scores[mode]) for hit in found]
         assert len(hits) > 1
         assert [(h.id, h.text, h.score, h.relevance) for h in hits] == scored(expected)
 

@@ -1,3 +1,5 @@
+from collections import Counter
+from itertools import islice
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -11,9 +13,9 @@ from llama_index.embeddings.huggingface import HuggingFaceEmbedding
 from llama_index.vector_stores.semantic_retriever.embeddings import as_encoder
 from sentence_transformers import SentenceTransformer
 
+from benchmarks import beir
 from semantic_retriever import MappingError, SemanticIndex, TransformerEncoder
 from semantic_retriever.encoders.registry import Models
-from semantic_retriever.encoders.transformer import fluency_of
 from tests.fakes import WordEncoder, field, ids
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
@@ -159,15 +161,16 @@ def test_the_space_comes_from_a_model_folder(open_index, tmp_path):
         SemanticIndex(None, field(model_id=str(tmp_path / "no" / "such")))
 
 
-def test_fluency_tells_languages_apart(minilm):
-    fluency = TransformerEncoder(minilm).fluency
-    assert fluency("What is the refund window for order E1234?") == 1
-    assert max(map(fluency, ["환불 기간은 언제", "Когда вернут деньги", "การคืนเงิน"])) < 0.1
-
-
-def test_a_frameworks_wrapper_is_as_fluent_as_its_model(minilm):
-    assert fluency_of(SimpleNamespace(_client=minilm))("환불 기간은 언제") < 0.1
-    assert fluency_of(SimpleNamespace(client=object())) is None
+def test_an_english_model_does_not_spoil_russian_search(shared, minilm, open_index):
+    folder = shared / "data/xquad-ru"
+    scope = open_index(models={"words": opaque(TransformerEncoder(minilm))}).scope()
+    corpus = dict(islice(beir.corpus(folder).items(), 25))
+    scope.upsert({"_id": key, "text": text} for key, text in corpus.items())
+    questions, right = beir.texts(folder, "queries"), Counter()
+    for key, (answer,) in beir.judgments(folder).items():
+        for mode in ("keyword", "semantic", "hybrid") if answer in corpus else ():
+            right[mode] += scope.search(questions[key], 1, mode=mode)[0].id == answer
+    assert right["hybrid"] >= 0.97 * right["keyword"] > 1.5 * right["semantic"]
 
 
 def test_the_sparse_model_and_its_idf_table_agree(open_index):

@@ -34,7 +34,7 @@ Level = IntEnum("Level", {"HIGH": 3})
         *((missing, None) for missing in (float("nan"), pd.NaT, pd.NA, np.datetime64("NaT"))),
         ("a\ud83db", "a\ufffdb"),
     ],
-    ids=ascii,
+    ids=lambda value: type(value).__name__,
 )
 def test_a_value_comes_back_as_json_and_filters_as_that(index, given, stored):
     index.upsert([{"_id": "a", "text": "x", "v": given, "in": {"v": [given]}}])

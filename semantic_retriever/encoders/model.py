@@ -23,7 +23,7 @@ from semantic_retriever.encoders.fingerprints import (
     Sparse,
 )
 from semantic_retriever.encoders.profiles import Profile
-from semantic_retriever.encoders.transformer import TransformerEncoder, fluency_of
+from semantic_retriever.encoders.transformer import TransformerEncoder
 from semantic_retriever.encoders.windows import capped, window_of
 from semantic_retriever.errors import MappingError, ModelError, QueryError, brief
 from semantic_retriever.text.window import Window
@@ -75,9 +75,10 @@ class Model:
         split = getattr(self.encoder, "split", None)
         return None if getattr(split, "__func__", None) is TransformerEncoder.split else split
 
-    @cached_property
-    def fluency(self) -> Callable[[str], float]:
-        return fluency_of(self.encoder) or (lambda _: 1.0)
+    def fluency(self, text: str) -> float | None:
+        """How well the encoder says that it knows a text's language, if it does say."""
+        own = getattr(self.encoder, "fluency", None)
+        return own(text) if callable(own) else None
 
     def query(self, text: str) -> Embedding:
         """Raises ModelError in an outage, and otherwise QueryError."""

@@ -1,14 +1,13 @@
 """Dense and sparse sentence-transformers models as encoders."""
 
 import copy
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-from semantic_retriever.encoders.fluency import Fluency
 from semantic_retriever.encoders.loading import load_model
-from semantic_retriever.encoders.pipeline import Pipeline, is_transformer
+from semantic_retriever.encoders.pipeline import Pipeline
 from semantic_retriever.encoders.prefixes import format_1_prefixes, prefixes
 from semantic_retriever.encoders.windows import capped, tokenizer_window
 from semantic_retriever.text.window import Window
@@ -66,10 +65,6 @@ class TransformerEncoder:
         return tokenizer_window(runner.tokenizer, runner.facts.max_tokens, [self.passage_prefix])
 
     @cached_property
-    def fluency(self) -> Fluency | None:
-        return Fluency(self._runner.tokenizer) if self._runner.tokenizer else None
-
-    @cached_property
     def with_format_1_prefixes(self) -> Self | None:
         """The encoder as an index of format 1 used it, or None where that is the same."""
         if self._format_1_prefixes == (self.query_prefix, self.passage_prefix):
@@ -77,14 +72,3 @@ class TransformerEncoder:
         other = copy.copy(self)
         other.query_prefix, other.passage_prefix = self._format_1_prefixes
         return other
-
-
-def fluency_of(encoder: object) -> Callable[[str], float] | None:
-    """An encoder's own `fluency`, or that of the model inside a framework's wrapper."""
-    if own := getattr(encoder, "fluency", None):
-        return own if callable(own) else None
-    # LangChain's and LlamaIndex's Hugging Face embeddings keep their model under these names.
-    for name in ("_client", "client", "_model"):
-        if is_transformer(inner := getattr(encoder, name, None)):
-            return TransformerEncoder(inner).fluency
-    return None

@@ -3,6 +3,7 @@
 An item is a document or a passage: the number of its part, times 2**32, plus its row there.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
@@ -39,10 +40,14 @@ class SearchContext:
 
 
 class Scale(NamedTuple):
-    """A leg's score adds `(score - floor) * slope` to the default fusion."""
+    """A leg's score adds `(score - floor) * slope` to the default fusion.
+
+    A model's best score lies `prominence` standard deviations above its usual one.
+    """
 
     floor: float
     slope: float
+    prominence: float = math.inf
 
 
 class Leg(Protocol):

@@ -1,5 +1,6 @@
 """The dense leg. Chroma may narrow its candidates, but every score is computed here."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -21,8 +22,8 @@ from semantic_retriever.segments.segment import FieldData
 from semantic_retriever.segments.vectors import norms_of
 from semantic_retriever.segments.view import Part
 
-#: Against 1 for the best keyword match. Ranking changes little between 1.5 and 2.
-_WEIGHT = 1.6
+#: Against 1 for the best keyword match. Ranking changes little between 1.6 and 2.
+_WEIGHT = 1.8
 _SAMPLE = 128
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 #: From this many values on, a first pass over a quarter of the bytes saves more than it costs.
@@ -73,9 +74,11 @@ class DenseLeg:
         matrix, norms, _ = self._context.view.remember(self.query.field.id, self._sample)
         scores, cosines = np.array(self._similarity.compare(matrix, norms), np.float64)
         slope = _WEIGHT / max(1e-3, 1 - cosines.sum() / len(cosines))
+        mean = scores.sum() / len(scores)
+        spread = math.sqrt((gaps := scores - mean) @ gaps / len(scores)) or abs(best) or 1
         if self._similarity.space != "cosinesimil":
-            slope *= max(1e-3, cosines.std()) / (scores.std() or abs(best) or 1)
-        return Scale(scores.sum() / len(scores), slope)
+            slope *= max(1e-3, cosines.std()) / spread
+        return Scale(mean, slope, (best - mean) / spread)
 
     def _top_of(self, number: int, part: Part, depth: int) -> tuple[Ints, Floats]:
         data, similarity = self._data[number], self._similarity

@@ -13,7 +13,7 @@ Scores = NDArray[np.float64]
 
 
 def scaled_sum(legs: Floats, scales: Sequence[Scale]) -> Scores:
-    floors, slopes = np.array(scales).T[:, :, None]
+    floors, slopes, _ = np.array(scales).T[:, :, None]
     shares = (legs - floors) * slopes
     shares[np.isnan(shares)] = 0
     total: Scores = shares.sum(0)

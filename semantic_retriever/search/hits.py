@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from semantic_retriever.documents import Floats, Hit, Ints, Record, strings_at, values_at
+from semantic_retriever.documents import Floats, Hit, Record, strings_at, values_at
 from semantic_retriever.errors import StorageError
 from semantic_retriever.schema.catalog import IndexedField
 from semantic_retriever.schema.values import decoded
@@ -21,15 +21,12 @@ class Loaded(NamedTuple):
     widened: tuple[int, int, str] | None = None
 
 
-def load(
-    context: SearchContext, legs: Sequence[Leg], ranked: Ranked, shown: tuple[Ints, Ints]
-) -> list[Loaded]:
-    """`shown` has the field's number and the passage's row for each candidate."""
+def load(context: SearchContext, legs: Sequence[Leg], ranked: Ranked) -> list[Loaded]:
     documents = ranked.pool.documents.tolist()
     records = _records(context, documents)
     fields, names = fields_of(legs), _leg_names(legs)
     dense = next((leg.query.field for leg in legs if leg.query.dense), None)
-    columns = ranked.fused, ranked.pool.scores.T, *shown
+    columns = ranked.fused, ranked.pool.scores.T, ranked.pool.fields, ranked.pool.passages
     loaded = []
     for document, score, (*scores, cosine), number, row in zip(
         documents, *[column.tolist() for column in columns], strict=True

@@ -10,6 +10,7 @@ import numpy as np
 from semantic_retriever.documents import Floats, Ints, Mask
 from semantic_retriever.search.context import (
     NO_ITEMS,
+    ROW,
     Scale,
     SearchContext,
     best_by_document,
@@ -20,8 +21,9 @@ from semantic_retriever.search.context import (
     top_k,
     top_of_parts,
 )
+from semantic_retriever.search.proximity import Proximity
 from semantic_retriever.search.queries import LegQuery
-from semantic_retriever.segments.arrays import Array
+from semantic_retriever.segments.arrays import Array, Ragged, distinct
 from semantic_retriever.segments.postings import Postings
 from semantic_retriever.segments.view import Part
 from semantic_retriever.text.analyzers import KeywordQuery
@@ -34,6 +36,7 @@ _FAIR_SHARE = 0.25
 _SPARSE_WEIGHT = 1.6
 #: A term with more postings than this in a segment is only looked up for rows that can still win.
 _COMMON = 3000
+_SATURATING = np.uint16(2**16 - 1)
 
 #: From the postings, some rows and their weights to what those rows score before the boost.
 _Weigh = Callable[[Postings, Array, Array], Floats]
@@ -123,20 +126,31 @@ class KeywordLeg:
         self._context = context
         self._data = context.data(query.field)
         self._constant = query.field.options.value_type in ("match_only_text", "wildcard")
+        self._keywords = query.embedding
         weights = query.embedding.weights
         self._terms = np.array(list(weights), np.uint64)
-        postings = self._postings(context.by_document)
-        found = [_find(part, self._terms) for part in postings]
+        found = [_find(part, self._terms) for part in self._postings(context.by_document)]
         statistics = self._statistics(context.by_document)
         #: By term, its inverse document frequency times its weight in the query.
         self.boosts = [
             weight * math.log1p((statistics.size - count + 0.5) / (count + 0.5))
             for weight, count in zip(weights.values(), self._counts(found, statistics), strict=True)
         ]
-        weigh = partial(_saturation, statistics.mean_length)
         self._scorers = [
-            _Scorer(p, t, self.boosts, weigh) for p, t in zip(postings, found, strict=True)
+            self._scorer(number, terms, context.by_document) for number, terms in enumerate(found)
         ]
+
+    @property
+    def rewards_proximity(self) -> bool:
+        keywords = self._keywords
+        several = len(keywords.sequence) > 1 or keywords.codes or keywords.phrases
+        return bool(several) and not self._constant
+
+    def bonuses(self, passages: Ints) -> tuple[Floats, Floats]:
+        """What proximity adds to each of these passages, and to their documents."""
+        tokens = [data.keywords.tokens for data in self._data if data.keywords]
+        rows = [tokens[item >> 32][item & ROW] for item in passages.tolist()]
+        return Proximity(self._keywords, self.boosts).bonuses(Ragged.of_bytes(rows, np.uint32))
 
     def top(self, depth: int) -> tuple[Ints, Floats]:
         tops = []
@@ -157,13 +171,30 @@ class KeywordLeg:
         return np.sign(scores) if self._constant else scores
 
     def score_passages(self, number: int, rows: Ints) -> Floats:
-        postings = self._postings(by_document=False)[number]
-        weigh = partial(_saturation, self._statistics(by_document=False).mean_length)
-        return _Scorer(postings, _find(postings, self._terms), self.boosts, weigh).score(rows)
+        terms = _find(self._postings(by_document=False)[number], self._terms)
+        return self._scorer(number, terms, by_document=False).score(rows)
 
     def scale(self, best: float) -> Scale:
         """The best match counts 1, unless it has only the query's least telling words."""
-        return Scale(0, 1 / max(best, _FAIR_SHARE * (1 if self._constant else sum(self.boosts))))
+        return Scale(0, 1 / max(best, _FAIR_SHARE * self.highest))
+
+    @property
+    def highest(self) -> float:
+        """The score that the query's words can approach."""
+        return 1 if self._constant else sum(self.boosts)
+
+    def _scorer(self, number: int, terms: list[_Term], by_document: bool) -> _Scorer:
+        """A quoted phrase is one more term, which weighs as much as all the words together."""
+        data, boosts = self._data[number], self.boosts
+        assert data.keywords
+        for phrase in self._keywords.phrases:
+            rows = data.keywords.passages_with(phrase)
+            rows = distinct(data.owners.take(rows)) if by_document else rows
+            terms = [*terms, _Term(len(boosts), rows, np.full(len(rows), _SATURATING))]
+            boosts = [*boosts, self.highest]
+        postings = data.keywords.documents if by_document else data.keywords.passages
+        weigh = partial(_saturation, self._statistics(by_document).mean_length)
+        return _Scorer(postings, terms, boosts, weigh)
 
     def _postings(self, by_document: bool) -> list[Postings]:
         keywords = [data.keywords for data in self._data if data.keywords]
@@ -209,11 +240,13 @@ class SparseLeg:
         self.query = query
         vector = term_vector({token: w for token, w in query.embedding.items() if w > 0})
         terms, boosts = np.ascontiguousarray(vector["term"]), vector["weight"].tolist()
-        self._scorers, self._found = [], []
+        self._scorers, self._found, self._size = [], [], 0
         for part, data in zip(context.selected, context.data(query.field), strict=True):
             assert data.sparse
             scorer = _Scorer(data.sparse, _find(data.sparse, terms), boosts, lambda _, __, w: w)
-            rows, scores = scorer.all(passages_of(data, part))
+            rows, scores = scorer.all(selected := passages_of(data, part))
+            passages = len(data) if selected is None else int(np.count_nonzero(selected))
+            self._size += part.size if context.by_document else passages
             if context.by_document:
                 documents, scores = best_by_document(data, rows, scores)
                 rows = rows if documents is None else documents
@@ -231,7 +264,10 @@ class SparseLeg:
         return self._scorers[number].score(rows)
 
     def scale(self, best: float) -> Scale:
-        return Scale(0, _SPARSE_WEIGHT / best)
+        scores = np.concatenate([scores for _, scores in self._found], dtype=np.float64)
+        mean = scores.sum() / self._size  # An item with none of the tokens scores 0.
+        spread = math.sqrt(max(0, scores @ scores / self._size - mean * mean)) or best
+        return Scale(0, _SPARSE_WEIGHT / best, (best - mean) / spread)
 
 
 def _find(postings: Postings, terms: Array) -> list[_Term]:

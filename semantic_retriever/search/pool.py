@@ -9,15 +9,16 @@ from semantic_retriever.documents import Floats, Ints
 from semantic_retriever.schema.catalog import IndexedField
 from semantic_retriever.search.context import ROW, Leg, SearchContext, by_part
 from semantic_retriever.search.dense import DenseLeg
-from semantic_retriever.segments.arrays import Array
+from semantic_retriever.segments.arrays import Array, distinct
 
-_ITEM, _DOCUMENT, _FIELD = range(3)
+_ITEM, _DOCUMENT, _FIELD, _PASSAGE = range(4)
 
 
 class Pool(NamedTuple):
     """A column for each candidate.
 
-    `places` has a row each for the items, their documents, and the numbers of their fields.
+    `places` has a row each for the items, their documents, the numbers of their fields, and the
+    rows of the passages that stand for them, which are -1 until they are chosen.
     `scores` has a row for each leg, and a last one for the best cosine.
     """
 
@@ -36,9 +37,18 @@ class Pool(NamedTuple):
     def fields(self) -> Ints:
         return self.places[_FIELD]  # type: ignore[no-any-return]
 
+    @property
+    def passages(self) -> Ints:
+        return self.places[_PASSAGE]  # type: ignore[no-any-return]
+
+    def showing(self, fields: Ints, passages: Ints) -> "Pool":
+        places = self.places.copy()
+        places[_FIELD], places[_PASSAGE] = fields, passages
+        return Pool(places, self.scores)
+
     @staticmethod
     def joined(pools: "list[Pool]") -> "Pool":
-        return Pool(np.hstack([p.places for p in pools]), np.hstack([p.scores for p in pools]))
+        return Pool(*(np.concatenate(rows, axis=1) for rows in zip(*pools, strict=True)))
 
     def take(self, columns: Array) -> "Pool":
         return Pool(self.places.take(columns, 1), self.scores.take(columns, 1))
@@ -74,9 +84,10 @@ def _scored(
     field: IndexedField | None,
     field_number: int,
 ) -> Pool:
-    items = _union(list(tops.values()))
-    places = np.empty((3, len(items)), np.int64)
-    places[:_FIELD], places[_FIELD] = items, field_number
+    found = list(tops.values())
+    items = found[0] if len(found) == 1 else distinct(np.concatenate(found))
+    places = np.empty((4, len(items)), np.int64)
+    places[:_FIELD], places[_FIELD], places[_PASSAGE] = items, field_number, -1
     if field:
         data = context.data(field)
         places[_DOCUMENT] = (items & ~ROW) + by_part(
@@ -90,17 +101,6 @@ def _scored(
         else:
             scores[at] = leg.score(items)
     return Pool(places, scores)
-
-
-def _union(tops: list[Ints]) -> Ints:
-    if len(tops) == 1:
-        return tops[0]
-    items = np.concatenate(tops)
-    items.sort()
-    distinct = np.empty(len(items), bool)
-    distinct[:1] = True
-    np.not_equal(items[1:], items[:-1], out=distinct[1:])
-    return items[distinct]
 
 
 def _id_order(context: SearchContext, documents: Ints) -> Ints:

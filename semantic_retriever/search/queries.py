@@ -18,7 +18,7 @@ class LegQuery(NamedTuple):
     field: IndexedField
     weight: float
     embedding: Embedding | KeywordQuery
-    fluency: float = 1.0
+    fluency: float | None = None
 
     @property
     def dense(self) -> bool:
@@ -36,7 +36,7 @@ def leg_queries(request: Request, catalog: Catalog, models: Models) -> list[LegQ
     legs = []
     if request.mode != "keyword":
         given = _takers_of_vector(request, fields)
-        encoded: dict[str, tuple[Embedding, float]] = {}
+        encoded: dict[str, tuple[Embedding, float | None]] = {}
         for field in fields:
             if field.id in given and request.vector is not None:
                 legs.append(LegQuery("semantic", field, weights[field.path], request.vector))
@@ -85,8 +85,8 @@ def _encode(
     field: IndexedField,
     catalog: Catalog,
     models: Models,
-    encoded: dict[str, tuple[Embedding, float]],
-) -> tuple[Embedding, float]:
+    encoded: dict[str, tuple[Embedding, float | None]],
+) -> tuple[Embedding, float | None]:
     options, text = field.semantic, request.query
     assert options and text
     if options.external:
@@ -94,10 +94,10 @@ def _encode(
             f"Field {brief(field.path)} is external, so pass vector=, or use mode='keyword'."
         )
     if options.semantic_field_search_analyzer:
-        return query_analyzer(options.semantic_field_search_analyzer)(text), 1.0
+        return query_analyzer(options.semantic_field_search_analyzer)(text), None
     model_id = options.search_model_id or options.model_id
     if model_id not in encoded:
         model = models.get(model_id, catalog.fingerprints[model_id])
-        fluency = model.fluency(text) if request.mode == "hybrid" else 1.0
+        fluency = model.fluency(text) if request.mode == "hybrid" else None
         encoded[model_id] = model.query(text), fluency
     return encoded[model_id]

@@ -4,17 +4,29 @@ The order does not depend on how many hits are wanted, so that pages of it fit t
 """
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import regex
 
 from semantic_retriever.documents import Floats, Ints
 from semantic_retriever.search.context import Leg, Scale, SearchContext
 from semantic_retriever.search.controls import recency_factors
 from semantic_retriever.search.fusion import Scores, normalised_sum, scaled_sum
+from semantic_retriever.search.lexical import KeywordLeg
+from semantic_retriever.search.passages import with_passages
 from semantic_retriever.search.pool import Pool, fields_of, pool_of
 
 _DEEPER = 4
+_RESCORED = 20
+_BEYOND_ASCII = regex.compile(r"[\p{L}--\p{ASCII}]", regex.V1)
+#: Chance alone puts the best of some hundred scores 3 standard deviations above their mean.
+_PROMINENCES = 3, 6
+#: The shares of the highest BM25 score between which a keyword match comes to mean something.
+_KEYWORD_SHARES = 0.035, 0.105
+#: Never quite nothing, so that the model still orders what no keyword matches.
+_LEAST_TRUST = 0.05
 #: Recency scales scores down, so they are first raised until the best is at least this. Otherwise,
 #: among documents that are all about as relevant, there would be nothing to scale.
 _LEAST_BEST = 0.64
@@ -38,50 +50,109 @@ class Ranked(NamedTuple):
 class Ranking:
     def __init__(self, context: SearchContext, legs: Sequence[Leg]) -> None:
         self._context, self._legs = context, legs
-        self._fusion = context.request.fusion
-        self._weights = [leg.query.weight * self._chosen_weight(leg) for leg in legs]
+        self._fusion = fusion = context.request.fusion
+        self._weights = [
+            leg.query.weight * (fusion.weights[leg.query.kind] if fusion.weights else 1)
+            for leg in legs
+        ]
         self._best: list[float] = []
-        self._scales: list[Scale] | None = None
-
-    @property
-    def scales(self) -> list[Scale]:
-        """What makes each leg's scores comparable with the others'."""
-        if self._scales is None:
-            self._scales = [Scale(0, weight) for weight in self._weights]
-            request = self._context.request
-            if request.recency or (len(self._legs) > 1 and request.mode != "keyword"):
-                self._scales = list(map(_scale, self._legs, self._best, self._weights))
-        return self._scales
+        self._rescoring = [
+            at
+            for at, leg in enumerate(legs)
+            if isinstance(leg, KeywordLeg) and fusion.method == "auto" and leg.rewards_proximity
+        ]
 
     def prefixes(self, wanted: int) -> Iterator[Ranked]:
         """Ever longer beginnings of the order, the last of which is all of it."""
-        fusion, earlier = self._fusion, None
-        if len(self._legs) == 1 and not self._context.request.recency:
-            depth = wanted
-        else:
-            depth = max(wanted, fusion.depth) if fusion.method == "auto" else fusion.depth
+        fusion, recency, ranked = self._fusion, self._context.request.recency, None
+        # One leg has an order of its own, and recency can raise an item from any depth.
+        certain = fusion.method == "auto" and (recency or len(self._legs) == 1)
+        least = _RESCORED if self._rescoring else 0
+        depth = max(wanted, least, fusion.depth if recency else 0) if certain else fusion.depth
         while True:
             tops = [leg.top(depth) for leg in self._legs]
             self._best = [float(scores.max()) if len(scores) else np.nan for _, scores in tops]
             pool = pool_of(self._context, self._legs, [items for items, _ in tops])
             complete = all(len(items) < depth for items, _ in tops)
-            if fusion.method == "auto":
-                yield self._certain(pool, [scores for _, scores in tops], depth, complete)
+            if certain:
+                ranked = self._certain(pool, [scores for _, scores in tops], depth, complete)
             else:
-                earlier = self._normalised(pool, depth, earlier)
-                yield earlier
+                ranked = self._extended(ranked, pool, depth, complete)
+            if complete or len(ranked.fused) >= least:
+                yield self._rescored(ranked) if self._rescoring else ranked
             if complete:
                 return
             depth *= _DEEPER
 
+    def with_passages(self, ranked: Ranked) -> Ranked:
+        """With the passage that stands for each candidate."""
+        if ranked.pool.passages.min(initial=0) >= 0:
+            return ranked
+        return Ranked(self._passages(ranked.pool)[0], ranked.fused)
+
+    @cached_property
+    def _own_scales(self) -> list[Scale]:
+        pairs = zip(self._legs, self._best, strict=True)
+        return [leg.scale(best) if best == best else Scale(0, 0) for leg, best in pairs]
+
+    @cached_property
+    def _scales(self) -> list[Scale]:
+        """What makes each leg's scores comparable with the others'."""
+        request = self._context.request
+        if not request.recency and (len(self._legs) == 1 or request.mode == "keyword"):
+            return [Scale(0, weight) for weight in self._weights]
+        return [
+            Scale(scale.floor, scale.slope * weight * self._trust(leg, scale))
+            for leg, scale, weight in zip(self._legs, self._own_scales, self._weights, strict=True)
+        ]
+
+    def _trust(self, leg: Leg, scale: Scale) -> float:
+        """Keeps a model that does not know the query's language from spoiling the order.
+
+        Such a model has no match that stands out. English is taken to be known, and where the
+        keywords hardly match, the model is all that there is to go by.
+        """
+        request = self._context.request
+        if leg.query.kind == "keyword" or request.mode != "hybrid" or self._fusion.weights:
+            return 1
+        if leg.query.fluency is not None:
+            return leg.query.fluency
+        if not _BEYOND_ASCII.search(request.query or ""):
+            return 1
+        shares = [
+            best / other.highest
+            for other, best in zip(self._legs, self._best, strict=True)
+            if isinstance(other, KeywordLeg) and best > 0
+        ]
+        doubt = np.interp(max(shares, default=0), _KEYWORD_SHARES, (0, 1))
+        return float(np.interp(scale.prominence, _PROMINENCES, (_LEAST_TRUST, 1)) ** doubt)
+
+    def _passages(self, pool: Pool) -> tuple[Pool, Scores]:
+        rewards = {
+            leg: self._scales[at].slope / self._own_scales[at].slope
+            for at in self._rescoring
+            if isinstance(leg := self._legs[at], KeywordLeg) and self._best[at] > 0
+        }
+        return with_passages(self._context, self._legs, lambda: self._scales, pool, rewards)
+
+    def _rescored(self, ranked: Ranked) -> Ranked:
+        """Proximity only adds, so the best stay ahead of the rest."""
+        best, bonuses = self._passages(ranked.pool.take(np.arange(len(ranked.fused))[:_RESCORED]))
+        if (recency := self._context.request.recency) and len(bonuses):
+            bonuses *= recency_factors(self._context, recency, best.documents)
+        fused, places = ranked.fused.copy(), ranked.pool.places.copy()
+        fused[:_RESCORED] += bonuses
+        places[:, :_RESCORED] = best.places
+        return Ranked(Pool(places, ranked.pool.scores), fused).take((-fused).argsort(kind="stable"))
+
     def _certain(self, pool: Pool, tops: list[Floats], depth: int, complete: bool) -> Ranked:
         """Those candidates that nothing outside the pool can beat."""
-        fused, recency = scaled_sum(pool.scores[:-1], self.scales), self._context.request.recency
+        fused, recency = scaled_sum(pool.scores[:-1], self._scales), self._context.request.recency
         limit = (
             -np.inf if complete or (len(tops) == 1 and not recency) else self._limit(tops, depth)
         )
         if recency:
-            best = scaled_sum(np.array(self._best)[:, None], self.scales)[0]
+            best = scaled_sum(np.array(self._best)[:, None], self._scales)[0]
             raised = max(0, _LEAST_BEST - best)
             fused, limit = fused + raised, limit + raised
             fused = np.minimum(
@@ -93,34 +164,24 @@ class Ranking:
     def _limit(self, tops: list[Floats], depth: int) -> float:
         """A little more than what an item that no leg has put forward can score."""
         reach = dict.fromkeys([field.id for field in fields_of(self._legs)], 0.0)
-        for leg, scores, (floor, slope) in zip(self._legs, tops, self.scales, strict=True):
+        for leg, scores, (floor, slope, _) in zip(self._legs, tops, self._scales, strict=True):
             if len(scores) >= depth:
                 reach[leg.query.field.id] += max(0, (float(scores.min()) - floor) * slope)
         return max(1e-12, (sum if self._context.by_document else max)(reach.values()))
 
-    def _normalised(self, pool: Pool, depth: int, earlier: Ranked | None) -> Ranked:
-        """By these methods, what no leg has within the first depth scores nothing, and follows."""
-        fused = normalised_sum(pool.scores[:-1], self._weights, self._fusion, depth)
-        if recency := self._context.request.recency:
-            fused *= recency_factors(self._context, recency, pool.documents)
-        order = (-fused).argsort(kind="stable")
+    def _extended(self, earlier: Ranked | None, pool: Pool, depth: int, complete: bool) -> Ranked:
+        """What a greater depth brings follows the earlier items, and scores no more than they."""
+        if self._fusion.method == "auto":
+            fused = scaled_sum(pool.scores[:-1], self._scales)
+            order = (-fused).argsort(kind="stable")[: None if complete else depth]
+        else:
+            fused = normalised_sum(pool.scores[:-1], self._weights, self._fusion, depth)
+            if recency := self._context.request.recency:
+                fused *= recency_factors(self._context, recency, pool.documents)
+            order = (-fused).argsort(kind="stable")
         if earlier is None:
             return Ranked(pool.take(order), fused.take(order))
-        new = ~np.isin(
-            pool.items << 10 | pool.fields, earlier.pool.items << 10 | earlier.pool.fields
-        )
-        order = order[new.take(order)]
-        scores = np.full(len(order), earlier.fused.min(initial=0))
+        now, before = (known.items << 10 | known.fields for known in (pool, earlier.pool))
+        order = order[~np.isin(now, before).take(order)]
+        scores = np.minimum(fused.take(order), earlier.fused.min(initial=np.inf))
         return earlier.joined(Ranked(pool.take(order), scores))
-
-    def _chosen_weight(self, leg: Leg) -> float:
-        if self._fusion.weights is not None:
-            return self._fusion.weights[leg.query.kind]
-        return leg.query.fluency if self._fusion.method == "auto" else 1.0
-
-
-def _scale(leg: Leg, best: float, weight: float) -> Scale:
-    if np.isnan(best):
-        return Scale(0, 0)
-    floor, slope = leg.scale(best)
-    return Scale(floor, slope * weight)

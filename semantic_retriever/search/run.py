@@ -25,7 +25,6 @@ from semantic_retriever.search.controls import group_leaders
 from semantic_retriever.search.dense import DenseLeg
 from semantic_retriever.search.hits import Loaded, load, load_whole
 from semantic_retriever.search.lexical import KeywordLeg, SparseLeg
-from semantic_retriever.search.passages import best_passages
 from semantic_retriever.search.queries import LegQuery, leg_queries
 from semantic_retriever.search.ranking import Ranked, Ranking
 from semantic_retriever.search.reorder import diversify, rerank, widen
@@ -158,7 +157,7 @@ def _retrieve(
             return _retrieve(prepared, {}, view)  # Chroma's answer was too short.
     ranked = ranked.take(np.arange(fetched.start, min(fetched.stop, len(ranked.fused))))
     tracing.stage_done("rank")
-    loaded = load(context, legs, ranked, best_passages(context, legs, ranking, ranked.pool))
+    loaded = load(context, legs, ranking.with_passages(ranked))
     tracing.stage_done("load")
     ran = {q.field.path: "chroma" if q.field.path in shortlists else "exact" for q in dense}
     return _Found(loaded, ran, matching, view.tenant.key)
@@ -271,7 +270,7 @@ def _shown(context: SearchContext, queries: list[LegQuery], documents: Ints) -> 
         context = replace(context, request=request, selected=among)
         legs = [_leg(context, query) for query in queries]
         ranked = _leading(context, ranking := Ranking(context, legs))
-        loaded = load(context, legs, ranked, best_passages(context, legs, ranking, ranked.pool))
+        loaded = load(context, legs, ranking.with_passages(ranked))
         hits.update(zip(ranked.pool.documents.tolist(), [e.hit for e in loaded], strict=True))
     unscored = [document for document in documents.tolist() if document not in hits]
     hits.update(zip(unscored, load_whole(context, unscored), strict=True))

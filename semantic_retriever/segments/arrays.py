@@ -77,6 +77,16 @@ def spanned(starts: Ints, rows: Array) -> tuple[Ints, Ints]:
     return (firsts - sizes.cumsum() + sizes).repeat(sizes) + np.arange(sizes.sum()), sizes
 
 
+def distinct(values: Array) -> Array:
+    """Like `np.unique`, which takes several times as long on a short array."""
+    values = np.sort(values)
+    first = np.empty(len(values), bool)
+    first[:1] = True
+    np.not_equal(values[1:], values[:-1], out=first[1:])
+    kept: Array = values[first]
+    return kept
+
+
 def inverted(keys: Array, rows: Array, key_count: int) -> tuple[Ragged, Ints]:
     """For each numbered key its distinct rows in order, and how often each pair occurred."""
     pairs, counts = np.unique(keys.astype(np.int64) << 32 | rows, return_counts=True)

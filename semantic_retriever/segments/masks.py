@@ -26,17 +26,17 @@ from semantic_retriever.filters.tree import (
 )
 from semantic_retriever.ledger import Reader
 from semantic_retriever.ledger.rows import Tenant
-from semantic_retriever.segments.arrays import Ragged, inverted, owners_of, spanned, starts_of
+from semantic_retriever.segments.arrays import Ragged, inverted, owners_of, starts_of
 from semantic_retriever.segments.build import as_filtered
 from semantic_retriever.segments.cache import Cache
 from semantic_retriever.segments.columns import LONGEST_STRING, Columns
 from semantic_retriever.segments.format import size_of
+from semantic_retriever.segments.postings import have_phrase
 from semantic_retriever.segments.segment import FieldData, Segment
 from semantic_retriever.text.analyzers import analyzer
 
 T = TypeVar("T")
 
-_ROWS_AT_ONCE = 512
 #: Up to this share of the rows are read for one phrase. For more, all rows' tokens are kept.
 _FEW_ROWS = 0.1
 #: A token that takes a position and is no word, so that no phrase runs on into the next string.
@@ -148,7 +148,7 @@ class Table(ABC):
                 by_row[row] = np.frombuffer(tokens, np.uint64).astype(np.uint32).tobytes()
             return (ragged := Ragged.of_bytes(by_row, np.uint32)), size_of(ragged)
 
-        return rows[_in_order(self.remember(("tokens", column), load), rows, phrase.terms)]
+        return rows[have_phrase(self.remember(("tokens", column), load), rows, phrase.terms)]
 
     def _any_element(self, node: AnyElement) -> Mask:
         path = node.path
@@ -220,7 +220,7 @@ class SegmentTable(Table):
         if not (data := self._indexed(phrase.column)) or not data.keywords:
             return super()._with_phrase(phrase, rows)
         whole = data.starts[rows + 1] - data.starts[rows] == 1
-        having = _in_order(data.keywords.tokens, data.starts[rows[whole]], phrase.terms)
+        having = have_phrase(data.keywords.tokens, data.starts[rows[whole]], phrase.terms)
         return np.concatenate([rows[whole][having], super()._with_phrase(phrase, rows[~whole])])
 
     def documents(self) -> Iterator[tuple[int, Json]]:
@@ -241,20 +241,3 @@ class SegmentTable(Table):
         value, size = load()
         self._cache.put(self._segment.token, name, (self._tenant.version, value), size)
         return value
-
-
-def _in_order(tokens: Ragged, rows: Ints, terms: tuple[int, ...]) -> Mask:
-    """Which of these rows of tokens have the terms one after another."""
-    wanted = (np.array(terms, np.uint64) << 1).astype(np.uint32)
-    having = np.zeros(len(rows), bool)
-    for first in range(0, len(rows), _ROWS_AT_ONCE):
-        places, sizes = spanned(tokens.starts, rows[first : first + _ROWS_AT_ONCE])
-        values = tokens.values.take(places)
-        positioned = values & 1 == 0
-        values, owners = values[positioned], owners_of(sizes)[positioned]
-        starts = (values[: 1 - len(wanted)] == wanted[0]).nonzero()[0]
-        for offset, token in enumerate(wanted[1:], 1):
-            starts = starts[values[starts + offset] == token]
-        starts = starts[owners[starts] == owners[starts + len(wanted) - 1]]
-        having[first + owners[starts]] = True
-    return having

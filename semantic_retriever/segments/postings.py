@@ -1,14 +1,23 @@
 """An inverted index over hashed terms. It serves BM25 and learned sparse vectors alike."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from semantic_retriever.documents import Floats, Ints
-from semantic_retriever.segments.arrays import Array, Ragged, inverted, owners_of, starts_of
+from semantic_retriever.documents import Floats, Ints, Mask
+from semantic_retriever.segments.arrays import (
+    Array,
+    Ragged,
+    inverted,
+    owners_of,
+    spanned,
+    starts_of,
+)
 from semantic_retriever.text.analyzers import BREAK
 
 _MOST_OCCURRENCES = 2**16 - 1
+_ROWS_AT_ONCE = 512
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,3 +55,20 @@ class Postings:
         starts = self.rows.starts
         first, last = self.terms.searchsorted(terms), self.terms.searchsorted(terms, "right")
         return starts.take(first), starts.take(last)
+
+
+def have_phrase(tokens: Ragged, rows: Ints, terms: Sequence[int]) -> Mask:
+    """Which of these rows of tokens have the terms one after another."""
+    wanted = (np.array(terms, np.uint64) << 1).astype(np.uint32)
+    having = np.zeros(len(rows), bool)
+    for first in range(0, len(rows), _ROWS_AT_ONCE):
+        places, sizes = spanned(tokens.starts, rows[first : first + _ROWS_AT_ONCE])
+        values = tokens.values.take(places)
+        positioned = values & 1 == 0
+        values, owners = values[positioned], owners_of(sizes)[positioned]
+        starts = (values[: max(0, len(values) + 1 - len(wanted))] == wanted[0]).nonzero()[0]
+        for offset, token in enumerate(wanted[1:], 1):
+            starts = starts[values[starts + offset] == token]
+        starts = starts[owners[starts] == owners[starts + len(wanted) - 1]]
+        having[first + owners[starts]] = True
+    return having

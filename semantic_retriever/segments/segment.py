@@ -1,7 +1,7 @@
 """What a segment holds. A row is a document's or a passage's number within its segment."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial, reduce
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
@@ -10,7 +10,7 @@ from semantic_retriever.documents import Ints, Mask
 from semantic_retriever.ledger.rows import checksum
 from semantic_retriever.segments.arrays import Array, Ragged, owners_of, starts_of
 from semantic_retriever.segments.columns import Columns
-from semantic_retriever.segments.postings import Postings
+from semantic_retriever.segments.postings import Postings, have_phrase
 from semantic_retriever.segments.vectors import Vectors
 
 
@@ -24,6 +24,13 @@ class Keywords:
     passages: Postings
     documents: Postings
     tokens: Ragged
+
+    def passages_with(self, phrase: list[int]) -> Array:
+        spans = zip(*self.passages.find(np.array(phrase, np.uint64)), strict=True)
+        postings = [self.passages.rows.values[start:end] for start, end in spans]
+        rows = reduce(partial(np.intersect1d, assume_unique=True), sorted(postings, key=len))
+        having: Array = rows[have_phrase(self.tokens, rows, phrase)]
+        return having
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache, partial
 from importlib.metadata import version
+from itertools import islice
 from typing import NamedTuple, TypeVar
 
 import regex
@@ -20,6 +21,7 @@ from xxhash import xxh3_64_intdigest
 from semantic_retriever import plugins
 from semantic_retriever.errors import MappingError, brief
 from semantic_retriever.text.tokenizers import tokens
+from semantic_retriever.text.unicode import normalized
 from semantic_retriever.text.words import HANGUL, SENTENCE_END, Word, chunks, cleaned, words
 
 T = TypeVar("T")
@@ -29,6 +31,8 @@ BREAK = 1
 #: Raise this when a built-in analyzer's output changes, so that segments are built again.
 _REVISION = 1
 _REMEMBERED_CHUNKS, _REMEMBERED_CHARS = 2**17, 24
+#: Each phrase is looked for in the whole scope, so later ones count only as their words.
+_MOST_PHRASES = 8
 _QUOTED = re.compile(r'["“„«]([^"“”„«»]+)["”“»]')
 _KOREAN_CONTENT_TAGS = ("NN", "NR", "VV", "VA", "XR", "MM", "MAG")
 
@@ -87,7 +91,8 @@ class Analyzer:
                 query.weights[term] = query.weights.get(term, 0) + weight
             query.sequence.extend(part.sequence)
             query.codes.extend(part.codes)
-        query.phrases.extend(filter(None, map(self.sequence, _QUOTED.findall(text))))
+        quoted = filter(None, map(self.sequence, dict.fromkeys(_QUOTED.findall(text))))
+        query.phrases.extend(islice(quoted, _MOST_PHRASES))
         return query
 
     def sequence(self, text: str) -> list[int]:
@@ -179,7 +184,7 @@ def analyzer(name: str) -> Analyzer:
     else:
         known = ["default", *_PLAIN, "korean", *plugins.installed("analyzers"), *languages]
         raise MappingError(f"Unknown analyzer {brief(name)}. Use one of: {', '.join(known)}.")
-    return Analyzer(lambda text: [Word((term,)) for term in terms(text)])
+    return Analyzer(lambda text: [Word((term,)) for term in terms(normalized(text))])
 
 
 @cache

@@ -50,7 +50,10 @@ _PART_BREAK = regex.compile(
 )
 _THOUSANDS = regex.compile(r"(?<![\d.,])\d{1,3}(?:,\d{3})++(?![\d,])")
 _VERSION = regex.compile(r"[vV]\d+\.\d")
-_CODE = regex.compile(r"[\d_+#]|\p{Ll}\p{Lu}|^\.")
+#: A name from a program, a part number, a long number or a version, but no year or amount.
+_CODE = regex.compile(
+    r"[_+#]|^\.|\p{Ll}{2}\p{Lu}\p{Ll}|\p{L}[-‐]?\d{3}|\d{5}|\d\.\d+\.\d|^[vV]\d+\.\d"
+)
 _INVISIBLE = regex.compile(r"[\p{Default_Ignorable_Code_Point}--\u200b]", regex.V1)
 _ACCENTS = regex.compile(r"(?<=\p{Script=Latin})\p{Mn}+")
 _NEXT_LINE = r"[ \t]*+\r?\n[ \t]*+"
