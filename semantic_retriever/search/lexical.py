@@ -184,14 +184,14 @@ class KeywordLeg:
         return 1 if self._constant else sum(self.boosts)
 
     def _scorer(self, number: int, terms: list[_Term], by_document: bool) -> _Scorer:
-        """A quoted phrase is one more term, which weighs as much as all the words together."""
+        """A quoted phrase is one more term, which can weigh as much as all the words together."""
         data, boosts = self._data[number], self.boosts
         assert data.keywords
         for phrase in self._keywords.phrases:
             rows = data.keywords.passages_with(phrase)
             rows = distinct(data.owners.take(rows)) if by_document else rows
             terms = [*terms, _Term(len(boosts), rows, np.full(len(rows), _SATURATING))]
-            boosts = [*boosts, self.highest]
+            boosts = [*boosts, self.highest * self._keywords.emphasis]
         postings = data.keywords.documents if by_document else data.keywords.passages
         weigh = partial(_saturation, self._statistics(by_document).mean_length)
         return _Scorer(postings, terms, boosts, weigh)

@@ -33,6 +33,8 @@ class Proximity:
         self._pairs = np.array(sorted(pairs), np.int64)
         self._pair_shares = np.array([pairs[p] for p in sorted(pairs)]) / sum(pairs.values())
         self._codes = {numbers[code & _TERM_BITS] for code in query.codes}
+        sought = max(1, len(self._codes) + len(self._phrases))
+        self._exact_weight = _EXACT_WEIGHT * query.emphasis / sought
 
     def bonuses(self, passages: Ragged) -> tuple[Floats, Floats]:
         """From the tokens of some passages, what each adds to its own score and to its document's.
@@ -62,7 +64,7 @@ class Proximity:
             exact[owners[terms == code]] += 1
         for phrase in self._phrases:
             exact += have_phrase(passages, np.arange(count), phrase)
-        exact *= _EXACT_WEIGHT / max(1, len(self._codes) + len(self._phrases))
+        exact *= self._exact_weight
         return closeness + exact, _DOCUMENT_SHARE * closeness + exact
 
     @staticmethod

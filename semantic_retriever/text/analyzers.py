@@ -33,6 +33,7 @@ _REVISION = 1
 _REMEMBERED_CHUNKS, _REMEMBERED_CHARS = 2**17, 24
 #: Each phrase is looked for in the whole scope, so later ones count only as their words.
 _MOST_PHRASES = 8
+_SHORT_QUERY = 12
 _QUOTED = re.compile(r'["“„«]([^"“”„«»]+)["”“»]')
 _KOREAN_CONTENT_TAGS = ("NN", "NR", "VV", "VA", "XR", "MM", "MAG")
 
@@ -44,6 +45,11 @@ class KeywordQuery(NamedTuple):
     sequence: list[int]
     phrases: list[list[int]]
     codes: list[int]
+
+    @property
+    def emphasis(self) -> float:
+        """A short query looks its phrases and codes up. A long one merely mentions them."""
+        return min(1, _SHORT_QUERY / max(1, len(self.sequence))) ** 2
 
 
 def term_of(text: str) -> int:
