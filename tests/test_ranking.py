@@ -1,6 +1,7 @@
 import pytest
 
-from semantic_retriever import Fusion, QueryError, Rerank
+from semantic_retriever import Fusion, ModelError, QueryError, Rerank
+from semantic_retriever.search.trust import sparse_trust
 from tests.fakes import PARAGRAPHS, field, ids
 
 QUERY = {"query": "cat", "vector": [1, 0]}
@@ -117,3 +118,20 @@ def test_a_keyword_is_its_whole_value_however_it_is_chunked(open_index, unit):
     index.upsert([{"_id": "a", "text": "a\n\nb"}, {"_id": "long", "text": "too long"}])
     for query, found in [("a\n\nb", {"a"}), ("b", set()), ("too long", set())]:
         assert set(ids(index.scope().search(query, mode="keyword", unit=unit))) == found
+
+
+@pytest.mark.parametrize(
+    ("tokens", "trust"),
+    [({"воз": 1, "##врат": 1}, 1), (dict.fromkeys("возрат", 1), 0.05), ({"17": 1}, 1), ({}, 0.05)],
+)
+def test_a_sparse_model_is_trusted_as_far_as_its_tokens_spell_the_query(tokens, trust):
+    assert sparse_trust("Возврат?", tokens) == trust
+
+
+def test_a_rerankers_outage_is_no_fault_of_the_query(scope):
+    class Down:
+        def predict(self, pairs):
+            raise ConnectionRefusedError
+
+    with pytest.raises(ModelError):
+        scope.search(**QUERY, rerank=Down())

@@ -42,7 +42,7 @@ class SearchContext:
 class Scale(NamedTuple):
     """A leg's score adds `(score - floor) * slope` to the default fusion.
 
-    A model's best score lies `prominence` standard deviations above its usual one.
+    A dense leg's best score lies `prominence` standard deviations above its usual one.
     """
 
     floor: float

@@ -240,13 +240,11 @@ class SparseLeg:
         self.query = query
         vector = term_vector({token: w for token, w in query.embedding.items() if w > 0})
         terms, boosts = np.ascontiguousarray(vector["term"]), vector["weight"].tolist()
-        self._scorers, self._found, self._size = [], [], 0
+        self._scorers, self._found = [], []
         for part, data in zip(context.selected, context.data(query.field), strict=True):
             assert data.sparse
             scorer = _Scorer(data.sparse, _find(data.sparse, terms), boosts, lambda _, __, w: w)
-            rows, scores = scorer.all(selected := passages_of(data, part))
-            passages = len(data) if selected is None else int(np.count_nonzero(selected))
-            self._size += part.size if context.by_document else passages
+            rows, scores = scorer.all(passages_of(data, part))
             if context.by_document:
                 documents, scores = best_by_document(data, rows, scores)
                 rows = rows if documents is None else documents
@@ -264,10 +262,7 @@ class SparseLeg:
         return self._scorers[number].score(rows)
 
     def scale(self, best: float) -> Scale:
-        scores = np.concatenate([scores for _, scores in self._found], dtype=np.float64)
-        mean = scores.sum() / self._size  # An item with none of the tokens scores 0.
-        spread = math.sqrt(max(0, scores @ scores / self._size - mean * mean)) or best
-        return Scale(0, _SPARSE_WEIGHT / best, (best - mean) / spread)
+        return Scale(0, _SPARSE_WEIGHT / best)
 
 
 def _find(postings: Postings, terms: Array) -> list[_Term]:

@@ -8,7 +8,6 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-import regex
 
 from semantic_retriever.documents import Floats, Ints
 from semantic_retriever.search.context import Leg, Scale, SearchContext
@@ -17,16 +16,11 @@ from semantic_retriever.search.fusion import Scores, normalised_sum, scaled_sum
 from semantic_retriever.search.lexical import KeywordLeg
 from semantic_retriever.search.passages import with_passages
 from semantic_retriever.search.pool import Pool, fields_of, pool_of
+from semantic_retriever.search.queries import LegQuery
+from semantic_retriever.search.trust import dense_trust, is_foreign, sparse_trust
 
 _DEEPER = 4
 _RESCORED = 20
-_BEYOND_ASCII = regex.compile(r"[\p{L}--\p{ASCII}]", regex.V1)
-#: Chance alone puts the best of some hundred scores 3 standard deviations above their mean.
-_PROMINENCES = 3, 6
-#: The shares of the highest BM25 score between which a keyword match comes to mean something.
-_KEYWORD_SHARES = 0.035, 0.105
-#: Never quite nothing, so that the model still orders what no keyword matches.
-_LEAST_TRUST = 0.05
 #: Recency scales scores down, so they are first raised until the best is at least this. Otherwise,
 #: among documents that are all about as relevant, there would be nothing to scale.
 _LEAST_BEST = 0.64
@@ -102,30 +96,26 @@ class Ranking:
         if not request.recency and (len(self._legs) == 1 or request.mode == "keyword"):
             return [Scale(0, weight) for weight in self._weights]
         return [
-            Scale(scale.floor, scale.slope * weight * self._trust(leg, scale))
+            Scale(scale.floor, scale.slope * weight * self._trust(leg.query, scale))
             for leg, scale, weight in zip(self._legs, self._own_scales, self._weights, strict=True)
         ]
 
-    def _trust(self, leg: Leg, scale: Scale) -> float:
-        """Keeps a model that does not know the query's language from spoiling the order.
-
-        Such a model has no match that stands out. English is taken to be known, and where the
-        keywords hardly match, the model is all that there is to go by.
-        """
+    def _trust(self, query: LegQuery, scale: Scale) -> float:
         request = self._context.request
-        if leg.query.kind == "keyword" or request.mode != "hybrid" or self._fusion.weights:
+        if query.kind == "keyword" or request.mode != "hybrid" or self._fusion.weights:
             return 1
-        if leg.query.fluency is not None:
-            return leg.query.fluency
-        if not _BEYOND_ASCII.search(request.query or ""):
+        if query.fluency is not None:
+            return query.fluency
+        if not request.query or not is_foreign(request.query):
             return 1
+        if isinstance(query.embedding, dict):
+            return sparse_trust(request.query, query.embedding)
         shares = [
-            best / other.highest
-            for other, best in zip(self._legs, self._best, strict=True)
-            if isinstance(other, KeywordLeg) and best > 0
+            best / leg.highest
+            for leg, best in zip(self._legs, self._best, strict=True)
+            if isinstance(leg, KeywordLeg) and best > 0
         ]
-        doubt = np.interp(max(shares, default=0), _KEYWORD_SHARES, (0, 1))
-        return float(np.interp(scale.prominence, _PROMINENCES, (_LEAST_TRUST, 1)) ** doubt)
+        return dense_trust(scale.prominence, max(shares, default=0))
 
     def _passages(self, pool: Pool) -> tuple[Pool, Scores]:
         rewards = {
