@@ -1,5 +1,6 @@
 import copy
 import pickle
+from types import SimpleNamespace
 
 import pytest
 
@@ -183,3 +184,26 @@ def test_a_record_says_which_tenant_it_was_read_from(index):
     new.upsert(new.get(["faq"]))
     assert [record.tenant for record in new.get(["faq", "tour"])] == ["new", "help"]
     assert [record.tenant for record in new.scan()] == ["new", "help", "help"]
+
+
+def test_narrowing_cannot_add_a_role_beside_one_that_is_held(index):
+    with pytest.raises(ScopeError, match="only narrow"):
+        index.scope("acme", ["agent"]).narrow(roles=["agent", "admin"])
+
+
+def test_every_pinned_filter_holds_for_a_single_document(index):
+    scope = index.scope("acme", ALL_ROLES, {"lang": "en"}).narrow(filter={"text": {"$ne": None}})
+    assert ids(scope.get(EVERY_ID)) == ["open"]
+    with pytest.raises(ScopeError):
+        scope.upsert([{"_id": "new", "text": "x", "lang": "ko"}])
+
+
+def test_changes_stay_exact_while_the_clock_stands_still(open_index, monkeypatch):
+    """Versions then rise by one, and different tenants use the same serials."""
+    monkeypatch.setattr("semantic_retriever.ledger.writer.time", SimpleNamespace(time_ns=lambda: 0))
+    index = open_index()
+    index.scope("own").upsert([{"_id": "a", "text": "x"}, {"_id": "b", "text": "x"}])
+    index.scope("help").upsert([{"_id": "c", "text": "x", "old": True}])
+    scope = index.scope("own", shared=["help"])
+    assert (scope.delete(filter={"old": True}), scope.count()) == (0, 3)
+    assert (scope.delete(["a"]), scope.count()) == (1, 2)
