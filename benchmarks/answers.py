@@ -42,9 +42,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--questions", type=int, help="a fixed sample, in place of them all")
-    parser.add_argument(
-        "--rerank", action="store_true", help="add the slow cross-encoder"
-    )
+    parser.add_argument("--rerank", action="store_true", help="add the slow cross-encoder")
     parser.add_argument("--chunk-size", type=int, default=1300, help="the peer's, in characters")
     parser.add_argument("--cache", help="a folder that keeps embeddings between runs")
     options = parser.parse_args()

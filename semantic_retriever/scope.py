@@ -58,10 +58,12 @@ class Scope:
 
     @property
     def tenant(self) -> str:
+        """The scope's own tenant, to which its writes go."""
         return self._granted.tenant
 
     @property
     def roles(self) -> HeldRoles:
+        """The roles that it holds in its own tenant, or `ALL_ROLES`."""
         return self._access.roles
 
     @property
@@ -71,6 +73,7 @@ class Scope:
 
     @property
     def read_only(self) -> bool:
+        """Whether it refuses every write and delete."""
         return self._access.read_only
 
     @property
