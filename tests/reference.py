@@ -98,11 +98,11 @@ def holds(found, name, operand):
         case "$ne":
             return not holds(found, "$eq", operand)
         case "$in":
-            return any(holds(found, "$eq", one) for one in operand)
+            return any(holds(found, "$eq", value) for value in operand)
         case "$nin":
             return not holds(found, "$in", operand)
         case "$all":
-            return all(holds(found, "$eq", one) for one in operand)
+            return all(holds(found, "$eq", value) for value in operand)
         case "$exists":
             return bool(found) == operand
         case "$prefix":

@@ -64,7 +64,7 @@ def test_a_scope_is_the_whole_world(open_index):
         alone.upsert(reversed(list(scope.scan())))
         for options in [{"mode": "keyword"}, {"mode": "semantic"}, {}, {"fusion": "rrf"}]:
             for unit in ("document", "passage"):
-                hits, expected = (one.search(query, unit=unit, **options) for one in (scope, alone))
+                hits, expected = (s.search(query, unit=unit, **options) for s in (scope, alone))
                 assert [(h.id, h.start) for h in hits] == [(h.id, h.start) for h in expected]
                 assert [h.score for h in hits] == pytest.approx([h.score for h in expected])
 

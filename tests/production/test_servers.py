@@ -89,7 +89,7 @@ def test_repair_replaces_a_collection_that_cannot_be_read(open_index, chroma_ser
     assert not index.check().ok
     index.repair()
     assert_sound(index, 20)
-    assert damaged.id not in [one.id for one in server.list_collections()]
+    assert damaged.id not in [left.id for left in server.list_collections()]
 
 
 def test_the_callers_client_is_used_and_left_open(open_index, tmp_path):
@@ -99,7 +99,7 @@ def test_the_callers_client_is_used_and_left_open(open_index, tmp_path):
             index.upsert(notes(range(20)))
             index.repair()
             assert best(index, 7) == ("7", "chroma")
-        assert sorted(one.count() for one in own.list_collections()) == [0, 20]
+        assert sorted(made.count() for made in own.list_collections()) == [0, 20]
 
 
 @pytest.mark.parametrize("url", [False, True])
@@ -150,7 +150,7 @@ def test_calls_stay_within_chroma_clouds_quotas(open_index, chroma_server, monke
 
     for call in calls["add"] + calls["delete"] + calls["get"]:
         assert (call.get("limit") or len(call["ids"])) <= 300
-    for metadata in (one for call in calls["add"] for one in call["metadatas"]):
+    for metadata in (entry for call in calls["add"] for entry in call["metadatas"]):
         assert len(metadata) <= 32 and max(map(len, metadata)) <= 36
     assert max(call["n_results"] for call in calls["query"]) == 300
     assert max(predicates(call["where"] or {}) for call in calls["query"]) == 8
