@@ -34,7 +34,8 @@ ADDED_KEYS = (ID_KEY, PARENT_KEY, TENANT_KEY)
 DEFAULT_TENANT = "default"
 
 _SCALARS, _CONTAINERS = (str, int, float), (dict, list, tuple, Mapping, Set, np.ndarray)
-_MISSING_IN_PANDAS = ("NAType", "NaTType")
+#: What pandas and NumPy have for a missing value.
+_MISSING = ("NAType", "NaTType", "MaskedConstant")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -44,7 +45,7 @@ class Record:
 
     `parent` can be filtered on as `_parent`. `attachment` is JSON that is kept but never
     searched. `vector` is for a field whose `model_id` is "external". `tenant` says where `get`
-    or `scan` found it, and has no say in where it is written.
+    or `scan` found it. A scope refuses to write back a record of one of its shared tenants.
     """
 
     id: str
@@ -131,11 +132,12 @@ def json_scalar(value: object) -> str | int | float | bool | None:
             raise ValueError(f"an integer of more than {limits.NUMBER_BITS} bits")
         return int(value)
     if isinstance(value, float | np.floating | Decimal):
-        if math.isinf(number := math.nan if value != value else float(value)):
+        missing = value.is_nan() if isinstance(value, Decimal) else value != value
+        if math.isinf(number := math.nan if missing else float(value)):
             raise ValueError(f"{number}, which JSON cannot hold")
-        whole = isinstance(value, Decimal) and value == value.to_integral_value()
+        whole = isinstance(value, Decimal) and not missing and value == value.to_integral_value()
         return json_scalar(int(value)) if whole else None if math.isnan(number) else number
-    if type(value).__name__ in _MISSING_IN_PANDAS:
+    if type(value).__name__ in _MISSING:
         return None
     if isinstance(value, date | time):
         return value.isoformat()
@@ -162,7 +164,7 @@ def json_copy(value: object) -> Any:
         if type(node) is str and node.isascii():
             return node
         if isinstance(node, np.ndarray) and not node.ndim:
-            node = node[()]
+            node = None if type(node).__name__ in _MISSING else node[()]
         try:
             if isinstance(node, _SCALARS) or not isinstance(node, _CONTAINERS):
                 return json_scalar(node)

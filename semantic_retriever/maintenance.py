@@ -121,18 +121,21 @@ def repair(engine: Engine) -> None:
     except ChromaUnavailable as error:
         _log.warning("%s", error)
     engine.ledger.reclaim(0.25)
-    _erase(engine, engine.ledger.read(Reader.tenants))
+    tenants = engine.ledger.read(Reader.tenants)
+    for tenant in tenants:
+        engine.segments.verify(tenant)
+    _erase(engine, tenants)
     follower.catch_up()
     _log.info("The index was repaired.")
 
 
 def _erase(engine: Engine, tenants: list[Tenant]) -> None:
     """Remove from every file what the ledger no longer has of these tenants, or of dropped ones."""
+    engine.ledger.erase()
     try:
         engine.segments.erase(tenants)
     except OSError as error:
         raise StorageError(f"The segments cannot be erased: {error}. Run repair().") from error
-    engine.ledger.erase()
     try:
         engine.follower.alone(engine.follower.reconcile)
     except ChromaUnavailable as error:

@@ -11,7 +11,6 @@ from semantic_retriever.access import ALL_ROLES, Access, HeldRoles, Roles, check
 from semantic_retriever.documents import Hit, Json, Record, Vector, name_of
 from semantic_retriever.engine import Engine
 from semantic_retriever.errors import DocumentError, FilterError, ScopeError, brief
-from semantic_retriever.filters.opensearch import is_bool
 from semantic_retriever.filters.parse import parse_filter
 from semantic_retriever.filters.tree import EVERYTHING, Node
 from semantic_retriever.ingest.change import Selection, delete, update
@@ -245,10 +244,11 @@ class Scope:
         not at all after a failure.
         """
         access = self._writing()
-        if filter is None:
-            raise FilterError("sync() needs a filter. To sync the whole scope, pass filter={}.")
-        if (node := self._parse(filter)) == EVERYTHING and is_bool(filter):
-            raise FilterError("This 'bool' has no condition. To sync the whole scope, pass {}.")
+        # A list of conditions that came out empty must not delete other sources' documents.
+        if (node := self._parse(filter)) == EVERYTHING and filter != {}:
+            raise FilterError(
+                "sync() needs a filter with a condition. To sync the whole scope, pass {}."
+            )
         work = partial(sync, self._engine, access, documents, node, progress)
         return traced("sync", self.tenant, work)
 

@@ -32,6 +32,7 @@ Level = IntEnum("Level", {"HIGH": 3})
         (np.str_("a"), "a"),
         (np.bool_(True), True),
         *((missing, None) for missing in (float("nan"), pd.NaT, pd.NA, np.datetime64("NaT"))),
+        *((missing, None) for missing in (np.ma.masked, Decimal("sNaN"))),
         ("a\ud83db", "a\ufffdb"),
     ],
     ids=lambda value: type(value).__name__,

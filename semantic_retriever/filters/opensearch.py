@@ -98,10 +98,6 @@ def is_opensearch(given: Any) -> bool:
     return False
 
 
-def is_bool(given: Any) -> bool:
-    return is_opensearch(given) and "bool" in given
-
-
 def read_clause(given: Any) -> Clause:
     if not isinstance(given, Mapping) or len(given) != 1:
         raise FilterError(

@@ -167,6 +167,11 @@ class _Stream:
             return _Entry(document, named or DEFAULT_TENANT, not named, file, record.id.encode())
         if named and named != access.tenant:
             cause = f"its tenant_id is {brief(named)}, and the scope's is {brief(access.tenant)}"
+        elif access.shared and (origin := _shared_origin(given, access)):
+            cause = (
+                f"it was read from the shared tenant {brief(origin)}, and would become one of "
+                f"{brief(access.tenant)}; to copy it on purpose, make a new Record"
+            )
         elif not access.sees(record):
             cause = "the scope could not read it back; check allowed_roles and the scope's filter"
         elif self._options.within and not self._options.within.sees(record):
@@ -266,6 +271,11 @@ class _Stream:
             count += 1
         lists = [(tenants[name], list(new.values())) for name, new in added.items()]
         return count, refusal, [(writer.change(tenant, new), new) for tenant, new in lists]
+
+
+def _shared_origin(given: object, access: Access) -> str | None:
+    origin = given.tenant if isinstance(given, Record) else None
+    return origin if any(other.tenant == origin for other in access.shared) else None
 
 
 def _stored_versions(

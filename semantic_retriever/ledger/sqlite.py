@@ -21,6 +21,7 @@ _SETTINGS = """
     PRAGMA synchronous=FULL; PRAGMA fullfsync=ON; PRAGMA secure_delete=ON;
     PRAGMA temp_store=MEMORY; PRAGMA journal_size_limit=67108864;"""
 _WAL = "PRAGMA page_size=16384; PRAGMA journal_mode=WAL;"
+_SMALLEST_PAGE = 512
 #: Files that another thread had open when this process was forked. SQLite would take the parent's
 #: locks for its own here, and could lose writes.
 _unsafe_files: set[Path] = set()
@@ -51,8 +52,9 @@ class Sqlite(Database):
     def exists(self) -> bool:
         if not self.file.exists():
             return False
-        if not self.file.stat().st_size:  # SQLite would take it for new, and delete its log.
-            raise damaged(f"{self.file} is empty")
+        # SQLite would take such a file for new, and delete its log.
+        if self.file.stat().st_size < _SMALLEST_PAGE:
+            raise damaged(f"{self.file} is empty or cut short")
         listing = "SELECT 1 FROM sqlite_master WHERE name = 'sr_state'"
         return bool(self.run("read", lambda connection: connection.execute(listing).fetchall()))
 
@@ -129,6 +131,11 @@ class Sqlite(Database):
         self._require_safe()
         # Without a log to read, SQLite would have to create one unless told that nothing changes.
         frozen = self.read_only and not self._log.exists()
+        if self.read_only and not frozen and not Path(f"{self.file}-shm").exists():
+            raise StorageError(
+                f"{self.file} is read-only, and was copied while it was open. Copy an index once "
+                "it is closed, or use backup()."
+            )
         mode = "immutable=1" if frozen else "mode=ro" if self.read_only else "mode=rw"
         connection = sqlite3.connect(
             f"{self.file.as_uri()}?{mode}",

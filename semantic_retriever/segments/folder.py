@@ -14,6 +14,7 @@ from semantic_retriever.segments.segment import Segment
 from semantic_retriever.text.analyzers import analyzer_fingerprint
 
 _NAME = re.compile(r"(\w+)-(\d+)-(\d+)-(\d+)\.segment", re.ASCII)
+_FOLDER = re.compile("[0-9a-f]{16}")
 
 
 class Listed(NamedTuple):
@@ -40,15 +41,29 @@ def file_name(layout: str, segment: Segment) -> str:
     return f"{layout}-{segment.after}-{segment.upto}-{segment.version}.segment"
 
 
+def folder_name(key: int) -> str:
+    return f"{key:016x}"
+
+
+def tenant_folders(root: Path) -> set[str]:
+    """File managers and sync tools leave entries of their own, here and in the folders."""
+    return set(filter(_FOLDER.fullmatch, _names_in(root)))
+
+
+def own_files(folder: Path) -> set[str]:
+    """The names of the segment files of any layout, finished or not."""
+    return {name for name in _names_in(folder) if name.endswith((".segment", ".new"))}
+
+
 def list_files(folder: Path, layout: str) -> list[Listed]:
     return [
         Listed(int(name[2]), int(name[3]), int(name[4]), os.path.join(folder, name[0]))
-        for name in map(_NAME.fullmatch, names_in(folder))
+        for name in map(_NAME.fullmatch, _names_in(folder))
         if name and name[1] == layout
     ]
 
 
-def names_in(folder: Path) -> list[str]:
+def _names_in(folder: Path) -> list[str]:
     with suppress(OSError):
         return os.listdir(folder)
     return []

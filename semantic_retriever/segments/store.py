@@ -17,7 +17,14 @@ from semantic_retriever.schema.catalog import Catalog
 from semantic_retriever.segments import format
 from semantic_retriever.segments.build import build_after
 from semantic_retriever.segments.cache import Cache
-from semantic_retriever.segments.folder import file_name, layout_of, list_files, names_in
+from semantic_retriever.segments.folder import (
+    file_name,
+    folder_name,
+    layout_of,
+    list_files,
+    own_files,
+    tenant_folders,
+)
 from semantic_retriever.segments.merge import Live, merge, merge_plan
 from semantic_retriever.segments.segment import Segment
 from semantic_retriever.segments.snapshot import Snapshot, assemble
@@ -121,7 +128,7 @@ class SegmentStore:
         # A builder reads the ledger only once it has its lock, so after this none is behind.
         for stripe in range(_LOCKS):
             self._locked(stripe, lambda: None)
-        folders = {name for name in names_in(self._root) if not name.endswith(".lock")}
+        folders = tenant_folders(self._root)
         for name in folders - {self._folder(t).name for t in self._ledger.read(Reader.tenants)}:
             shutil.rmtree(self._root / name)
         for tenant in tenants:
@@ -149,7 +156,7 @@ class SegmentStore:
                 segment = merge(parts, version)
                 format.write(segment, folder / file_name(snapshot.layout, segment))
             kept.add(file_name(snapshot.layout, segment))
-        for name in set(names_in(folder)) - kept:
+        for name in own_files(folder) - kept:
             # Another layout may be that of another version of this library, during an upgrade.
             if upkeep in (OPTIMIZING, ERASING) or name.startswith(snapshot.layout):
                 _remove(folder / name, insist=upkeep is ERASING)
@@ -197,7 +204,7 @@ class SegmentStore:
         with_file_lock(self._root / f"{key % _LOCKS}.lock", work)
 
     def _folder(self, tenant: Tenant) -> Path:
-        return self._root / f"{tenant.key:016x}"
+        return self._root / folder_name(tenant.key)
 
     def _layout_of(self, catalog: Catalog) -> str:
         revision, layout = self._layout

@@ -211,7 +211,7 @@ class Machine(RuleBasedStateMachine):
         }
         documents = {key: before[key] for key in keeping if key in before} | documents
         scope, own = through(door, self.scope(rights)), self.model[rights.tenant]
-        if "bool" in filter and is_constant(filter):
+        if filter and is_constant(filter):
             with pytest.raises((ScopeError, FilterError)):
                 scope.sync(self.listed(documents), filter=filter)
             return

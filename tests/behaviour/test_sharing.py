@@ -78,6 +78,15 @@ def test_writes_touch_the_own_tenant_alone(index):
     assert everything(index) == {"globex": before["globex"], "help": before["help"]}
 
 
+def test_a_shared_document_is_not_written_back_as_an_own_one(index):
+    index.scope("partner").upsert([{"_id": "deal", "text": "theirs"}])
+    scope = index.scope("new", shared=["partner"])
+    scope.upsert([{"_id": "deal", "text": "ours"}])
+    with pytest.raises(ScopeError, match="shared tenant 'partner'"):
+        scope.upsert(scope.scan())
+    assert [record.source for record in index.scope("new").scan()] == [{"text": "ours"}]
+
+
 def test_what_cannot_be_shared(index, open_index, tmp_path):
     other = open_index(path=tmp_path / "other", database_url=None, chroma=None)
     for shared in (None, [""], [None], [other.scope("help")], [index.scope("acme", ALL_ROLES)]):

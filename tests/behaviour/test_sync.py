@@ -86,6 +86,9 @@ def test_nothing_is_deleted_after_a_failure(index, acme, encoder, monkeypatch):
 def test_empty_and_missing_arguments(index, acme):
     with pytest.raises(FilterError, match="needs a filter"):
         acme.sync([], filter=None)
+    for vacuous in {"must": []}, {"$and": []}, {"source": {"$nin": []}}, {"$and": [{"bool": {}}]}:
+        with pytest.raises(FilterError, match="condition"):
+            acme.sync([], filter=vacuous)
     for documents in (None, "", {}, page("a")):
         with pytest.raises(DocumentError, match="iterable of documents"):
             acme.sync(documents, filter=WIKI)

@@ -30,9 +30,10 @@ def overwrite(file, offset, data):
 
 
 def test_an_empty_or_missing_ledger_is_refused(open_index, folder):
-    (folder / "ledger.sqlite").write_bytes(b"")
-    with pytest.raises(StorageError, match=r"ledger\.sqlite is empty"):
-        open_index()
+    for remainder in b"S", b"":
+        (folder / "ledger.sqlite").write_bytes(remainder)
+        with pytest.raises(StorageError, match=r"ledger\.sqlite is empty"):
+            open_index()
     (folder / "ledger.sqlite").unlink()
     with pytest.raises(StorageError, match=r"ledger\.sqlite is missing"):
         open_index()
@@ -126,6 +127,26 @@ def test_segments_from_before_a_restore_are_not_believed(open_index, folder, tmp
     restored = open_index()
     restored.upsert(notes([999]))  # The tenant's version is now beyond the files'.
     assert sorted(map(int, ids(restored.scope("acme").scan()))) == [*range(300), 999]
+
+
+def test_foreign_files_do_not_hinder_erasure(open_index, folder):
+    (tenant,) = [p for p in (folder / "segments").iterdir() if p.is_dir()]
+    (folder / "segments/.DS_Store").touch()
+    (tenant / "@eaDir").mkdir()
+    index = open_index()
+    index.repair()
+    assert index.drop_tenant("acme") == 300
+    assert not tenant.exists()
+
+
+def test_repair_rebuilds_a_segment_that_decayed_on_disk(open_index, folder):
+    (file,) = folder.glob("segments/*/*.segment")
+    status = file.stat()
+    overwrite(file, status.st_size // 4, bytes(status.st_size // 2))
+    os.utime(file, ns=(status.st_atime_ns, status.st_mtime_ns))
+    index = open_index()
+    index.repair()
+    assert ids(index.scope("acme").search("note7", 1, mode="keyword")) == ["7"]
 
 
 def search_read_only(pipe, folder, owner):
