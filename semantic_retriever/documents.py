@@ -36,6 +36,7 @@ DEFAULT_TENANT = "default"
 _SCALARS, _CONTAINERS = (str, int, float), (dict, list, tuple, Mapping, Set, np.ndarray)
 #: What pandas and NumPy have for a missing value.
 _MISSING = ("NAType", "NaTType", "MaskedConstant")
+_ORDINARY = 2**63
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -106,6 +107,8 @@ def entries_at(node: Any, path: str) -> list[Any]:
 
 def values_at(source: Json, path: str) -> list[Any]:
     """The entries at a path, with lists flattened."""
+    if "." not in path and type(source.get(path, [])) is not list:  # The usual case.
+        return [source[path]]
     return flattened(entries_at(source, path))
 
 
@@ -155,6 +158,8 @@ def json_scalar(value: object) -> str | int | float | bool | None:
 def json_copy(value: object) -> Any:
     """A deep copy in plain JSON types, or a ValueError that names the offending path."""
     room = limits.DOCUMENT_BYTES
+    if type(value) is dict and _is_plain(value, room):
+        return value.copy()
 
     def copy(node: Any, path: tuple[str, ...], depth: int) -> Any:
         nonlocal room
@@ -180,6 +185,18 @@ def json_copy(value: object) -> Any:
         return sorted(items, key=_set_order) if isinstance(node, Set) else items
 
     return copy(value, (), 0)
+
+
+def _is_plain(source: dict[Any, Any], room: int) -> bool:
+    """Whether this is the usual flat document, in which nothing has to be converted."""
+    for key, value in source.items():
+        if type(key) is not str or not key.isascii():
+            return False
+        if type(value) is str and (value.isascii() or not _SURROGATE.search(value)):
+            room -= len(value)
+        elif type(value) not in (int, float, bool) or not -_ORDINARY < value < _ORDINARY:
+            return False
+    return room >= 0
 
 
 def _key(key: object) -> str:

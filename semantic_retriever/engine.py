@@ -17,6 +17,7 @@ from semantic_retriever.ledger.rows import Tenant
 from semantic_retriever.schema.catalog import IndexedField
 from semantic_retriever.segments.store import AFTER_BULK, ROUTINE, NeedsUpkeep, SegmentStore
 from semantic_retriever.segments.view import View
+from semantic_retriever.threads import turns
 
 T = TypeVar("T")
 _log = logging.getLogger(__name__)
@@ -40,9 +41,11 @@ class Engine:
     def view(self, access: Access, work: Callable[[View], T]) -> T:
         """Run `work` on what a scope sees, in one snapshot of the ledger."""
         tended: set[str] = set()
+        read = partial(self.ledger.read, lambda reader: work(self.view_in(reader, access, tended)))
         while True:
             try:
-                return self.ledger.read(lambda reader: work(self.view_in(reader, access, tended)))
+                # With a server, one thread can work while another waits for an answer.
+                return read() if self.ledger.database.remote else turns.run(read)
             except NeedsUpkeep as need:
                 tended.add(need.tenant.name)
                 self.segments.upkeep(need.tenant)

@@ -12,7 +12,7 @@ import semantic_retriever
 from tests.test_docs import ROOT, code_blocks
 
 LAYERS = [
-    "errors limits dates documents options plugins forks locks tracing",
+    "errors limits dates documents options plugins forks locks threads tracing",
     "text",
     "encoders",
     "schema",

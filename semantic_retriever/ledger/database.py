@@ -30,7 +30,7 @@ class Database(ForkAware, ABC):
     error: type[Exception]
     #: What follows a SELECT that must lock its rows.
     for_update = ""
-    read_only = False
+    read_only = remote = False
 
     def __init__(self) -> None:
         super().__init__()

@@ -28,6 +28,7 @@ _EXISTS = "SELECT 1 FROM pg_tables WHERE schemaname = current_schema() AND table
 
 class Postgres(Database):
     for_update = "FOR UPDATE"
+    remote = True
 
     def __init__(self, parameters: dict[str, Any], max_connections: int) -> None:
         try:

@@ -10,6 +10,7 @@ from semantic_retriever.documents import ROLES_KEY, TENANT_KEY, Json
 
 _SPELLINGS = {ROLES_KEY: re.compile("allow(ed)?roles?"), TENANT_KEY: re.compile("tenant?ids?")}
 _LONGEST_KEY = 64
+_CONTAINERS = dict, list, tuple
 
 
 def lookalikes(source: Json) -> Iterator[tuple[str, str]]:
@@ -20,15 +21,15 @@ def lookalikes(source: Json) -> Iterator[tuple[str, str]]:
 
 
 def _resembling(node: Any, prefix: str) -> Iterator[tuple[str, str]]:
-    if isinstance(node, list | tuple):
+    if not isinstance(node, dict):
         for item in node:
-            if isinstance(item, dict | list | tuple):
+            if isinstance(item, _CONTAINERS):
                 yield from _resembling(item, prefix)
         return
     for key, value in node.items():
         if isinstance(key, str) and (meant := _meant(key[-_LONGEST_KEY:])):
             yield prefix + key, meant
-        if isinstance(value, dict | list | tuple):
+        if isinstance(value, _CONTAINERS):
             yield from _resembling(value, f"{prefix}{key}.")
 
 

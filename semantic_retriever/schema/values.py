@@ -79,8 +79,8 @@ def check_values(mapping: Mapping, source: Json) -> None:
 def drop_generated(mapping: Mapping, source: Json) -> None:
     """Remove the embeddings that a document exported from OpenSearch carries beside its text."""
     for field in mapping.fields.values():
-        if field.info_path and strings_at(source, field.path):
-            parent, _, name = field.info_path.rpartition(".")
+        parent, _, name = (field.info_path or "").rpartition(".")
+        if name and (parent or name in source) and strings_at(source, field.path):
             for node in values_at(source, parent) if parent else [source]:
                 if entries_at(node, f"{name}.model") or entries_at(node, f"{name}.embedding"):
                     node.pop(name, None)

@@ -53,6 +53,9 @@ class Pool(NamedTuple):
     def take(self, columns: Array) -> "Pool":
         return Pool(self.places.take(columns, 1), self.scores.take(columns, 1))
 
+    def between(self, first: int, last: int) -> "Pool":
+        return Pool(self.places[:, first:last], self.scores[:, first:last])
+
 
 def fields_of(legs: Sequence[Leg]) -> list[IndexedField]:
     return list({leg.query.field.id: leg.query.field for leg in legs}.values())

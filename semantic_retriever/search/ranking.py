@@ -35,6 +35,9 @@ class Ranked(NamedTuple):
     def take(self, columns: Ints) -> "Ranked":
         return Ranked(self.pool.take(columns), self.fused.take(columns))
 
+    def between(self, first: int, last: int) -> "Ranked":
+        return Ranked(self.pool.between(first, last), self.fused[first:last])
+
     def joined(self, later: "Ranked") -> "Ranked":
         return Ranked(
             Pool.joined([self.pool, later.pool]), np.concatenate([self.fused, later.fused])
@@ -65,7 +68,7 @@ class Ranking:
         depth = max(wanted, least, fusion.depth if recency else 0) if certain else fusion.depth
         while True:
             tops = [leg.top(depth) for leg in self._legs]
-            self._best = [float(scores.max()) if len(scores) else np.nan for _, scores in tops]
+            self._best = [max(scores.tolist(), default=np.nan) for _, scores in tops]
             pool = pool_of(self._context, self._legs, [items for items, _ in tops])
             complete = all(len(items) < depth for items, _ in tops)
             if certain:
@@ -80,7 +83,7 @@ class Ranking:
 
     def with_passages(self, ranked: Ranked) -> Ranked:
         """With the passage that stands for each candidate."""
-        if ranked.pool.passages.min(initial=0) >= 0:
+        if -1 not in ranked.pool.passages.tolist():
             return ranked
         return Ranked(self._passages(ranked.pool)[0], ranked.fused)
 
@@ -127,7 +130,7 @@ class Ranking:
 
     def _rescored(self, ranked: Ranked) -> Ranked:
         """Proximity only adds, so the best stay ahead of the rest."""
-        best, bonuses = self._passages(ranked.pool.take(np.arange(len(ranked.fused))[:_RESCORED]))
+        best, bonuses = self._passages(ranked.pool.between(0, _RESCORED))
         if (recency := self._context.request.recency) and len(bonuses):
             bonuses *= recency_factors(self._context, recency, best.documents)
         fused, places = ranked.fused.copy(), ranked.pool.places.copy()

@@ -155,7 +155,7 @@ def _retrieve(
         sizes = [sum(part.size for part in parts) for parts in narrowed.values()]
         if min(sizes, default=matching) < matching and len(ranked.fused) < matching:
             return _retrieve(prepared, {}, view)  # Chroma's answer was too short.
-    ranked = ranked.take(np.arange(fetched.start, min(fetched.stop, len(ranked.fused))))
+    ranked = ranked.between(fetched.start, fetched.stop)
     tracing.stage_done("rank")
     loaded = load(context, legs, ranking.with_passages(ranked))
     tracing.stage_done("load")

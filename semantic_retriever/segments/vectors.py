@@ -7,11 +7,14 @@ import numpy as np
 
 from semantic_retriever.documents import Floats, Ints
 from semantic_retriever.segments.arrays import Array
+from semantic_retriever.threads import helpers
 
 #: This many rows stay in the CPU's cache between one step and the next.
 _BLOCK = 512
 #: Below this share of the rows, copying the wanted ones out is quicker than multiplying them all.
 GATHER_SHARE = 0.25
+#: Fewer values than this are multiplied in little more time than a thread takes to wake.
+_VALUES_A_THREAD = 3_000_000
 #: Far more than float32 arithmetic can add to a cosine.
 _ROUNDING = 1e-4
 _TINY = np.float32(1e-30)
@@ -74,5 +77,9 @@ def norms_of(matrix: Floats) -> Floats:
 
 def _integer_dots(codes: Array, query: Array) -> Floats:
     dots = np.empty((1, len(codes)), np.float32)
-    numkong.cdist(query, codes, "dot", out=dots)
+
+    def multiply(rows: slice) -> None:
+        numkong.cdist(query, codes[rows], "dot", out=dots[:, rows])
+
+    helpers.split(multiply, len(codes), _VALUES_A_THREAD // codes.shape[1])
     return dots.ravel()

@@ -1,0 +1,47 @@
+"""Taking turns at searching, and sharing a scan."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from semantic_retriever.segments import vectors
+from semantic_retriever.threads import Helpers, Turns
+
+
+def test_work_that_takes_long_holds_nobody_else_up():
+    turns, started, released = Turns(), threading.Event(), threading.Event()
+
+    def slow():
+        started.set()
+        return released.wait(30)
+
+    with ThreadPoolExecutor(1) as pool:
+        waiting = pool.submit(turns.run, slow)
+        started.wait(30)
+        assert turns.run(lambda: turns.run(lambda: "nested")) == "nested"
+        released.set()
+        assert waiting.result()
+
+
+@pytest.mark.parametrize("size", [0, 1, 7, 1001])
+@pytest.mark.parametrize("exiting", [False, True])
+def test_each_row_is_worked_on_once(size, exiting):
+    helpers, counts = Helpers(), np.zeros(size, int)
+    if exiting:
+        helpers._pool.shutdown()
+
+    def count(rows):
+        counts[rows] += 1
+
+    helpers.split(count, size, 3)
+    assert counts.tolist() == [1] * size
+
+
+def test_a_shared_scan_gives_the_same_bounds(monkeypatch):
+    matrix = np.random.default_rng(0).standard_normal((1001, 32), np.float32)
+    stored, query = vectors.Vectors.of(matrix), vectors.Vectors.of(matrix[:1])
+    alone = stored.quantized.upper_bounds(query.quantized, None)
+    monkeypatch.setattr(vectors, "_VALUES_A_THREAD", 3200)
+    assert np.array_equal(stored.quantized.upper_bounds(query.quantized, None), alone)
