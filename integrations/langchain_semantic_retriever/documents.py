@@ -13,7 +13,7 @@ from semantic_retriever import DocumentError, Hit, Record
 from semantic_retriever.adapters import brief, json_copy
 from semantic_retriever.adapters.binding import Binding
 from semantic_retriever.adapters.content import join, metadata_of, text_of
-from semantic_retriever.adapters.handouts import hand_out, handout_of, refuse_revoked
+from semantic_retriever.adapters.handouts import hand_out, handout_of, refuse_revoked, refuse_shared
 from semantic_retriever.adapters.passages import (
     PASSAGE_KEY,
     described,
@@ -21,7 +21,7 @@ from semantic_retriever.adapters.passages import (
     is_passage,
     undescribed,
 )
-from semantic_retriever.adapters.sharing import names_of, refuse_shared_name
+from semantic_retriever.adapters.sharing import names_of
 
 _PAGE = 64
 
@@ -33,7 +33,7 @@ def checked_document(given: object) -> Document:
 
 
 def to_record(document_id: str, document: Document, binding: Binding) -> Record:
-    refuse_shared_name(binding.scope, document_id)
+    refuse_shared(document, document_id, binding.scope)
     source, displaced = join(document.page_content, undescribed(document.metadata), binding.field)
     record = Record(document_id, source, attachment={"metadata": displaced} if displaced else None)
     refuse_revoked(document, record, binding.own)
@@ -92,8 +92,8 @@ def refuse_passages(binding: Binding, documents: Sequence[tuple[Any, Document]])
             if any(_is_part(binding, document, stored) for document in by_id.get(stored.id, ())):
                 raise DocumentError(
                     f"Document {brief(stored.id)} was refused: it is a passage of the stored "
-                    "document, as a search returns it, and would replace the whole. To change "
-                    "the document, or to cut it down to this text, edit the one from "
+                    "document, as a search would return it, and would replace the whole. To "
+                    "change the document, or to cut it down to this text, edit the one from "
                     "get_by_ids() and add that. To change only its metadata, use "
                     "store.update(ids, set=...)."
                 )

@@ -1,21 +1,23 @@
 """What was true of a framework's document when a store handed it out.
 
-An edited object no longer shows where it came from, and a mark on it would be injected metadata.
-So this is kept beside the object, for as long as that lives.
+An edited object no longer shows where it came from, and a mark in its metadata would be injected.
+So this travels with pydantic's set of the fields that were given. Every copy of a model has a copy
+of that set, and no dump, comparison or `vars()` shows the difference.
 """
 
-import weakref
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 from typing import Any
 
+from pydantic import BaseModel
+
 from semantic_retriever.adapters.inheritance import role_names
+from semantic_retriever.adapters.sharing import refuse_shared_name
 from semantic_retriever.documents import Hit, Record
-from semantic_retriever.errors import DocumentError, brief
+from semantic_retriever.errors import DocumentError, ScopeError, brief
 from semantic_retriever.scope import Scope
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class Handout:
     """`roles` is None for an open document. `whole` is false for a passage."""
 
@@ -23,27 +25,45 @@ class Handout:
     id: str
     roles: set[str] | None
     whole: bool
-    #: The watch on the object, and its metadata, whose address must not be reused meanwhile.
-    held: object
 
 
-_by_object: dict[int, Handout] = {}
+class _FieldsSet(set[str]):
+    __slots__ = ("handout",)
+    handout: Handout
+
+    def __copy__(self) -> "_FieldsSet":
+        copied = _FieldsSet(self)
+        copied.handout = self.handout
+        return copied
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickled document must load where this library is not installed."""
+        return set, (list(self),)
 
 
-def hand_out(document: Any, stored: Record | Hit, *, whole: bool = True) -> None:
-    """A shallow copy, such as an index makes of a node, is known by the metadata that it shares."""
-    keys = id(document), id(document.metadata)
-    held = weakref.ref(document, partial(_forget, keys)), document.metadata
-    handout = Handout(stored.tenant, stored.id, role_names(stored.source), whole, held)
-    _by_object[keys[0]] = _by_object[keys[1]] = handout
+def hand_out(document: BaseModel, stored: Record | Hit, *, whole: bool = True) -> None:
+    _attach(document, Handout(stored.tenant, stored.id, role_names(stored.source), whole))
 
 
-def handout_of(document: Any, document_id: str) -> Handout | None:
-    handout = _by_object.get(id(document)) or _by_object.get(id(document.metadata))
-    return handout if handout and handout.id == document_id else None
+def handout_of(document: BaseModel, document_id: str) -> Handout | None:
+    fields = document.model_fields_set
+    return (
+        fields.handout if type(fields) is _FieldsSet and fields.handout.id == document_id else None
+    )
 
 
-def refuse_revoked(document: object, record: Record, own: Scope) -> None:
+def refuse_shared(document: BaseModel, document_id: str, scope: Scope) -> None:
+    """Raise if storing a document would copy a shared tenant's into the scope's own tenant."""
+    refuse_shared_name(scope, document_id)
+    if (handout := handout_of(document, document_id)) and handout.tenant in scope.shared:
+        raise ScopeError(
+            f"Document {brief(document_id)} was read from the shared tenant "
+            f"{brief(handout.tenant)}, and storing it would copy it into {brief(scope.tenant)}. "
+            "Change it through a scope of its own tenant. To keep a copy, give it an id of your own."
+        )
+
+
+def refuse_revoked(document: BaseModel, record: Record, own: Scope) -> None:
     """Raise if storing a document would undo a revocation that was made after it was read."""
     handout = handout_of(document, record.id)
     if handout is None or handout.tenant != own.tenant:
@@ -59,12 +79,13 @@ def refuse_revoked(document: object, record: Record, own: Scope) -> None:
                 "was read, and storing this copy would grant it again. Read it anew, or change "
                 "its metadata with update()."
             )
-    handout.roles = given  # Its holder may go on to change them once more.
+    _attach(document, replace(handout, roles=given))  # Its holder may change them once more.
 
 
-def _forget(keys: tuple[int, int], _: object) -> None:
-    for key in keys:
-        _by_object.pop(key, None)
+def _attach(document: BaseModel, handout: Handout) -> None:
+    fields = _FieldsSet(document.model_fields_set)
+    fields.handout = handout
+    object.__setattr__(document, "__pydantic_fields_set__", fields)
 
 
 def _undoes(read: set[str] | None, stored: set[str] | None, given: set[str] | None) -> bool:

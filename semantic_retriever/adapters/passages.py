@@ -80,8 +80,11 @@ def undescribed(metadata: Json) -> Json:
 
 
 def is_passage(scope: Scope, stored: Record, text: str, field: str) -> bool:
-    """Whether a hit on this document could show `text`: a passage, or several that adjoin."""
-    if text == _opening(stored, field):
+    """Whether a hit on this document could show `text`: a passage, or several that adjoin.
+
+    White space at either end is ignored, since callers often strip a hit.
+    """
+    if (text := text.strip()) == _opening(stored, field).strip():
         return True
     fields = scope._catalog.fields
     strings = {path: texts(indexed, stored.source) for path, indexed in fields.items()}
@@ -90,8 +93,12 @@ def is_passage(scope: Scope, stored: Record, text: str, field: str) -> bool:
     for path, spans in scope._passage_spans([stored.id]).get(stored.id, {}).items():
         # The document may have been replaced since it was read, so an item may be missing.
         items = dict(enumerate(strings.get(path, ())))
-        ends = {(item, end) for item, _, end in spans}
-        for item, start, _ in spans:
+        starts, ends = set(), set()
+        for item, start, end in spans:
+            passage = items.get(item, "")[start:end]
+            starts.add((item, end - len(passage.lstrip())))
+            ends.add((item, start + len(passage.rstrip())))
+        for item, start in starts:
             if (item, start + len(text)) in ends and items.get(item, "").startswith(text, start):
                 return True
     return False

@@ -1,23 +1,29 @@
 """A hit that is added again never takes the place of its document."""
 
 import copy
+import pickle
 from functools import partial
 
 import pytest
 from langchain_core.documents import Document
 
 from langchain_semantic_retriever import SemanticFieldStore
-from semantic_retriever import DocumentError
+from semantic_retriever import ALL_ROLES, DocumentError, ScopeError
 from tests.fakes import PARAGRAPHS, field
 
 TEXT = "red fox\n\nblue whale\n\ngrey owl"
 
 
 @pytest.fixture
-def store(open_index):
+def index(open_index):
     mapping = field(chunking=PARAGRAPHS)
     mapping["properties"] |= {"title": {"type": "text"}}
-    store = SemanticFieldStore(open_index(mapping).scope("acme"))
+    return open_index(mapping)
+
+
+@pytest.fixture
+def store(index):
+    store = SemanticFieldStore(index.scope("acme"))
     store.add_texts([TEXT, "green frog"], [{"title": "animals"}, {}], ids=["zoo", "pond"])
     return store
 
@@ -116,3 +122,42 @@ def test_a_hit_with_its_context_is_refused_and_a_sync_takes_a_shortened_source(s
     assert store.scope.count() == 2
     store.sync([Document(wide.page_content, id="zoo")], filter={})
     assert text(store) == "red fox\n\nblue whale\n\n"
+
+
+COPIES = [copy.deepcopy, lambda document: document.model_copy(update={"metadata": {"seen": True}})]
+
+
+@pytest.mark.parametrize("copied", COPIES)
+def test_a_copy_is_known_after_its_original_has_gone(index, store, copied):
+    passage, whole = copied(best(store, "whale")), copied(store.get_by_ids(["pond"])[0])
+    admin = SemanticFieldStore(index.scope("acme", ALL_ROLES))
+    admin.update(["pond"], set={"allowed_roles": ["hr"]})
+    for write in (admin.add_documents, partial(admin.sync, filter={})):
+        with pytest.raises(DocumentError, match="passage"):
+            write([passage])
+        with pytest.raises(DocumentError, match="revoked"):
+            write([whole])
+    assert (text(store), store.scope.count()) == (TEXT, 1)
+
+
+def test_a_stripped_passage_is_refused(store):
+    with pytest.raises(DocumentError, match="passage"):
+        store.add_texts([best(store, "whale").page_content.strip()], ids=["zoo"])
+
+
+def test_a_document_shows_nothing_of_where_it_came_from(store):
+    (read,), made = store.get_by_ids(["pond"]), Document("green frog", id="pond", metadata={})
+    assert (read, vars(read), read.model_dump()) == (made, vars(made), made.model_dump())
+    assert b"semantic_retriever" not in pickle.dumps(read)
+
+
+@pytest.mark.parametrize("copied", [lambda document: document, *COPIES])
+def test_a_shared_tenants_document_is_copied_only_under_a_new_id(index, copied):
+    index.scope("help").upsert([{"_id": "faq", "text": "red fox"}])
+    store, own = SemanticFieldStore(index.scope("acme", shared=["help"])), index.scope("acme")
+    for read in map(copied, (best(store, "fox"), *store.scan())):
+        for write in (store.add_documents, partial(store.sync, filter={})):
+            with pytest.raises(ScopeError, match=r"shared tenant 'help'.*id of your own"):
+                write([read])
+    assert not own.count()
+    assert store.add_documents([read], ids=["mine"]) == ["mine"]

@@ -6,7 +6,7 @@ import sys
 import threading
 
 import pytest
-from llama_index.core import StorageContext
+from llama_index.core import Document, StorageContext
 from llama_index.vector_stores.semantic_retriever import SemanticFieldStore
 
 from semantic_retriever import (
@@ -185,3 +185,25 @@ def test_a_missing_extra_is_named():
     )
     error = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
     assert "ImportError" in error and "semantic-retriever[llamaindex]" in error
+
+
+def test_a_shared_tenants_node_is_copied_only_under_a_new_id(index):
+    SemanticFieldStore(index.scope("help")).add([Document(id_="faq", text="red")])
+    store = SemanticFieldStore(index.scope("acme", shared=["help"]))
+    (read,) = store.get_nodes()
+    for given in (read, copy.deepcopy(read), read.model_copy(update={"metadata": {"n": 1}})):
+        for write in (store.add, store.as_index().insert_nodes, store.as_index().refresh_ref_docs):
+            with pytest.raises(ScopeError, match=r"shared tenant 'help'.*id of your own"):
+                write([given])
+    assert not index.scope("acme").count()
+    assert store.add([read.model_copy(update={"id_": "mine"})]) == ["mine"]
+
+
+def test_a_deep_copy_cannot_undo_a_revocation_made_through_its_original(store):
+    store.add([node("a", "one")])
+    (read,) = store.get_nodes()
+    stale = copy.deepcopy(read)
+    read.metadata["allowed_roles"] = ["agent"]
+    store.add([read])
+    with pytest.raises(DocumentError, match="revoked"):
+        store.add([stale])

@@ -22,7 +22,7 @@ from semantic_retriever import DocumentError, Hit, Record
 from semantic_retriever.adapters import Json, brief, json_copy
 from semantic_retriever.adapters.binding import Binding
 from semantic_retriever.adapters.content import attached, holds, join, metadata_of, text_of
-from semantic_retriever.adapters.handouts import hand_out, refuse_revoked
+from semantic_retriever.adapters.handouts import hand_out, refuse_revoked, refuse_shared
 from semantic_retriever.adapters.inheritance import ACCESS_KEYS, admits, inherited, widened_key
 from semantic_retriever.adapters.passages import (
     PASSAGE_KEY,
@@ -30,7 +30,7 @@ from semantic_retriever.adapters.passages import (
     description_in,
     undescribed,
 )
-from semantic_retriever.adapters.sharing import names_of, refuse_shared_name, within_tenant
+from semantic_retriever.adapters.sharing import names_of, within_tenant
 
 from .access import EXCLUSION_LISTS, ORIGINS, carried_metadata, exclusions, hidden, within_roles
 from .markdown import SectionNode, preamble_of
@@ -75,7 +75,7 @@ def to_record(node: BaseNode, binding: Binding) -> Record:
     attachment = {"llama_index": description} | ({"metadata": displaced} if displaced else {})
     vector = node.embedding if node.embedding and binding.accepts(node.embedding) else None
     record = Record(node.node_id, source, node.ref_doc_id, attachment, vector=vector)
-    refuse_shared_name(binding.scope, record.id)
+    refuse_shared(node, record.id, binding.scope)
     refuse_revoked(node, record, binding.own)
     return record
 
