@@ -34,7 +34,13 @@ from semantic_retriever.adapters.opening import (
     identifying,
     store_scope,
 )
-from semantic_retriever.adapters.options import SEARCH_OPTIONS, all_of, refuse_unknown
+from semantic_retriever.adapters.options import (
+    CHANGES,
+    SCAN_OPTIONS,
+    SEARCH_OPTIONS,
+    all_of,
+    refuse_unknown,
+)
 from semantic_retriever.adapters.sharing import get_named
 from semantic_retriever.adapters.tool import FetchTool, SearchTool
 
@@ -172,6 +178,7 @@ class SemanticFieldStore(VectorStore):
 
     def update(self, ids: Iterable[str] | None = None, filter: Any = None, **changes: Any) -> int:
         """Change metadata and roles with `set`, `unset`, `add` and `remove`: see `Scope.update`."""
+        refuse_unknown(changes, {"ids", "filter", *CHANGES}, DocumentError)
         return self.scope.update(ids, filter, **changes)
 
     def sync(
@@ -183,6 +190,7 @@ class SemanticFieldStore(VectorStore):
 
     def scan(self, filter: Any = None, **options: Any) -> list[Document]:
         """Whole documents, by `order_by`, `offset` and `limit`: see `Scope.scan`."""
+        refuse_unknown(options, {"filter", *SCAN_OPTIONS})
         binding = self._binding()
         return from_records(binding.scope.scan(filter, **options), binding)
 

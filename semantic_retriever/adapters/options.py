@@ -1,4 +1,4 @@
-"""The names of the search options, and the filters that several callers add to."""
+"""The names of the core's options, and the filters that several callers add to."""
 
 import inspect
 from collections.abc import Collection, Iterable
@@ -9,6 +9,8 @@ from semantic_retriever.scope import Scope
 
 #: Read from the core, so that a new option reaches both frameworks and the tool.
 SEARCH_OPTIONS = frozenset(inspect.signature(Scope.search).parameters) - {"self", "query"}
+SCAN_OPTIONS = frozenset(inspect.signature(Scope.scan).parameters) - {"self", "filter"}
+CHANGES = frozenset(inspect.signature(Scope.update).parameters) - {"self", "ids", "filter"}
 
 
 def refuse_unknown(

@@ -14,6 +14,7 @@ from semantic_retriever import (
     DocumentError,
     FilterError,
     MappingError,
+    QueryError,
     Scope,
     ScopeError,
 )
@@ -207,3 +208,23 @@ def test_a_deep_copy_cannot_undo_a_revocation_made_through_its_original(store):
     store.add([read])
     with pytest.raises(DocumentError, match="revoked"):
         store.add([stale])
+
+
+@pytest.mark.parametrize("key", ["ref_doc_id", "doc_id", "document_id"])
+def test_the_source_documents_id_groups_orders_and_counts(store, key):
+    store.as_index().insert(Document(id_="a", text="# One\nrefund\n# Two\nrefund"))
+    store.as_index().insert(Document(id_="b", text="refund"))
+    hits = store.as_retriever(group_by=key, similarity_top_k=3).retrieve("refund")
+    assert sorted(hit.node.ref_doc_id for hit in hits) == ["a", "b"]
+    assert [found.ref_doc_id for found in store.get_nodes(order_by=f"-{key}")] == ["b", "a", "a"]
+    assert store.facets(key) == {"a": 2, "b": 1}
+    assert len(store.as_tool(group_by="ref_doc_id").call("refund").raw_output.source_nodes) == 2
+    store.update(doc_ids=["b"], set={key: "own"})
+    assert store.facets(key) == {"a": 2, "own": 1}
+
+
+def test_the_cores_name_for_filters_is_refused(store):
+    with pytest.raises(DocumentError, match=r"'filter' is not an option.*filters"):
+        store.update(filter={"a": 1}, set={"b": 1})
+    with pytest.raises(QueryError, match=r"'filter' is not an option.*filters"):
+        store.get_nodes(filter={"a": 1})

@@ -1,6 +1,7 @@
 """LlamaIndex's `MetadataFilters` in the index's filter language."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,9 +12,10 @@ from llama_index.core.vector_stores.types import (
     MetadataFilters,
 )
 
-from semantic_retriever import FilterError
+from semantic_retriever import FilterError, Scope
 from semantic_retriever.adapters import ID_KEY, PARENT_KEY, Json, brief, limits
 from semantic_retriever.adapters.binding import Binding
+from semantic_retriever.adapters.options import all_of
 
 _OPERATORS = {
     FilterOperator.EQ: "$eq",
@@ -47,6 +49,22 @@ def of_documents(ids: Sequence[object]) -> Json:
     ids = list(map(str, ids))
     whole = {ID_KEY: {"$in": ids}, PARENT_KEY: {"$exists": False}}
     return {"$or": [{PARENT_KEY: {"$in": ids}}, whole]}
+
+
+def stored_key(key: Any, scope: Scope) -> Any:
+    """The key to group or order by. A name for the source's id gives way to the nodes' own key."""
+    if key in _PARENT_ALIASES and not scope.count({key: {"$exists": True}}):
+        return PARENT_KEY
+    return key
+
+
+def facets_of(key: str, filter: Any, scope: Scope) -> dict[Any, int]:
+    """Each node counts under the value by which `MetadataFilters` would find it."""
+    counts = scope.facets(key, filter)
+    if key not in _PARENT_ALIASES:
+        return counts
+    parents = scope.facets(PARENT_KEY, all_of(filter, {key: {"$exists": False}}))
+    return dict((Counter(counts) + Counter(parents)).most_common())
 
 
 class _Translator:

@@ -12,7 +12,7 @@ from semantic_retriever.adapters.binding import Binding
 from semantic_retriever.adapters.options import SEARCH_OPTIONS, all_of, refuse_unknown
 from semantic_retriever.adapters.sharing import filter_named
 
-from .filters import of_documents, translate
+from .filters import of_documents, stored_key, translate
 
 _MODES = {
     "default": "semantic",
@@ -41,6 +41,8 @@ def search_arguments(query: VectorStoreQuery, options: Mapping[str, Any], bindin
     arguments = {name: given[name] for name in _SEARCH_OPTIONS if name in given}
     k = _positive("top_k", given.get(top_k, query.similarity_top_k))
     arguments |= {"mode": _MODES[mode], "k": k}
+    if "group_by" in arguments:
+        arguments["group_by"] = stored_key(arguments["group_by"], binding.scope)
 
     conditions = [translate(query.filters, binding), translate(options.get("filter"), binding)]
     if query.node_ids:  # The stock retriever sends [] for "any node".

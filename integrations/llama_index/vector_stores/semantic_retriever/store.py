@@ -6,6 +6,7 @@ from typing import Any
 from llama_index.core.tools import FunctionTool, ToolMetadata
 
 from semantic_retriever import Scope
+from semantic_retriever.adapters import PARENT_KEY
 from semantic_retriever.adapters.tool import FetchTool, SearchTool, Tool
 
 from .index import SemanticFieldIndex
@@ -63,6 +64,8 @@ class SemanticFieldStore(ScopedVectorStore):
         """
         identity = self._source()
         typed = identity if mapping is None and isinstance(identity, Scope) else mapping
+        if options.get("group_by") == "ref_doc_id":
+            options["group_by"] = PARENT_KEY
         search = SearchTool(typed, k=k, filterable=filterable, **options)
         return self._reading(search, name, description, return_direct)
 

@@ -21,12 +21,12 @@ from semantic_retriever import DocumentError, Encoder, Record, Scope, ScopeError
 from semantic_retriever.adapters import OMITTED, PARENT_KEY, Json, Roles, brief
 from semantic_retriever.adapters.binding import Binding
 from semantic_retriever.adapters.opening import Folder, Shared, Tenant, store_scope
-from semantic_retriever.adapters.options import all_of
+from semantic_retriever.adapters.options import CHANGES, SCAN_OPTIONS, all_of, refuse_unknown
 from semantic_retriever.adapters.sharing import get_named
 
 from .context import widened
 from .embeddings import as_encoder
-from .filters import of_documents, translate
+from .filters import facets_of, of_documents, stored_key, translate
 from .identity import Identity, scope_now
 from .nodes import add_description, found_nodes, to_nodes, to_record, with_only
 from .queries import is_listing, search_arguments
@@ -127,6 +127,7 @@ class ScopedVectorStore(BasePydanticVectorStore):
 
         It selects the nodes that satisfy all that is given of ids, filters and documents' ids.
         """
+        refuse_unknown(changes, {"node_ids", "filters", "doc_ids", *CHANGES}, DocumentError)
         binding, documents = self._binding(), None if doc_ids is None else of_documents(doc_ids)
         filter = all_of(translate(filters, binding), documents)
         return binding.scope.update(node_ids, filter, **changes)
@@ -177,6 +178,10 @@ class ScopedVectorStore(BasePydanticVectorStore):
         binding = self._binding()
         scope = binding.scope.narrow(filter=translate(filters, binding))
         if node_ids is None:
+            refuse_unknown(options, {"node_ids", "filters", *SCAN_OPTIONS})
+            if isinstance(order := options.get("order_by"), str):
+                key = order.removeprefix("-")
+                options["order_by"] = order.removesuffix(key) + stored_key(key, scope)
             return to_nodes(scope.scan(**options), binding)
         _refuse_options("get_nodes() with ids", options)
         return to_nodes(get_named(scope, node_ids), binding)
@@ -189,7 +194,7 @@ class ScopedVectorStore(BasePydanticVectorStore):
     def facets(self, key: str, filters: Filters = None) -> dict[Any, int]:
         """Each value of `key` with its number of nodes, commonest first."""
         binding = self._binding()
-        return binding.scope.facets(key, translate(filters, binding))
+        return facets_of(key, translate(filters, binding), binding.scope)
 
     def delete(self, ref_doc_id: str, **delete_kwargs: Any) -> None:
         """Delete the nodes of one document."""
