@@ -59,7 +59,7 @@ def refuse_shared(document: BaseModel, document_id: str, scope: Scope) -> None:
         raise ScopeError(
             f"Document {brief(document_id)} was read from the shared tenant "
             f"{brief(handout.tenant)}, and storing it would copy it into {brief(scope.tenant)}. "
-            "Change it through a scope of its own tenant. To keep a copy, give it an id of your own."
+            "Change it in a scope of its own tenant. To keep a copy, give it an id of your own."
         )
 
 
