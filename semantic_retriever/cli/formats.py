@@ -1,10 +1,11 @@
 """The text and the cells of the kinds of file that need the extra `files`."""
 
+import codecs
 import logging
 import re
 import warnings
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from datetime import date, datetime, time
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,21 @@ from semantic_retriever.errors import brief
 
 #: The cells that hold something, by row number and then by column number, both from 1.
 Grid = dict[int, dict[int, Any]]
+
+#: Browsers read a page that declares one of these encodings in its superset.
+_SUPERSETS = {
+    "iso8859-1": "cp1252",
+    "euc_kr": "cp949",
+    "gb2312": "gb18030",
+    "shift_jis": "cp932",
+}
+#: The elements that start a new line in a browser, and that markdownify takes for inline ones.
+_BLOCKS = (
+    "address, aside, button, center, details, dialog, fieldset, figure, footer, form, header, "
+    "hgroup, legend, main, menu, nav, option, search, summary"
+)
+#: What would be a heading, a heading's underline or a code fence at the start of a line.
+_STRUCTURE = re.compile(r"^([ \t]*)(?=#{1,6}(?:\s|$)|[=-]+\s*$|```|~~~)", re.MULTILINE)
 
 
 def pdf_pages(path: Path) -> list[str]:
@@ -43,6 +59,26 @@ def docx_markdown(path: Path) -> str:
     return html_markdown(html, path)[1]
 
 
+def html_bytes(path: Path) -> bytes:
+    """The file, turned into UTF-8 if it is in another encoding that it declares.
+
+    An editor that saves a page as UTF-8 leaves its declaration as it was, so UTF-8 comes first.
+    """
+    data = path.read_bytes()
+    with _reading(path, "HTML"):
+        from bs4.dammit import EncodingDetector
+
+        declared = EncodingDetector.find_declared_encoding(data, is_html=True)
+    with suppress(UnicodeError):
+        if not data.decode().isascii():
+            return data
+    with suppress(LookupError, ValueError):
+        # A declaration that could be read as ASCII is not in UTF-16.
+        if not (name := codecs.lookup(declared or "utf-8").name).startswith("utf"):
+            return data.decode(_SUPERSETS.get(name, name)).encode()
+    return data
+
+
 def html_markdown(html: str, path: Path) -> tuple[Json, str]:
     """The access keys that `<meta>` tags give, and the page as Markdown."""
     with _reading(path, "HTML"):
@@ -62,6 +98,8 @@ def html_markdown(html: str, path: Path) -> tuple[Json, str]:
             tag.extract()
         for tag in page.select("img"):  # Its address may be the whole image.
             tag.replace_with(str(tag.get("alt", "")))
+        for tag in page.select(_BLOCKS):
+            tag.name = "div"
         if page.title and not page.h1:
             page.title.name = "h1"
         elif page.title and page.h1 and page.title.text.strip() == page.h1.text.strip():
@@ -75,14 +113,21 @@ def html_markdown(html: str, path: Path) -> tuple[Json, str]:
         for text in page.find_all(string=re.compile(r"\|")):
             if text.find_parent(["td", "th"]) and type(text) is NavigableString:
                 text.replace_with(text.replace("|", r"\|"))
-        # Escapes would change words such as max_retry_count.
+        # Only the result shows which text starts a line, so a NUL marks the places until then.
+        for text in page.find_all(string=_STRUCTURE):
+            if not text.find_parent("pre") and type(text) is NavigableString:
+                text.replace_with(_STRUCTURE.sub("\\1\0", text))
+        # Escapes would change words such as max_retry_count, and emphasis would cut KT-4821.
         converter = MarkdownConverter(
             heading_style="atx",
             table_infer_header=True,
             escape_underscores=False,
             escape_asterisks=False,
+            strip=["b", "strong", "i", "em"],
         )
-        return access, converter.convert_soup(page).strip()
+        marked = converter.convert_soup(page).strip()
+        escaped = re.sub(r"(?m)^((?:[ \t>]|[*+-] |\d+\. )*)\0", r"\1\\", marked)
+        return access, escaped.replace("\0", "")
 
 
 def xlsx_sheets(path: Path) -> dict[str, Grid]:

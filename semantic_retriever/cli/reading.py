@@ -1,5 +1,6 @@
 """From source files of every kind to the entries to store."""
 
+import io
 import json
 import re
 import sys
@@ -117,7 +118,8 @@ def _required(file: SourceFile, text: str) -> str:
 
 
 def _web_page(file: SourceFile, path: Path, layout: Layout) -> Entry:
-    metadata, html = split_front_matter("".join(_lines(file)), file.name)
+    lines = text_lines(io.BytesIO(formats.html_bytes(path)), file.name)
+    metadata, html = split_front_matter("".join(lines), file.name)
     access, text = formats.html_markdown(html, path)
     with located(file.name):
         if both := sorted(access.keys() & metadata):

@@ -99,16 +99,25 @@ def _delimiter(head: list[str], usual: str, known: Collection[str]) -> str:
 
 
 def _header_at(rows: list[Cells], known: Collection[str]) -> int:
-    """Titles come before the first row that is as wide as most, or holds known names alone."""
+    """Only a row of one cell is a title, unless known names show that the header comes later.
+
+    A header may leave columns unnamed, so it is no title for being narrower than its rows.
+    """
     wide = [row for row in rows if len(row.values) - row.values.count(None) > 1]
     if not wide or all(value is None or value in known for value in rows[0].values):
         return 0
     widths = Counter(_reach(row.values) for row in wide)
     width = max(widths, key=lambda width: (widths[width], width))
     for row in wide:
-        if _reach(row.values) >= width or any(value in known for value in row.values):
+        if any(value in known for value in row.values):
+            return rows.index(row)
+        if _reach(row.values) >= width:
+            # An access key in a narrower row may be a title's, and is refused as one.
+            if any(_ACCESS.search(str(value)) for value in wide[0].values):
+                return rows.index(row)
             break
-    return rows.index(row)
+    # Where most rows have one cell, they are the table itself.
+    return rows.index(wide[0]) if 2 * len(wide) >= len(rows) else 0
 
 
 def _names(header: Cells, known: Collection[str]) -> list[str]:

@@ -124,3 +124,42 @@ def test_entries_know_their_origin(write):
         (docs / "c.csv", "#row=3"),
         (docs / "d.jsonl", None),
     ]
+
+
+@pytest.mark.parametrize(
+    ("declared", "actual", "text"),
+    [
+        ("euc-jp", "euc-jp", "返金は三十日以内に行われます。"),
+        ("iso-2022-jp", "iso-2022-jp", "返金は三十日以内に行われます。"),
+        ("KOI8-R", "koi8-r", "Возврат денег"),
+        ("iso-8859-2", "iso-8859-2", "Zażółć gęślą jaźń"),
+        ("iso-8859-1", "cp1252", "5 €"),
+        ("iso-8859-1", "utf-8", "café"),
+        ("utf-16", "utf-8", "plain"),
+        ("unheard-of", "utf-8", "plain"),
+    ],
+)
+def test_html_is_read_in_the_encoding_that_it_declares(read, write, declared, actual, text):
+    write("a.html", f'<meta charset="{declared}"><p>{text}'.encode(actual))
+    assert read("a.html")[""]["text"] == text
+
+
+@pytest.mark.parametrize(
+    ("html", "markdown"),
+    [
+        ("<h2>Plans</h2><p># of seats: 50", "## Plans\n\n\\# of seats: 50"),
+        ("<p>Total<br>---<p>```", "Total  \n\\---\n\n\\```"),
+        ("<ul><li><b>#</b> of seats", "* \\# of seats"),
+        ("<p>C<span>#</span> and <code># a</code>", "C# and `# a`"),
+        ("<pre># comment</pre>", "```\n# comment\n```"),
+        ("<header>A</header><nav>B</nav><main>C</main>D", "A\n\nB\n\nC\n\nD"),
+        ("<details><summary>Warranty</summary>Two years</details>", "Warranty\n\nTwo years"),
+        (
+            "<p><b>W</b>arning: KT-<strong>4821</strong> war<i>ranty</i>",
+            "Warning: KT-4821 warranty",
+        ),
+    ],
+)
+def test_html_keeps_its_words_and_gains_no_structure(read, write, html, markdown):
+    write("a.html", html)
+    assert read("a.html")[""]["text"] == markdown

@@ -154,3 +154,18 @@ def test_empty_tables(run, write, name):
     for text in ("", "[]"):
         write(name, text)
         assert "there are no documents" in run(f"ingest index {name}", status=1).err
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "question,answer,,\nPay?,Card,,\nShip?,Post,see wiki,\nHours?,Nine,ask Bob,\n",
+        "FAQ,,\nquestion,answer,\nPay?,Card,new\nShip?,Post,see wiki\nHours?,Nine,ask Bob\n",
+        "question,\nPay?,\nShip?,see wiki\nHours?,\n",
+    ],
+)
+def test_remarks_in_unnamed_columns_lose_no_row(read, write, text):
+    write("a.csv", text)
+    rows = read("a.csv").values()
+    assert [row["question"] for row in rows] == ["Pay?", "Ship?", "Hours?"]
+    assert any("see wiki" in row["text"] for row in rows)
