@@ -6,6 +6,8 @@ The ledger keeps with each document where it was read from, which is what `--pru
 import filecmp
 import json
 import os
+import re
+from collections import defaultdict
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -15,12 +17,15 @@ from semantic_retriever.errors import brief
 from semantic_retriever.ledger import Ledger, Reader
 from semantic_retriever.text.unicode import normalized
 
+_PART = re.compile(r"#(?:page=|row=|sheet=.*&row=)\d+$")
+
 
 class Source(NamedTuple):
     """Where a document was read from.
 
     A file has its path as it was typed and with links resolved, since either may stay the same
     while the other changes. `folder` is the one that was named, and `tenant` is `--tenant`.
+    `role_option` is `--role`, and `names_roles` says that the document gave its roles itself.
     """
 
     typed: str
@@ -28,6 +33,13 @@ class Source(NamedTuple):
     folder: str | None
     file_id: str | None
     tenant: str | None
+    role_option: tuple[str, ...] = ()
+    names_roles: bool = False
+
+    @classmethod
+    def parse(cls, origin: bytes) -> "Source":
+        source = cls(*json.loads(origin))
+        return source._replace(role_option=tuple(source.role_option))
 
     def dump(self) -> bytes:
         return json.dumps(self).encode()
@@ -60,6 +72,7 @@ class FileIds:
         #: The id that each named folder stands for.
         self._folders: dict[Path, str] = {}
         self._taken_over: set[str] = set()
+        self._parts: defaultdict[str | None, list[str]] = defaultdict(list)
         ledger.read(lambda reader: self._load(reader, tenant))
         self._stored = {source.file_id: source for source in self.sources.values()}
 
@@ -84,13 +97,19 @@ class FileIds:
         self._note(source)
         return source
 
-    def is_new_part(self, source: Source, document_id: str) -> bool:
-        """Whether a file that is stored has gained this page or row."""
-        known = document_id in self.sources or document_id in self._unrecorded
-        return source.file_id in self._stored and not known
+    def parts(self, file_id: str | None) -> list[str]:
+        """The ids of a file's stored documents, with those that are only named like one."""
+        return self._parts.get(file_id, [])
+
+    def earlier(self, document_id: str, file_id: str | None) -> Source | None:
+        """How the document was last read, or its file if it is a new page or row."""
+        return self.sources.get(document_id) or (self._stored.get(file_id) if file_id else None)
 
     def is_doubtful(self, source: Source, document_id: str) -> bool:
         """Whether the document replaces one that may have come from another file."""
+        if source.file_id is None:
+            earlier = self.sources.get(document_id)
+            return earlier is not None and not earlier.is_file_of(source)
         return source.file_id in self._taken_over or document_id in self._unrecorded
 
     def earlier_spelling(self, document_id: str) -> str | None:
@@ -120,14 +139,16 @@ class FileIds:
         )
 
     def _load(self, reader: Reader, tenant: str) -> None:
-        parse = cache(lambda origin: Source(*json.loads(origin)))
+        parse = cache(Source.parse)
         for page in reader.pages_after(reader.tenant(tenant).key, 0):
             for ref in page:
                 document_id = ref.id.decode()
                 if ref.origin:
                     self.sources[document_id] = parse(ref.origin)
-                if not (ref.origin and parse(ref.origin).file_id):
-                    self._unrecorded[normalized(document_id)] = document_id
+                if not (file_id := parse(ref.origin).file_id if ref.origin else None):
+                    self._unrecorded[name := normalized(document_id)] = document_id
+                    file_id = _PART.sub("", name)
+                self._parts[file_id].append(document_id)
         for source in dict.fromkeys(self.sources.values()):
             self._note(source)
 

@@ -88,8 +88,20 @@ def _ingest(command: ArgumentParser) -> None:
         help="where a file's text goes (default: the first semantic field); in a new index with "
         "no mapping, the semantic field's name (default: text)",
     )
-    _repeated(command, "--role", "roles", "ROLE", "a role for documents that name none themselves")
-    add("--prefix", default="", help="goes before the ids of files that are not stored yet")
+    _repeated(
+        command,
+        "--role",
+        "roles",
+        "ROLE",
+        "a role for documents that name none themselves. It replaces an earlier --role, and "
+        "never widens roles that were set another way",
+    )
+    add(
+        "--prefix",
+        default="",
+        help="goes before the ids of files that are not stored yet; refused for a document that "
+        "has an id of its own",
+    )
     add("--replace", action="store_true", help="let a file take over the id of another file")
     add(
         "--prune",

@@ -18,10 +18,10 @@ from semantic_retriever.cli.file_ids import FileIds, Source
 from semantic_retriever.cli.files import SourceFile
 from semantic_retriever.cli.lines import Entry
 from semantic_retriever.cli.options import CommandError, located
+from semantic_retriever.cli.stored_roles import Placed, StoredRoles
 from semantic_retriever.cli.terminal import counted, note
 from semantic_retriever.documents import (
     DEFAULT_TENANT,
-    ID_KEY,
     ROLES_KEY,
     TENANT_KEY,
     checked_name,
@@ -59,11 +59,10 @@ class Storing:
         self._deleted: int | None = None
         self._seen: set[_Key] = set()
         self._files: set[SourceFile] = set()
-        #: By tenant and file id, the roles for a file's new pages or rows.
-        self._inherited: dict[_Key, list[str] | None] = {}
         self._doubtful: dict[_Key, str] = {}
         self._respelt: dict[_Key, str] = {}
         self._warnings: defaultdict[str, list[str]] = defaultdict(list)
+        self._roles = StoredRoles(index, self._file_ids, placing.roles, self._warn)
 
     def run(self, entries: Iterable[Entry], *, quiet: bool, total: int | None = None) -> None:
         interval = 0.1 if sys.stderr.isatty() else 10  # A log keeps every redrawing.
@@ -71,8 +70,10 @@ class Storing:
             with tqdm(
                 entries, total=total, unit=" documents", disable=quiet, mininterval=interval
             ) as bar:
-                for tenant, run in groupby(map(self._routed, bar), lambda entry: entry.tenant):
+                documents = self._roles.applied(map(self._placed, map(self._routed, bar)))
+                for tenant, run in groupby(documents, lambda placed: placed.entry.tenant):
                     self._store(tenant, run)
+            self._roles.open_moved_parts()
         except CommandError as error:
             outcome = "Nothing was stored."
             if self._stored or self._unchanged:
@@ -130,18 +131,14 @@ class Storing:
             )
         return entry._replace(tenant=self._tenant)
 
-    def _store(self, tenant: str | None, entries: Iterator[Entry]) -> None:
+    def _store(self, tenant: str | None, entries: Iterator[Placed]) -> None:
         read: list[tuple[str, _Key]] = []
 
         def documents() -> Iterator[FromFile]:
-            for entry in entries:
-                with located(entry.place):
-                    named = entry.record.source.get(TENANT_KEY, DEFAULT_TENANT)
-                    home = checked_name(named if tenant is None else tenant, "the tenant")
-                    record, origin = self._placed(entry, home)
-                read.append((entry.place, (home, record.id)))
-                self._look_over(entry.place, home, record)
-                yield FromFile(record, origin, entry.passages)
+            for entry, home, source in entries:
+                read.append((entry.place, (home, entry.record.id)))
+                self._look_over(entry.place, home, entry.record)
+                yield FromFile(entry.record, source.dump() if source else None, entry.passages)
 
         access = None if tenant is None else Access(tenant, ALL_ROLES)
         outcome = store(self._engine, documents(), Options(access, changes_only=True))
@@ -153,64 +150,55 @@ class Storing:
                 self._index.scope(key[0], ALL_ROLES).delete([self._respelt[key]])
             elif key in self._doubtful and key[1] in changed:
                 warning = "replaced one with the same id that may have come from another file"
-                self._warnings[warning].append(self._doubtful[key])
+                self._warn(warning, self._doubtful[key])
         if isinstance(outcome.failure, SemanticRetrieverError):
             place = read[min(done, len(read) - 1)][0]
             raise CommandError(f"{place}: {outcome.failure}") from None
         if outcome.failure:
             raise outcome.failure
 
-    def _placed(self, entry: Entry, tenant: str) -> tuple[Record, bytes | None]:
-        """The record under its final id and roles, and where it came from."""
-        record = replace(entry.record, id=checked_name(entry.record.id, "the id"))
-        if self._placing.roles:
-            record = _with_roles(record, list(self._placing.roles))
-        if entry.origin is None:
-            return record, None
-        file, part = entry.origin
+    def _placed(self, entry: Entry) -> Placed:
+        with located(entry.place):
+            named = entry.record.source.get(TENANT_KEY, DEFAULT_TENANT)
+            tenant = checked_name(named if entry.tenant is None else entry.tenant, "the tenant")
+            document_id, source = self._identified(entry, tenant)
+        record = replace(entry.record, id=document_id)
+        return Placed(entry._replace(record=record), tenant, source)
+
+    def _identified(self, entry: Entry, tenant: str) -> tuple[str, Source | None]:
+        """The document's final id, and where it came from."""
+        document_id = checked_name(entry.record.id, "the id")
+        file, part = entry.origin or (None, None)
+        if part is None and self._placing.prefix:
+            raise ValueError(
+                f"--prefix is for ids made from a file's name, and this document has its own, "
+                f"{brief(document_id)}. Ingest it without --prefix, and with an id that is unique"
+            )
+        if file is None:
+            return document_id, None
         self._files.add(file)
         folder = file.folder and os.path.abspath(file.folder)
         source = Source(os.path.abspath(file.name), str(file.resolved), folder, None, self._tenant)
-        if part is None:
-            return record, source.dump()
         file_ids = self._file_ids(tenant)
-        source = file_ids.claim(file, part, source)
-        record = replace(record, id=f"{source.file_id}{part}")
-        if earlier := file_ids.earlier_spelling(record.id):
-            self._respelt[tenant, record.id] = earlier
-            for stored in self._index.scope(tenant, ALL_ROLES).get([earlier]):
-                if ROLES_KEY in stored.source:
-                    record = _with_roles(record, stored.source[ROLES_KEY])
-        parts = tenant, record.id.removesuffix(part)
-        if ROLES_KEY in record.source:  # Where a file gives roles, a row without any is open.
-            self._inherited[parts] = None
-        elif file_ids.is_new_part(source, record.id):
-            if parts not in self._inherited:
-                self._inherited[parts] = self._common_roles(*parts)
-            if (roles := self._inherited[parts]) is not None:
-                record = _with_roles(record, roles)
-        if file_ids.is_doubtful(source, record.id):
-            self._doubtful[tenant, record.id] = entry.place
-        return record, source.dump()
+        if part is not None:
+            source = file_ids.claim(file, part, source)
+            document_id = f"{source.file_id}{part}"
+            if earlier := file_ids.earlier_spelling(document_id):
+                self._respelt[tenant, document_id] = earlier
+        if file_ids.is_doubtful(source, document_id):
+            self._doubtful[tenant, document_id] = entry.place
+        names_roles = ROLES_KEY in entry.record.source
+        option = () if names_roles else tuple(self._placing.roles)
+        return document_id, source._replace(role_option=option, names_roles=names_roles)
 
-    def _common_roles(self, tenant: str, file_id: str) -> list[str] | None:
-        """The roles that may read all of a file's documents, or None if one of them is open."""
-        of_file = {"$or": [{ID_KEY: file_id}, {ID_KEY: {"$prefix": f"{file_id}#"}}]}
-        parts = self._index.scope(tenant, ALL_ROLES, of_file)
-        if not (total := parts.count()) or parts.count({ROLES_KEY: {"$exists": False}}):
-            return None
-        return [role for role, count in parts.facets(ROLES_KEY).items() if count == total]
+    def _warn(self, warning: str, place: str) -> None:
+        self._warnings[warning].append(place)
 
     def _look_over(self, place: str, tenant: str, record: Record) -> None:
         if (tenant, record.id) in self._seen:
-            self._warnings["repeated an id and replaced the earlier one"].append(place)
+            self._warn("repeated an id and replaced the earlier one", place)
         self._seen.add((tenant, record.id))
         paths = (field.source_path for field in self._fields.values())
         if not any(text.strip() for path in paths for text in strings_at(record.source, path)):
             warning = f"had no text in {brief(list(self._fields))} for a search to find"
-            self._warnings[warning].append(place)
-
-
-def _with_roles(record: Record, roles: object) -> Record:
-    """A document that names its own roles keeps them."""
-    return replace(record, source=record.source | {ROLES_KEY: record.source.get(ROLES_KEY, roles)})
+            self._warn(warning, place)

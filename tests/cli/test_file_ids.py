@@ -310,3 +310,21 @@ def test_prune_deletes_nothing_for_an_empty_or_mistyped_source(run, write, texts
     message = run("ingest index docs wiki dump.jsonl --prune").err
     assert "wiki: " in message and "dump.jsonl: it gave no documents" in message
     assert len(texts()) == 3
+
+
+@pytest.mark.parametrize(
+    ("kind", "content", "option"),
+    [
+        ("csv", "_id,text\n1,{}\n", ""),
+        ("csv", "sku,text\n1,{}\n", "--id-field sku"),
+        ("jsonl", '{{"_id": 1, "text": "{}"}}', ""),
+    ],
+)
+def test_an_id_from_another_file_is_replaced_with_a_warning(
+    run, write, texts, kind, content, option
+):
+    for name, text, warned in (("a", "old", False), ("a", "new", False), ("b", "other", True)):
+        write(f"{name}.{kind}", content.format(text))
+        assert ("another file" in run(f"ingest index {name}.{kind} {option}").err) == warned
+    assert "--prefix is for" in run(f"ingest index a.{kind} {option} --prefix p", status=1).err
+    assert texts() == {"1": "other"}
