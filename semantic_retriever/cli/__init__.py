@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from semantic_retriever.cli.options import CommandError, Location
 from semantic_retriever.cli.parser import parser
-from semantic_retriever.cli.terminal import note
+from semantic_retriever.cli.terminal import in_command_terms, note
 from semantic_retriever.errors import SemanticRetrieverError
 
 __all__ = ["main"]
@@ -27,7 +27,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except (CommandError, SemanticRetrieverError, OSError) as error:
-        note(f"error: {error}")
+        note(f"error: {in_command_terms(error)}")
         return 1
     except KeyboardInterrupt:
         note("Interrupted. Run the command again to finish.")

@@ -17,6 +17,8 @@ from semantic_retriever.cli.terminal import counted
 from semantic_retriever.documents import ID_KEY, ROLES_KEY, Json
 from semantic_retriever.errors import brief
 
+_NO_SELECTION = "Select documents with --id, or with a --filter that has a condition."
+
 
 def delete(
     location: Location,
@@ -81,13 +83,14 @@ def _selection(ids: Sequence[str], filters: Sequence[str]) -> Json:
     if ids:
         conditions.append({ID_KEY: {"$in": list(ids)}})
     if not any(conditions):
-        raise CommandError("Select documents with --id, or with a --filter that has a condition.")
+        raise CommandError(_NO_SELECTION)
     return {"$and": conditions}
 
 
 def _scope_for(selection: Json, index: SemanticIndex, tenant: str | None, roles: Roles) -> Scope:
     """Passing over restricted documents unasked would leave a revocation half done."""
     scope = chosen_scope(index, tenant, roles)
+    scope._selection(None, selection, _NO_SELECTION)  # A dry run refuses what a real one would.
     restricted = {"$and": [selection, {ROLES_KEY: {"$exists": True}}]}
     if not scope.roles and (hidden := index.scope(scope.tenant, ALL_ROLES).count(restricted)):
         raise CommandError(

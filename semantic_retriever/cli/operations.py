@@ -12,7 +12,7 @@ from semantic_retriever.cli.options import (
     chosen_scope,
     open_existing,
 )
-from semantic_retriever.cli.terminal import counted, printable
+from semantic_retriever.cli.terminal import counted, in_command_terms, printable
 from semantic_retriever.errors import brief
 from semantic_retriever.schema.mapping import parse_mapping
 from semantic_retriever.search.request import Mode
@@ -95,7 +95,7 @@ def check(location: Location) -> None:
         report = index.check()
     print(f"{counted(report.documents, 'document')}, {counted(report.passages, 'passage')}.")
     for problem in report.problems:
-        print(printable(problem.replace("repair()", "`semantic-retriever repair`")))
+        print(printable(in_command_terms(problem)))
     if not report.ok:
         raise CommandError(f"The check found {counted(len(report.problems), 'problem')}.")
     if report.chroma_compared:

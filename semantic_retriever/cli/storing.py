@@ -19,7 +19,7 @@ from semantic_retriever.cli.files import SourceFile
 from semantic_retriever.cli.lines import Entry
 from semantic_retriever.cli.options import CommandError, located
 from semantic_retriever.cli.stored_roles import Placed, StoredRoles
-from semantic_retriever.cli.terminal import counted, note
+from semantic_retriever.cli.terminal import counted, in_command_terms, note
 from semantic_retriever.documents import (
     DEFAULT_TENANT,
     ROLES_KEY,
@@ -113,7 +113,8 @@ class Storing:
         try:
             self._index.optimize()
         except StorageError as error:
-            note(f"warning: {error} All is stored and can be searched; Chroma will follow later.")
+            outcome = "All is stored and can be searched; Chroma will follow later."
+            note(f"warning: {in_command_terms(error)} {outcome}")
         print(self._summary())
 
     def _summary(self) -> str:

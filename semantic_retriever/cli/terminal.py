@@ -8,6 +8,29 @@ import regex
 # Control characters, line separators, and the overrides that reverse the text after them.
 _UNSAFE = regex.compile(r"[\p{Cc}\p{Cs}\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 
+#: The library's advice names Python calls and arguments. These are their counterparts here.
+_COMMAND_TERMS = {
+    "a scope with ALL_ROLES": "--all-roles",
+    "repair()": "`semantic-retriever repair`",
+    "check()": "`semantic-retriever check`",
+    "update()": "update",
+    "upsert()": "the ingest command",
+    "update_mapping()": "Python's index.update_mapping()",
+    "without chroma=": "without --chroma",
+    "database_url and chroma": "--database-url and --chroma",
+    "with fields=": "with --field",
+    "pass vector=, or use mode='keyword'": "use --mode keyword",
+    "pass its object in models=": "use Python to pass its object in models=",
+    "Pass it again in models=": "Only Python can pass it again, in models=",
+}
+
+
+def in_command_terms(message: object) -> str:
+    text = str(message)
+    for python, command in _COMMAND_TERMS.items():
+        text = text.replace(python, command)
+    return text
+
 
 def printable(text: str) -> str:
     """One line, with each control character spelled out, as `\\x1b`."""

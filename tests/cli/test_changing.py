@@ -1,9 +1,11 @@
 import json
+import re
 from pathlib import Path
 
 import pytest
 
 from semantic_retriever import ALL_ROLES, SemanticIndex
+from semantic_retriever.schema import validation
 from tests.fakes import MAPPING
 
 pytestmark = pytest.mark.usefixtures("filled")
@@ -31,7 +33,9 @@ def test_delete_takes_what_has_an_id_and_passes_every_filter(run, stored):
     assert (list(stored("acme")), list(stored("globex"))) == (["b", "c"], ["a"])
 
 
-@pytest.mark.parametrize("command", ["delete index", "update index --unset team"])
+@pytest.mark.parametrize(
+    "command", ["delete index", "delete index --dry-run", "update index --unset team"]
+)
 def test_without_a_clear_selection_nothing_changes(run, stored, command):
     before = stored("acme"), stored("globex")
     assert "Choose a tenant" in run(f"{command} --id a", status=1).err
@@ -41,7 +45,8 @@ def test_without_a_clear_selection_nothing_changes(run, stored, command):
         "{}": "Select documents",
         "null": "Select documents",
         "": "not valid JSON",
-        '{"$and": []}': "needs ids or a condition",
+        '{"$and": []}': "Select documents",
+        '{"bool": {}}': "Select documents",
         '{"team": {"$like": "b"}}': "$like",
         '{"team": "sales", "team": {"$exists": true}}': "'team' is repeated",
     }.items():
@@ -85,7 +90,14 @@ def test_a_bad_update_names_its_cause(run, stored):
         (["--add", '["new"]'], "--add: it takes a JSON object"),
         (["--add", '{"tags": "x"}', "--add", '{"tags": "y"}'], "'tags' is repeated"),
         (["--set", '{"text": "new"}'], "semantic field"),
-        (["--set", '{"allowed_roles": ["lead"]}'], "could no longer read it"),
+        (
+            ["--set", '{"allowed_roles": ["lead"]}'],
+            "could no longer read it; to do that, use --all-roles",
+        ),
+        (
+            ["--set", '{"tenant_id": "x"}'],
+            "update cannot change 'tenant_id'. Use the ingest command",
+        ),
     ]:
         assert cause in run("update index --tenant acme --id a", *changes, status=1).err
     assert stored("acme") == before
@@ -108,3 +120,26 @@ def test_a_backup_opens_as_an_index_and_overwrites_none(run):
     run("delete index --tenant acme --id a")
     assert "already holds an index" in run("backup index backups/monday", status=1).err
     assert run("export backups/monday").out == exported
+
+
+def test_an_export_overwrites_no_file_of_the_index(run):
+    exported = run("export index").out
+    Path("link").symlink_to("index/ledger.sqlite")
+    for output in ("link", *filter(Path.is_file, Path("index").rglob("*"))):
+        assert "belongs to the index" in run("export index -o", str(output), status=1).err
+    run("export index -o index/all.jsonl")
+    assert Path("index/all.jsonl").read_text() == exported
+
+
+@pytest.mark.parametrize("extra", [{"allowedRoles": ["x"]}, {"meta": {"allowed_roles": "x"}}])
+def test_an_export_says_how_to_ingest_a_misspelt_key(run, write, monkeypatch, extra):
+    with monkeypatch.context() as earlier_version, SemanticIndex("old", MAPPING) as index:
+        earlier_version.setattr(validation, "lookalikes", lambda _: ())
+        index.scope("acme").upsert([{"_id": "a", "text": "one", "tenantId": "z", **extra}])
+    _, exported, advice = run("export old")
+    write("all.jsonl", exported)
+    assert "controls no access" in run("ingest refused all.jsonl", status=1).err
+    (declaration,) = re.findall(r"add (.*) to the properties", advice)
+    write("all.jsonl", re.sub(r'"properties": ?\{', rf"\g<0>{declaration},", exported, count=1))
+    assert "Stored 1 document" in run("ingest copy all.jsonl").out
+    assert "warning" not in run("export copy").err
