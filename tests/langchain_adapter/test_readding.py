@@ -145,9 +145,15 @@ def test_a_stripped_passage_is_refused(store):
         store.add_texts([best(store, "whale").page_content.strip()], ids=["zoo"])
 
 
+def test_a_sync_of_one_id_stores_a_source_that_looks_like_a_passage(store):
+    store.sync([Document("red fox", id="zoo")], filter={"_id": "zoo"})
+    assert (text(store), store.scope.count()) == ("red fox", 2)
+
+
 def test_a_document_shows_nothing_of_where_it_came_from(store):
     (read,), made = store.get_by_ids(["pond"]), Document("green frog", id="pond", metadata={})
     assert (read, vars(read), read.model_dump()) == (made, vars(made), made.model_dump())
+    assert read.model_dump_json(exclude_unset=True) == made.model_dump_json(exclude_unset=True)
     assert b"semantic_retriever" not in pickle.dumps(read)
 
 
