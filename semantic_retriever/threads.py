@@ -1,12 +1,12 @@
 """Getting the most from the cores under Python's GIL."""
 
 import os
+import sys
 import threading
 import time
-from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from itertools import pairwise
 from typing import TypeVar
 
 from semantic_retriever.forks import ForkAware
@@ -14,8 +14,6 @@ from semantic_retriever.forks import ForkAware
 T = TypeVar("T")
 
 _TURN_SECONDS = 0.05
-#: A scan with more threads than this only waits for memory.
-_MOST_THREADS = 4
 
 
 class Turns(ForkAware):
@@ -49,25 +47,41 @@ class Helpers(ForkAware):
 
     def __init__(self) -> None:
         super().__init__()
-        self._threads = min(_MOST_THREADS, os.cpu_count() or 1)
         self.after_fork()
 
     def after_fork(self) -> None:
-        self._pool = ThreadPoolExecutor(max(1, self._threads - 1), "semantic-retriever")
+        self._pool = ThreadPoolExecutor(os.cpu_count(), "semantic-retriever")
 
-    def split(self, work: Callable[[slice], object], size: int, least: int) -> None:
-        """Run `work` on slices that cover `size`, none of them shorter than `least`."""
-        count = max(1, min(self._threads, size // least))
-        pieces = [slice(*ends) for ends in pairwise(size * n // count for n in range(count + 1))]
-        given: dict[int, Future[object]] = {}
+    def share(self, work: Callable[[T], object], jobs: Sequence[T], threads: int) -> None:
+        """Run `work` on each job. The caller is one of the `threads`, and waits for no idle one."""
+        pending, errors = iter(jobs), list[BaseException]()
+
+        def drain() -> None:
+            try:
+                for job in pending:
+                    work(job)
+                    if errors:
+                        return
+            except BaseException as error:
+                errors.append(error)
+
+        asked = []
         with suppress(RuntimeError):  # No thread can start, as when Python is exiting.
-            for number in range(1, count):
-                given[number] = self._pool.submit(work, pieces[number])
-        for number, piece in enumerate(pieces):
-            if number not in given or given[number].cancel():
-                work(piece)
-            else:
-                given[number].result()
+            for _ in range(min(threads, len(jobs)) - 1):
+                asked.append(self._pool.submit(drain))
+        drain()
+        for helper in asked:
+            if not helper.cancel():
+                helper.result()
+        if errors:
+            raise errors[0]
+
+
+def cores() -> int:
+    """How many this process may use."""
+    if (wanted := os.environ.get("OMP_NUM_THREADS", "")).isdecimal():
+        return max(1, int(wanted))
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 turns, helpers = Turns(), Helpers()

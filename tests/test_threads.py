@@ -27,16 +27,14 @@ def test_work_that_takes_long_holds_nobody_else_up():
 
 @pytest.mark.parametrize("size", [0, 1, 7, 1001])
 @pytest.mark.parametrize("exiting", [False, True])
-def test_each_row_is_worked_on_once(size, exiting):
-    helpers, counts = Helpers(), np.zeros(size, int)
+def test_each_job_is_done_once(size, exiting):
+    helpers, done = Helpers(), []
     if exiting:
         helpers._pool.shutdown()
-
-    def count(rows):
-        counts[rows] += 1
-
-    helpers.split(count, size, 3)
-    assert counts.tolist() == [1] * size
+    helpers.share(done.append, range(size), 3)
+    assert sorted(done) == list(range(size))
+    with pytest.raises(ZeroDivisionError):
+        helpers.share(lambda job: 1 / (job - size), range(size + 1), 3)
 
 
 def test_a_shared_scan_gives_the_same_bounds(monkeypatch):

@@ -5,7 +5,6 @@ import os
 import sys
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +13,7 @@ import numpy as np
 from semantic_retriever.documents import Floats
 from semantic_retriever.encoders.pipeline import Facts, batches
 from semantic_retriever.forks import ForkAware, abandon
+from semantic_retriever.threads import cores, helpers
 
 # Importing ONNX Runtime otherwise starts a telemetry uploader, which its API cannot stop and
 # whose thread makes a forked child hang at exit. Another library may import it before we do.
@@ -58,7 +58,7 @@ class Graph(ForkAware):
             vectors.update(zip(batch, made, strict=True))
 
         # One call for each core is faster than one call that is spread over all of them.
-        _in_threads(embed_batch, list(batches(list(map(len, ids)), _BATCH_TOKENS)), self._cores)
+        helpers.share(embed_batch, list(batches(list(map(len, ids)), _BATCH_TOKENS)), self._cores)
         return [vectors[at] for at in range(len(texts))]
 
     def _ids(self, text: str) -> list[int]:
@@ -98,31 +98,5 @@ def _run(session: Any, texts: list[list[int]]) -> Any:
 
 def _cores() -> int:
     """As many as torch would use."""
-    if torch := sys.modules.get("torch"):
-        return int(torch.get_num_threads())
-    if (wanted := os.environ.get("OMP_NUM_THREADS", "")).isdecimal():
-        return max(1, int(wanted))
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-
-
-def _in_threads(work: Callable[[Any], None], jobs: list[Any], threads: int) -> None:
-    """An executor would refuse work from a thread that outlives the main one."""
-    pending, errors = iter(jobs), list[BaseException]()
-
-    def drain() -> None:
-        try:
-            while not errors and (job := next(pending, None)):
-                work(job)
-        except BaseException as error:
-            errors.append(error)
-
-    helpers = []
-    with suppress(RuntimeError):  # Where no thread can start, this one does all the work.
-        for _ in range(min(threads, len(jobs)) - 1):
-            (helper := threading.Thread(target=drain)).start()
-            helpers.append(helper)
-    drain()
-    for helper in helpers:
-        helper.join()
-    if errors:
-        raise errors[0]
+    torch = sys.modules.get("torch")
+    return int(torch.get_num_threads()) if torch else cores()

@@ -7,7 +7,7 @@ import numpy as np
 
 from semantic_retriever.documents import Floats, Ints
 from semantic_retriever.segments.arrays import Array
-from semantic_retriever.threads import helpers
+from semantic_retriever.threads import cores, helpers
 
 #: This many rows stay in the CPU's cache between one step and the next.
 _BLOCK = 512
@@ -15,6 +15,8 @@ _BLOCK = 512
 GATHER_SHARE = 0.25
 #: Fewer values than this are multiplied in little more time than a thread takes to wake.
 _VALUES_A_THREAD = 3_000_000
+#: More threads than this would only wait for memory.
+_THREADS = min(4, cores())
 #: Far more than float32 arithmetic can add to a cosine.
 _ROUNDING = 1e-4
 _TINY = np.float32(1e-30)
@@ -77,9 +79,11 @@ def norms_of(matrix: Floats) -> Floats:
 
 def _integer_dots(codes: Array, query: Array) -> Floats:
     dots = np.empty((1, len(codes)), np.float32)
+    threads = max(1, min(_THREADS, codes.size // _VALUES_A_THREAD))
+    step = len(codes) // threads + 1
 
-    def multiply(rows: slice) -> None:
-        numkong.cdist(query, codes[rows], "dot", out=dots[:, rows])
+    def multiply(start: int) -> None:
+        numkong.cdist(query, codes[start : start + step], "dot", out=dots[:, start : start + step])
 
-    helpers.split(multiply, len(codes), _VALUES_A_THREAD // codes.shape[1])
+    helpers.share(multiply, range(0, len(codes), step), threads)
     return dots.ravel()
