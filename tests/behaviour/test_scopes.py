@@ -181,7 +181,7 @@ def test_a_lookalike_is_metadata_where_the_scope_or_the_mapping_settles_it(open_
 def test_a_record_says_which_tenant_it_was_read_from(index):
     index.scope("help").upsert([{"_id": "faq", "text": "red"}, {"_id": "tour", "text": "blue"}])
     new = index.scope("new", shared=["help"])
-    new.upsert(new.get(["faq"]))
+    new.upsert([{"_id": "faq", "text": "red"}])
     assert [record.tenant for record in new.get(["faq", "tour"])] == ["new", "help"]
     assert [record.tenant for record in new.scan()] == ["new", "help", "help"]
 
