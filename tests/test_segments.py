@@ -1,5 +1,7 @@
 """The shortcuts that make segments quick change no answer."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -136,3 +138,13 @@ def test_a_vector_too_small_to_square_is_refused(open_index):
         scope.upsert([{"_id": "b", "text": "x", "_vector": [1e-24, 0]}])
     with pytest.raises(QueryError, match="scale it up"):
         scope.search(vector=[1e-24, 0])
+
+
+def test_a_delete_is_applied_without_building_anything_again(open_index, monkeypatch):
+    """A missed tombstone would change no answer, since the checksum has all of it rebuilt."""
+    monkeypatch.setattr("semantic_retriever.ledger.writer.time", SimpleNamespace(time_ns=lambda: 0))
+    scope = open_index().scope("acme")
+    scope.upsert({"_id": n, "text": "x"} for n in range(5))
+    assert scope.count() == 5
+    monkeypatch.delattr("semantic_retriever.segments.build._build")
+    assert (scope.delete([0]), scope.count()) == (1, 4)
