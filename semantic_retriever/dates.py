@@ -7,7 +7,18 @@ from datetime import UTC, datetime, timedelta
 DAY = 86_400_000_000
 
 # Only the year-first order means the same in every country. Korean writes it "2024. 3. 1.".
-_DATE = re.compile(r"(\d{4})([-/.]|\. )(\d\d?)\2(\d\d?)\.?(?:[T ](\d\d?)(:\d\d.{0,30}))?", re.ASCII)
+_DATE = re.compile(
+    r"(\d{4})([-/.]|\. )(\d\d?)\2(\d\d?)\.?(?:[Tt ](\d\d?)(:\d\d.{0,30}))?", re.ASCII
+)
+_LETTERS = re.compile("[A-Ya-z]")
+_CLOCK = re.compile(r"([\d:.,]+) ?(?:([AP])\.?M\.?)? ?(UTC|GMT|Z)?([-+][\d:]+)?(?: UTC)?", re.ASCII)
+_MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_YEAR = r"(?:19|20)\d\d"
+_DATE_SHAPE = re.compile(
+    rf"(?:\d\d?[-/.]\d\d?[-/.]{_YEAR}|\d\d?/\d\d?/\d\d|{_YEAR}[-/.]\d\d?[-/.]\d\d?"
+    rf"|(?:[a-z]+, )?(?:\d\d?[- ]{_MONTH}[- ]|{_MONTH}\.? \d\d?,? ){_YEAR})(?:[T, ]|$)",
+    re.IGNORECASE,
+)
 _PERIOD = re.compile(r"(\d{4})(?:[-/.](\d\d?))?", re.ASCII)
 _EPOCH = datetime(1970, 1, 1)
 _EPOCH_UTC = _EPOCH.replace(tzinfo=UTC)
@@ -19,11 +30,25 @@ def parse_date(text: str) -> datetime | None:
     if not (found := _DATE.fullmatch(text)):
         return None
     year, _, month, day, hour, rest = found.groups()
-    clock = f"T{hour:0>2}{rest}" if hour else ""
+    date = f"{year}-{month:0>2}-{day:0>2}"
     try:
-        return datetime.fromisoformat(f"{year}-{month:0>2}-{day:0>2}{clock}")
+        return datetime.fromisoformat(f"{date}T{_iso_time(hour, rest)}" if hour else date)
     except ValueError:
         return None
+
+
+def _iso_time(hour: str, rest: str) -> str:
+    """The ISO form of a time that may have AM or PM, and UTC or GMT for its zone."""
+    if not _LETTERS.search(rest) or not (found := _CLOCK.fullmatch(rest := rest.upper())):
+        return f"{hour:0>2}{rest}"
+    minutes, half, zone, offset = found.groups()
+    hours = int(hour) % 12 + 12 * (half == "P") if half and int(hour) <= 12 else int(hour)
+    return f"{hours:02}{minutes}{offset or ('Z' if zone else '')}"
+
+
+def looks_like_a_date(text: str) -> bool:
+    """Whether a person would read a date here, such as "03/01/2024", even if we cannot."""
+    return bool(_DATE_SHAPE.match(text))
 
 
 def instant(text: str) -> int | None:

@@ -91,11 +91,47 @@ def test_any_other_bound_against_dates_is_refused(open_index, declared, bound):
     assert [record.source for record in scope.scan()] == [{"text": "x", "v": "2024-01-01"}]
 
 
+@pytest.mark.parametrize(
+    ("bound", "advice"),
+    [
+        *((bound, "'range'") for bound in ["now", "now-365d", "2024-01-01||+1M"]),
+        *((bound, "year first") for bound in ["03/01/2024", "1.3.2024 09:30", "3/1/24"]),
+        *((bound, "year first") for bound in ["Fri, 01 Mar 2024 09:30:00 GMT", "March 1, 2024"]),
+        ("2024-03-01 09:30 PST", "year first"),
+    ],
+)
+def test_a_bound_that_is_meant_as_a_date_never_compares_as_text(index, bound, advice):
+    scope = holding(index.scope("t"), {"a": "20261230", "b": "12/30/2026"})
+    with pytest.raises(FilterError, match=advice):
+        scope.delete(filter={"v": {"$lt": bound}})
+    assert scope.count() == 2
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        ("09:30:00 UTC", "09:30"),
+        ("09:30:00.5 GMT", "09:30:00.5"),
+        ("09:30:00 +0000 UTC", "09:30"),
+        ("18:30 GMT+0900", "09:30"),
+        ("18:30:00 +0900", "09:30"),
+        ("9:30 PM", "21:30"),
+        ("12:30am", "00:30"),
+        ("12:30 p.m. UTC", "12:30"),
+    ],
+)
+def test_common_spellings_of_a_time_are_read(index, written, meant):
+    scope = holding(index.scope("t"), {"a": f"2026-12-30 {written}", "b": "2026-12-30 05:00"})
+    exactly = {"$gte": f"2026-12-30T{meant}Z", "$lte": f"2026-12-30 {written}"}
+    assert selected(scope, {"v": exactly}) == "a"
+
+
 def test_a_unix_time_against_dates_is_refused_and_text_against_text_is_not(index):
     with pytest.raises(FilterError, match="not a date"):
         holding(index.scope("t"), CREATED).count({"v": {"$gte": 1_700_000_000}})
     assert (
-        selected(holding(index.scope("u"), {"a": "ant", "b": "owl"}), {"v": {"$lt": "now"}}) == "a"
+        selected(holding(index.scope("u"), {"a": "ant", "b": "owl"}), {"v": {"$lt": "nowhere"}})
+        == "a"
     )
 
 

@@ -37,7 +37,7 @@ _DIRECTIVES = {
 }
 #: In microseconds, by how many of the hour, minute, second and fraction a date has.
 _SPANS = (DAY, 3_600_000_000, 60_000_000, 1_000_000, 1000)
-_CLOCK = re.compile(r"\d[T ](\d\d?)(:\d\d)?(:\d\d)?([.,]\d+)?(?=$|[-+Z ])")
+_CLOCK = re.compile(r"\d[T ](\d\d?)(:\d\d)?(:\d\d)?([.,]\d+)?(?=$|[-+ A-Za-z])")
 _MONTHS = {"y": 12, "M": 1}
 _DAYS = {"w": 7, "d": 1}
 _SECONDS = {"h": 3600, "H": 3600, "m": 60, "s": 1}

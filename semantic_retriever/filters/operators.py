@@ -7,9 +7,10 @@ from dataclasses import replace
 from typing import Any, NamedTuple, cast
 
 from semantic_retriever import limits
-from semantic_retriever.dates import DAY, instant, is_whole_day, period_start
+from semantic_retriever.dates import DAY, instant, is_whole_day, looks_like_a_date, period_start
 from semantic_retriever.documents import ADDED_KEYS, json_scalar, name_of
 from semantic_retriever.errors import FilterError, brief
+from semantic_retriever.filters.date_math import is_date_math
 from semantic_retriever.filters.tree import (
     NOTHING,
     Bound,
@@ -159,8 +160,17 @@ class FieldRef:
             return self._period_range(operator, value, start)
         moment = _moment(value) if is_text or declared_date else None
         if moment is None:
-            if declared_date:
-                raise self.error(f"{brief(value)} is not a date such as 2024-08-15T09:30Z")
+            # Compared as text, such a bound would pass or fail documents by their spelling.
+            if is_text and is_date_math(value):
+                clause = {"range": {self.path: {operator[1:]: value[:40]}}}
+                raise self.error(
+                    f"{brief(value)} is not a date. Give a date object, or for date math use "
+                    f"OpenSearch's clause {clause}"
+                )
+            if declared_date or (is_text and looks_like_a_date(value)):
+                raise self.error(
+                    f"{brief(value)} is not a date such as 2024-08-15T09:30Z, with the year first"
+                )
             column = self._column("string" if is_text else "number")
             as_date = is_text or (column.kind == "number" and _YEAR <= value < _UNIX_MICROSECONDS)
             return Bound(column, operator, value, refuses_dates=as_date)
