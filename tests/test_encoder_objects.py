@@ -99,7 +99,12 @@ def test_a_call_takes_a_batch_size_and_a_text_over_the_limit_goes_alone(encoder)
 
 @pytest.mark.parametrize(
     "refusal",
-    [(413, ""), (400, "at most 96 texts"), (429, "Request too large on tokens per min")],
+    [
+        (413, ""),
+        (400, "at most 96 texts"),
+        (429, "Request too large on tokens per min"),
+        (500, "CUDA out of memory"),
+    ],
 )
 def test_a_call_that_is_too_large_is_halved_for_good(hosted, service, refusal):
     service.refuse = lambda texts: len(texts) > 96 and refusal
@@ -110,21 +115,22 @@ def test_a_call_that_is_too_large_is_halved_for_good(hosted, service, refusal):
     assert len(service.calls) <= 5 and max(service.calls) <= 96
 
 
-def test_a_bad_text_is_named_and_does_not_shrink_later_calls(hosted, service):
-    service.refuse = lambda texts: "note n70" in texts and (400, "maximum context length")
+@pytest.mark.parametrize("status", [400, 500])
+def test_a_bad_text_is_named_and_does_not_shrink_later_calls(hosted, service, status):
+    service.refuse = lambda texts: "note n70" in texts and (status, "maximum context length")
     with pytest.raises(DocumentError, match=r"'70'.*the model failed on it") as failure:
         hosted.upsert(documents(100))
     assert failure.value.stored == [str(n) for n in range(70)]
-    assert isinstance(failure.value.__cause__, openai.BadRequestError)
+    assert failure.value.__cause__.status_code == status
     with pytest.raises(QueryError, match="maximum context") as failure:
         hosted.scope().search("note n70")
-    assert isinstance(failure.value.__cause__, openai.BadRequestError)
+    assert failure.value.__cause__.status_code == status
     service.calls.clear()
     hosted.upsert(documents(70))
     assert service.calls == [70]
 
 
-@pytest.mark.parametrize(("status", "calls"), [(401, 1), (429, 1), (503, 1), (404, 2)])
+@pytest.mark.parametrize(("status", "calls"), [(401, 1), (429, 1), (503, 1), (404, 2), (500, 2)])
 def test_an_outage_is_a_model_error(hosted, service, open_index, tmp_path, status, calls):
     service.refuse = lambda texts: (status, "no")
     with pytest.raises(ModelError, match="Nothing was stored") as failure:
@@ -146,14 +152,50 @@ def test_an_outage_is_a_model_error(hosted, service, open_index, tmp_path, statu
 
 def test_what_was_embedded_before_an_outage_is_stored(hosted, service):
     hosted.update_settings({"embedding.max_inputs": 10})
-    service.refuse = lambda texts: "note n25" in texts and (500, "")
+    service.refuse = lambda texts: "note n25" in texts and (503, "")
     with pytest.raises(ModelError) as failure:
         hosted.upsert(documents(50))
     assert len(failure.value.stored) == hosted.scope().count() == 20
 
 
+@pytest.mark.parametrize("refusal", [(500, ""), (400, "Maximum attempts exceeded")])
+def test_a_passing_fault_does_not_shrink_later_calls(hosted, service, refusal):
+    service.refuse = lambda texts: len(service.calls) == 1 and refusal
+    hosted.upsert(documents(100))
+    service.calls.clear()
+    service.refuse = lambda texts: None
+    hosted.upsert(documents(100))
+    assert service.calls == [100]
+
+
+def test_one_internal_error_is_not_blamed_on_a_text(hosted, service):
+    service.refuse = lambda texts: len(service.calls) == 1 and (500, "")
+    assert hosted.upsert(documents(1)) == ["0"]
+    service.calls.clear()
+    assert ids(hosted.scope().search("note")) == ["0"]
+
+
+@pytest.mark.parametrize("text", ["the disk quota", "Log:\nquota exceeded, and then it timed out"])
+def test_an_error_that_quotes_a_text_is_no_outage(index, encoder, monkeypatch, text):
+    def vector(given, original=encoder.vector):
+        if given == text:
+            raise ValueError(f"cannot embed {given!r}")
+        return original(given)
+
+    monkeypatch.setattr(encoder, "vector", vector)
+    with pytest.raises(DocumentError, match="'bad'"):
+        index.upsert([*documents(3), {"_id": "bad", "text": text}])
+
+
 @pytest.mark.parametrize(
-    "error", [TimeoutError(), ConnectionResetError(), RuntimeError("Rate limit exceeded")]
+    "error",
+    [
+        TimeoutError(),
+        ConnectionResetError(),
+        RuntimeError("Rate limit exceeded"),
+        RuntimeError("You exceeded your current quota"),
+        RuntimeError("Max retries exceeded with url: /embed"),
+    ],
 )
 def test_a_passing_outage_is_not_blamed_on_a_text(index, encoder, monkeypatch, error):
     def vector(text, original=encoder.vector):
@@ -204,6 +246,22 @@ def test_an_encoders_own_split_is_honoured(open_index, encoder):
     encoder.split = lambda text: [(0, 5000), (5000, len(text))]
     open_index().upsert([{"_id": "a", "text": "word " * 1001}])
     assert list(map(len, encoder.batches[-1])) == [5000, 5]
+
+
+@pytest.mark.parametrize(
+    ("spans", "cause"),
+    [
+        ([], "no spans"),
+        ([(5, 2)], "reversed"),
+        ([(0, 99)], "outside"),
+        ([(-3, 2)], "outside"),
+        (["hello", "world"], "pair"),
+    ],
+)
+def test_a_split_that_gives_no_spans_of_the_text_is_refused(open_index, encoder, spans, cause):
+    encoder.split = lambda text: spans
+    with pytest.raises(DocumentError, match=rf"split\(\) of model 'words'.*{cause}"):
+        open_index().upsert([{"_id": "a", "text": "hello world"}])
 
 
 @dataclass(frozen=True)

@@ -2,18 +2,25 @@
 
 import struct
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import accumulate
+from operator import index
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
 from semantic_retriever import limits
 from semantic_retriever.documents import Floats, checked_vector
-from semantic_retriever.encoders.calls import CallLimits, TextRefused, is_about_size, is_outage
+from semantic_retriever.encoders.calls import (
+    CallLimits,
+    TextRefused,
+    is_about_size,
+    is_internal,
+    proves_outage,
+)
 from semantic_retriever.encoders.fingerprints import (
     HOSTED_TOLERANCE,
     LOCAL_TOLERANCE,
@@ -26,6 +33,7 @@ from semantic_retriever.encoders.profiles import Profile
 from semantic_retriever.encoders.transformer import TransformerEncoder
 from semantic_retriever.encoders.windows import capped, window_of
 from semantic_retriever.errors import MappingError, ModelError, QueryError, brief
+from semantic_retriever.text.unicode import is_blank
 from semantic_retriever.text.window import Window
 
 __all__ = ["Embedding", "Encoder", "Model", "ModelFingerprint", "Space", "Sparse", "examine"]
@@ -73,7 +81,9 @@ class Model:
     def own_split(self) -> Callable[[str], Iterable[tuple[int, int]]] | None:
         """An encoder's own way to split a text, which takes the place of both windows."""
         split = getattr(self.encoder, "split", None)
-        return None if getattr(split, "__func__", None) is TransformerEncoder.split else split
+        if split is None or getattr(split, "__func__", None) is TransformerEncoder.split:
+            return None
+        return partial(_checked_spans, f"the split() of model {brief(self.model_id)}", split)
 
     def fluency(self, text: str) -> float | None:
         """How well the encoder says that it knows a text's language, if it does say."""
@@ -82,13 +92,17 @@ class Model:
 
     def query(self, text: str) -> Embedding:
         """Raises ModelError in an outage, and otherwise QueryError."""
-        try:
-            return self.checked(self.encoder.embed_query(text))
-        except Exception as error:
-            if is_outage(error) or _fails(self.encoder.embed_query, PROBE):
-                raise _outage(self.model_id, error) from error
-            message = f"Model {brief(self.model_id)} failed on the query: {_described(error)}"
-            raise QueryError(message) from error
+        retried = False
+        while True:
+            try:
+                return self.checked(self.encoder.embed_query(text))
+            except Exception as error:
+                if proves_outage(error, [text]) or _fails(self.encoder.embed_query, PROBE):
+                    raise _outage(self.model_id, error) from error
+                if retried or not is_internal(error):
+                    cause = f"Model {brief(self.model_id)} failed on the query: {_described(error)}"
+                    raise QueryError(cause) from error
+                retried = True
 
     def embed(
         self, texts: list[str], call_limits: CallLimits, batch_size: int | None = None
@@ -107,6 +121,7 @@ class Model:
             return bisect_right(offsets, offsets[start] + size) - 1 - start
 
         start, safe, failures = 0, self.profile.safe, list[Exception]()
+        retried = None
         while start < count:
             inputs = min(batch_size or call_limits.inputs, fitting(start, call_limits.size))
             if safe:
@@ -118,10 +133,15 @@ class Model:
                 alone = end - start == 1
                 # While a failure is being narrowed down, the model is known to be up.
                 doubtful = alone or not failures
-                if is_outage(error) or (doubtful and _fails(self.encoder.embed_documents, [PROBE])):
+                if proves_outage(error, texts[start:end]) or (
+                    doubtful and _fails(self.encoder.embed_documents, [PROBE])
+                ):
                     outage = _outage(self.model_id, error)
                     outage.embedded = made[:start]
                     raise outage from error
+                if alone and retried != start and is_internal(error):
+                    retried = start  # The fault may have passed, so one failure blames no text.
+                    continue
                 if alone:
                     raise TextRefused(_described(error), made[:start]) from error
                 # Halving both finds a bad text and gets under a limit of the model's own.
@@ -193,6 +213,22 @@ def examine(model_id: str, encoder: Encoder, profile: Profile, *, supplied: bool
         raise MappingError(f"Model {brief(model_id)} failed on a test text: {error}") from error
     profile.fingerprint = fingerprint
     return replace(model, fingerprint=fingerprint)
+
+
+def _checked_spans(name: str, split: Callable[[str], Any], text: str) -> Iterator[tuple[int, int]]:
+    covered = 0
+    for span in split(text):
+        try:
+            start, end = map(index, span)
+        except (TypeError, ValueError):
+            raise ValueError(f"{name} returned {brief(span)}, not a (start, end) pair") from None
+        if not 0 <= start <= end <= len(text):
+            fault = "is reversed" if start > end else f"lies outside its {len(text):,} characters"
+            raise ValueError(f"{name} returned a span of the text, {start, end}, that {fault}")
+        covered += end - start
+        yield start, end
+    if not covered and not is_blank(text):
+        raise ValueError(f"{name} returned no spans for a text that is not blank")
 
 
 def _copy_vectors(vectors: Any, rows: Floats) -> list[int]:
