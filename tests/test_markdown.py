@@ -2,6 +2,9 @@
 
 import pytest
 
+from semantic_retriever.text.splitting import split
+from semantic_retriever.text.window import estimated_window
+
 PLANS = "# Refunds\n\n" + "".join(
     f"## {plan} plan\n\n{'Terms apply to each order. ' * 22}The refund window is {days} days.\n\n"
     for plan, days in [("Starter", 14), ("Team", 30), ("Enterprise", 90)]
@@ -67,3 +70,35 @@ def test_blank_text_is_stored_but_never_embedded_or_found(index, encoder, blank)
     assert encoder.take_embedded() == ["words"]
     assert [hit.id for hit in index.scope().search("help")] == ["real"]
     assert index.scope().get(["blank"])[0].source == {"text": blank}
+
+
+@pytest.mark.parametrize(
+    ("text", "headings"),
+    [
+        ("--------\n\n--------\n\n# Shipping\nParcels leave on Monday.\n", [("Shipping",)]),
+        ("# A\n\n---\n\n## B\nText.\n", [("A", "B")]),
+        ("---\ntitle: Refunds\n# note\n---\nWe refund.\n## Late\nNo.", [(), ("Late",)]),
+        ("# Plans\n## Team\nRefunds in 90 days.\n## Legacy\n\n---\n", [("Plans", "Team")]),
+        ("# A heading alone\n", [("A heading alone",)]),
+        ("Team\n----\n\nLimits\n~~~~~~\nTen.\n\nPro\n---\n\nNone.\n", [("Team",), ("Pro",)]),
+        ("# A\nOne.\n\n~~~~~~~~~~\n\nTwo.\n# B\nThree.\n", [("A",), ("B",)]),
+        ("# A\nRun:\n~~~~\n# comment\nls\n~~~~\n\n# B\nText.\n", [("A",), ("B",)]),
+        ("## Pro\nText.\n<!--\n\n## Legacy\n-->\nRefunds in 90 days.\n", [("Pro",)]),
+        ("# Use\n<pre>\n# comment\nls\n</pre>\n<div>\n# B\nText.\n", [("Use",), ("B",)]),
+    ],
+)
+def test_only_real_sections_with_words_become_passages(passages, text, headings):
+    found = passages(text)
+    assert "".join(hit.text for hit in found) == text
+    assert [hit.headings for hit in found] == headings
+
+
+@pytest.mark.parametrize("opening", ["", "# Title\n", "=" * 90 + "\n\n"])
+@pytest.mark.parametrize("closing", ["-" * 80, f"{CODE}\n---\n", f"{CODE}\n## Later\n"])
+def test_a_cut_leaves_words_on_both_sides(opening, closing):
+    for sentences in range(10, 80):
+        text = f"{opening}{'Read this part first. ' * sentences}\n\n{closing}"
+        pieces = [text[start:end] for start, end in split(text, estimated_window(240))]
+        assert "".join(pieces) == text
+        assert all("first" in piece or "value" in piece for piece in pieces)
+        assert CODE not in text or any(CODE in piece for piece in pieces)

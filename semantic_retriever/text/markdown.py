@@ -2,14 +2,22 @@
 
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
-from functools import cache
+from collections.abc import Callable, Iterator
+from functools import cache, partial
 from itertools import pairwise
 from typing import Any, NamedTuple
+
+import regex
 
 # Parsing is slow, and most text has no heading, code fence or table.
 _STRUCTURE = re.compile(r"^[ \t\ufeff]*+(?:#{1,6}[ \t]|```|~~~|[-=|:][-=|: ]*+\r?$)", re.MULTILINE)
 _LINE_END = re.compile(r"\r\n?|\n")
+#: A letter, a digit or an emoji. A span with none, such as a rule, means nothing on its own.
+WORD_CHARACTER = regex.compile(r"[\p{L}\p{N}\p{Extended_Pictographic}]")
+_LAST_WORD_CHARACTER = regex.compile(WORD_CHARACTER.pattern, regex.REVERSE)
+_FRONT_MATTER = re.compile(r"---[ \t]*\r?\n(?=[\w-]+:).*?\n(?:---|\.\.\.)(?=\s|$)", re.DOTALL)
+#: Other HTML often has a heading on its next line, which CommonMark would swallow.
+_VERBATIM_HTML = re.compile(r"<!--|<(?:pre|script|style|textarea)\b", re.IGNORECASE)
 _LONGEST_HEADING = 200
 _LONGEST_TABLE_HEADER = 400
 _LONGEST_BLOCK_OPENING = 2000
@@ -39,12 +47,17 @@ class Outline(NamedTuple):
     blocks: list[Block]
 
     def sections(self) -> Iterator[tuple[int, int]]:
-        """Spans that cover the text. A heading with no text of its own joins the next section."""
+        """Spans that cover the text.
+
+        A section with no words below its heading joins the next one, or at the end the one before.
+        """
         cuts, previous_end = [0], 0
         for heading in self.headings:
-            if self.text[previous_end : heading.start].strip("\ufeff \t\r\n"):
+            if WORD_CHARACTER.search(self.text, previous_end, heading.start):
                 cuts.append(heading.start)
             previous_end = heading.end
+        if len(cuts) > 1 and not WORD_CHARACTER.search(self.text, previous_end):
+            cuts.pop()
         return pairwise([*cuts, len(self.text)])
 
     def context(self, start: int, end: int) -> tuple[tuple[str, ...], str]:
@@ -71,6 +84,16 @@ class Outline(NamedTuple):
         """Where a span's own text begins, after the headings that open it."""
         return max(start, self._heading_over(start, end).end)
 
+    def last_word(self, start: int, end: int) -> int:
+        """Where the last letter of a span is, apart from the headings that close the span."""
+        at = bisect_left(self.headings, (end,))
+        while at and (heading := self.headings[at - 1]).start >= start:
+            if WORD_CHARACTER.search(self.text, heading.end, end):
+                break
+            at, end = at - 1, heading.start
+        found = _LAST_WORD_CHARACTER.search(self.text, start, end)
+        return found.start() if found else start
+
     def blocks_within(self, start: int, end: int) -> list[Block]:
         first, last = (bisect_left(self.blocks, (position,)) for position in (start, end))
         return self.blocks[first:last]
@@ -84,7 +107,7 @@ class Outline(NamedTuple):
         at = bisect_right(self.headings, start, key=lambda heading: heading.start)
         found = self.headings[at - 1] if at else Heading(0, 0, (), ())
         while at < len(self.headings) and (following := self.headings[at]).end <= end:
-            if self.text[max(start, found.end) : following.start].strip("\ufeff \t\r\n"):
+            if WORD_CHARACTER.search(self.text, max(start, found.end), following.start):
                 break
             found, at = following, at + 1
         return found
@@ -95,7 +118,10 @@ def outline_of(text: str) -> Outline:
     if ("\n" not in text and not text.startswith("#")) or not _STRUCTURE.search(text):
         return outline
     lines = [0, *(found.end() for found in _LINE_END.finditer(text)), len(text)]
-    tokens = _parser(inline=False).parse(text.removeprefix("\ufeff"))
+    source = text.removeprefix("\ufeff")
+    if front_matter := _FRONT_MATTER.match(source):  # Its last line would underline a heading.
+        source = "\n" * len(_LINE_END.findall(front_matter[0])) + source[front_matter.end() :]
+    tokens = _parser(inline=False).parse(source)
     ancestors: list[tuple[str, str, int]] = []
     for token, following in zip(tokens, tokens[1:] + tokens[:1], strict=True):
         if token.type not in ("heading_open", "fence", "table_open"):
@@ -127,7 +153,35 @@ def _title(written: str) -> str:
 
 @cache
 def _parser(*, inline: bool) -> Any:
-    from markdown_it import MarkdownIt
+    from markdown_it import MarkdownIt, rules_block
 
-    parser = MarkdownIt("commonmark").enable("table").disable("html_block")
+    parser = MarkdownIt("commonmark").enable("table")
+    interrupts = ["paragraph", "reference", "blockquote", "list"]
+    for name, applies in (("fence", _may_open_fence), ("html_block", _opens_verbatim_html)):
+        rule = partial(_only_if, applies, getattr(rules_block, name))
+        parser.block.ruler.at(name, rule, {"alt": interrupts})
     return parser if inline else parser.disable(["inline", "text_join"])
+
+
+def _only_if(
+    applies: Callable[[Any, int], bool], rule: Callable[..., bool], state: Any, at: int, *rest: Any
+) -> bool:
+    return applies(state, at) and rule(state, at, *rest)
+
+
+def _may_open_fence(state: Any, at: int) -> bool:
+    """Bare tildes may instead underline a title, as in reStructuredText, or be a rule."""
+    line = _line(state, at)
+    if not line.startswith("~~~") or line.strip("~"):
+        return True
+    above = _line(state, at - 1) if at else ""
+    underline = len(above) == len(line) and above[0].isalnum() and not above.endswith(":")
+    return not underline and (line == "~~~" or bool(_line(state, at + 1)))
+
+
+def _opens_verbatim_html(state: Any, at: int) -> bool:
+    return bool(_VERBATIM_HTML.match(_line(state, at)))
+
+
+def _line(state: Any, at: int) -> str:
+    return str(state.src[state.bMarks[at] : state.eMarks[at]].strip())
