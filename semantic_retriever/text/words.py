@@ -3,6 +3,7 @@
 import unicodedata
 from collections.abc import Iterable, Iterator
 from functools import cache, partial
+from itertools import combinations
 from typing import NamedTuple
 
 import regex
@@ -35,7 +36,7 @@ _UNSPACED = r"\p{Line_Break=SA}"
 _WRAP = "\ue000"
 _LETTERS = rf"[[\p{{L}}\p{{N}}\p{{M}}]--[{HANGUL}{_IDEOGRAPHS}{_UNSPACED}]]"
 _PIECE = regex.compile(rf"{_LETTERS}+(?:(?<=\d)[.,](?=\d){_LETTERS}+)*+", regex.V1)
-_NAME = regex.compile(rf"{_PIECE.pattern}(?:(?:[-‐]|_+){_PIECE.pattern})*+", regex.V1)
+_NAME = regex.compile(rf"{_PIECE.pattern}(?:(?:[-‐‒–−]|_+){_PIECE.pattern})*+", regex.V1)
 _RUNS = regex.compile(
     rf"(?P<korean>[{HANGUL}]+(?:{_WRAP}[{HANGUL}]+)*+)"
     rf"|(?P<ideographs>[{_IDEOGRAPHS}]+)|(?P<unspaced>[{_UNSPACED}]+)"
@@ -49,10 +50,13 @@ _PART_BREAK = regex.compile(
     regex.V1,
 )
 _THOUSANDS = regex.compile(r"(?<![\d.,])\d{1,3}(?:,\d{3})++(?![\d,])")
+#: Commas that are left once thousands are joined part a list, unless this is a decimal comma.
+_NUMBER_LIST = regex.compile(r"(?!\d+,\d\d?$)\d+(?:,\d+)+")
 _VERSION = regex.compile(r"[vV]\d+\.\d")
-#: A name from a program, a part number, a long number or a version, but no year or amount.
+#: A name from a program, a part number, a long number or a version, but no year and no `S3`.
 _CODE = regex.compile(
-    r"[_+#]|^\.|\p{Ll}{2}\p{Lu}\p{Ll}|\p{L}[-‐]?\d{3}|\d{5}|\d\.\d+\.\d|^[vV]\d+\.\d"
+    r"[_+#]|^\.|\p{Ll}{2}\p{Lu}\p{Ll}|\d{5}|\d\.\d"
+    r"|\p{L}(?:\d\d|[-‐]\d{3})|(?:\p{Lu}|^\p{L}\p{L}?)[-‐]\d\d"
 )
 _INVISIBLE = regex.compile(r"[\p{Default_Ignorable_Code_Point}--\u200b]", regex.V1)
 _ACCENTS = regex.compile(r"(?<=\p{Script=Latin})\p{Mn}+")
@@ -81,6 +85,12 @@ _PARTICLES = {
     False: {*_ANY_PARTICLES, "가", "는", "를", "와", "나", "랑"},
 }
 _LONGEST_STEMMED = 64
+#: A name with more parts than this is a hash or a key, of which nobody types a piece.
+_MOST_PARTS = 8
+#: Unicode does not take these letters apart into a plain letter and a mark.
+_PLAIN_LETTERS = str.maketrans(
+    {"ı": "i", "đ": "d", "ð": "d", "ħ": "h", "ł": "l", "ø": "o", "ŧ": "t", "æ": "ae", "œ": "oe"}
+)
 
 _stemmer = cache(partial(Stemmer.Stemmer, maxCacheSize=0))
 
@@ -121,6 +131,8 @@ def _spaced(written: str, language: str | None) -> Word:
 
     Only documents are indexed by their parts, so that a search for `A4` does not find `B4`.
     """
+    if written.isascii() and written.isalpha() and written[1:].islower():
+        return Word((_term(written, language),))
     written = _THOUSANDS.sub(lambda number: number[0].replace(",", ""), written)
     names = [_PIECE.findall(name) for name in _NAME.findall(written)]
     pieces = [piece for name in names for piece in name]
@@ -133,8 +145,8 @@ def _spaced(written: str, language: str | None) -> Word:
     if written[0] == "." or written[-1] in "+#":
         whole = written.casefold()
         variants, spellings = [*variants, whole], [(whole,)]
-    indexed = [_term(part, language) for piece in pieces for part in _PART_BREAK.split(piece)]
-    indexed += [f".{name[0].casefold()}" for name in names[1:]]  # So that .NET finds ASP.NET.
+    indexed = [_term(part, language) for name in names for part in _parts(name)]
+    indexed += [part.casefold() for part in _parts_with_signs(written, names)]
     return Word(
         terms,
         _new(variants, terms),
@@ -142,6 +154,28 @@ def _spaced(written: str, language: str | None) -> Word:
         tuple(dict.fromkeys(spellings)),
         whole if _CODE.search(written) else None,
     )
+
+
+def _parts(name: list[str]) -> Iterator[str]:
+    """Each part of a name, each run of its parts, and the numbers of a list or a round amount."""
+    parts = [part for piece in name for part in _PART_BREAK.split(piece)]
+    yield from parts
+    if 2 < len(parts) <= _MOST_PARTS:
+        runs = combinations(range(len(parts) + 1), 2)
+        yield from ("".join(parts[first:last]) for first, last in runs if last - first > 1)
+    for part in parts:
+        if part.endswith(".00"):
+            yield part.removesuffix(".00")
+        elif "," in part and _NUMBER_LIST.fullmatch(part):
+            yield from part.split(",")
+
+
+def _parts_with_signs(written: str, names: list[list[str]]) -> Iterator[str]:
+    """`ASP.NET` and `.NET6` hold `.NET`, and `Objective-C++` holds `C++`."""
+    for name in names if written[0] == "." else names[1:]:
+        yield from (f".{name[0]}", f".{_PART_BREAK.split(name[0])[0]}")
+    if signs := written[len(written.rstrip("+#")) :]:
+        yield _PART_BREAK.split(names[-1][-1])[-1] + signs
 
 
 def _new(terms: list[str], known: Iterable[str]) -> tuple[str, ...]:
@@ -170,7 +204,7 @@ def _term(word: str, language: str | None, *, fold: bool = True) -> str:
     word = word.casefold()
     if language is None:
         if fold and not word.isascii():
-            word = normalized(_ACCENTS.sub("", normalized(word, "NFD"))).replace("ı", "i")
+            word = normalized(_ACCENTS.sub("", normalized(word, "NFD"))).translate(_PLAIN_LETTERS)
         language = _STEMMER_BY_SCRIPT.get(unicodedata.name(word[0], "").partition(" ")[0])
     if language is None or len(word) > _LONGEST_STEMMED:
         return word
