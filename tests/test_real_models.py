@@ -52,6 +52,23 @@ def test_the_defaults_find_paraphrases_korean_and_the_end_of_a_long_text():
         assert reranked[0].score == reranked[0].scores["rerank"]
 
 
+@pytest.mark.parametrize("unit", ["document", "passage"])
+@pytest.mark.parametrize(
+    ("query", "wanted", "like", "codes"),
+    [
+        ("what is new in 1.0.2", "1.0.2 fixes a crash.", "What is new in {}", "1.0.0 1.0.1 1.1.0"),
+        ("what is new in 2.3", "2.3 fixes a crash.", "What is new in {}", "2.1 2.2 2.4 3.0"),
+        ("what does error E42 mean", "E42: change the filter", "Error {} means a leak", "E41 E24"),
+        ("what is the price of XR-75", "XR-75 fan, $40", "The price of {} is $30", "XR-57 XR-55"),
+    ],
+)
+def test_the_only_note_with_a_code_is_first(open_index, minilm, unit, query, wanted, like, codes):
+    index = open_index(models={"words": minilm})
+    notes = [wanted, *map(like.format, codes.split())]
+    index.upsert({"_id": number, "text": note} for number, note in enumerate(notes))
+    assert index.scope().search(query, unit=unit)[0].text == wanted
+
+
 def test_only_chunking_false_truncates(open_index, minilm):
     index = open_index(field(chunking=False), models={"words": minilm})
     index.upsert([{"_id": "long", "text": FILLER}])

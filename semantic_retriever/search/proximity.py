@@ -14,6 +14,9 @@ from semantic_retriever.text.analyzers import BREAK, KeywordQuery
 _DOCUMENT_SHARE = 0.3
 #: Models hardly tell one code from another, so this is about all that a dense leg can add.
 _EXACT_WEIGHT = 1.5
+#: A code that only one of the best passages has names that passage, so it counts this many times.
+#: Among similar passages the dense leg's scores lie far apart, and the code has to outweigh that.
+_SOLE_HOLDER = 4
 _TERM_BITS = 2**31 - 1
 
 
@@ -61,7 +64,8 @@ class Proximity:
             known = numbers >= 0
             closeness += self._sums(owners[first[known]], numbers[known], self._pair_shares, count)
         for code in self._codes:
-            exact[owners[terms == code]] += 1
+            holders = distinct(owners[terms == code])
+            exact[holders] += max(1, _SOLE_HOLDER / max(1, len(holders)))
         for phrase in self._phrases:
             exact += have_phrase(passages, np.arange(count), phrase)
         exact *= self._exact_weight
