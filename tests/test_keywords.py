@@ -50,6 +50,7 @@ def ranked(open_index):
         ("wifi", "Buy a Wi-Fi-enabled lamp.", "Buy a lamp."),
         ("KT4821", "The part is KT-4821-B.", "The part is KT-4812-B."),
         ("KT4821", "The part is KT\u20134821.", "The part is KT\u20134812."),
+        ("KT4821", "The part is KT4821B.", "The part is KT4812B."),
         ("1200", "It costs $1,200.00 in all.", "It costs $1,200.50 in all."),
         ("1200", "The sizes are 800,1200,1600.", "The sizes are 800,1600."),
         ("443", "Open the ports 80,443,8080.", "We sold 80,443 of them."),

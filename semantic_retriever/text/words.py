@@ -45,10 +45,11 @@ _RUNS = regex.compile(
     r"|[.!?।؟]['\"”’)\]]*$|。",
     regex.V1,
 )
-_PART_BREAK = regex.compile(
-    r"(?<=\p{Ll})(?=\p{Lu})|(?<=\p{Lu})(?=\p{Lu}\p{Ll}{2})|(?<=\p{L})(?=\d)|(?<=\d)(?=\p{L})",
-    regex.V1,
+#: In a run of parts, a number stays with the letters before it, as in `KT4821` of `KT4821B`.
+_RUN_BREAK = regex.compile(
+    r"(?<=\p{Ll})(?=\p{Lu})|(?<=\p{Lu})(?=\p{Lu}\p{Ll}{2})|(?<=\d)(?=\p{L})", regex.V1
 )
+_PART_BREAK = regex.compile(rf"{_RUN_BREAK.pattern}|(?<=\p{{L}})(?=\d)", regex.V1)
 _THOUSANDS = regex.compile(r"(?<![\d.,])\d{1,3}(?:,\d{3})++(?![\d,])")
 #: Commas that are left once thousands are joined part a list, unless this is a decimal comma.
 _NUMBER_LIST = regex.compile(r"(?!\d+,\d\d?$)\d+(?:,\d+)+")
@@ -56,7 +57,7 @@ _VERSION = regex.compile(r"[vV]\d+\.\d")
 #: A name from a program, a part number, a long number or a version, but no year and no `S3`.
 _CODE = regex.compile(
     r"[_+#]|^\.|\p{Ll}{2}\p{Lu}\p{Ll}|\d{5}|\d\.\d"
-    r"|\p{L}(?:\d\d|[-‐]\d{3})|(?:\p{Lu}|^\p{L}\p{L}?)[-‐]\d\d"
+    r"|\p{L}[-‐]?\d{3}|^(?:\p{Lu}+|\p{L}\p{L}?)[-‐]?\d\d"
 )
 _INVISIBLE = regex.compile(r"[\p{Default_Ignorable_Code_Point}--\u200b]", regex.V1)
 _ACCENTS = regex.compile(r"(?<=\p{Script=Latin})\p{Mn}+")
@@ -161,8 +162,9 @@ def _parts(name: list[str]) -> Iterator[str]:
     parts = [part for piece in name for part in _PART_BREAK.split(piece)]
     yield from parts
     if 2 < len(parts) <= _MOST_PARTS:
-        runs = combinations(range(len(parts) + 1), 2)
-        yield from ("".join(parts[first:last]) for first, last in runs if last - first > 1)
+        units = [unit for piece in name for unit in _RUN_BREAK.split(piece)]
+        for first, last in combinations(range(len(units) + 1), 2):
+            yield "".join(units[first:last])
     for part in parts:
         if part.endswith(".00"):
             yield part.removesuffix(".00")
