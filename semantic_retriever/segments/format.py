@@ -19,7 +19,7 @@ from semantic_retriever.segments.segment import FieldData, Keywords, Segment
 from semantic_retriever.segments.vectors import Quantized, Vectors
 
 #: Raise this when anything changes in what a segment holds.
-LAYOUT = 1
+LAYOUT = 2
 
 #: The header's size, the file's, and a checksum of all that follows the preamble.
 _PREAMBLE = struct.Struct("<QQQ")
