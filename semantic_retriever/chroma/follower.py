@@ -21,7 +21,7 @@ T = TypeVar("T")
 _log = logging.getLogger(__name__)
 
 #: Chroma catches up once writes have paused for the first of these, or at latest after the second.
-_QUIET_SECONDS, _LONGEST_DELAY = 1.0, 30.0
+_QUIET_SECONDS, _LONGEST_DELAY = 3.0, 30.0
 _LONGEST_PAUSE = 30.0
 #: How long searches that ask for the Chroma plan wait for a tenant that Chroma does not have yet.
 _PATIENCE_SECONDS = 5.0

@@ -51,7 +51,12 @@ class Window:
 
 def estimated_window(room: int) -> Window:
     """For an unknown tokenizer. In English it counts about a third more than BERT's does."""
-    return Window(room, _estimated_starts, lambda text: sum(_quarters(text)) / 4)
+    return Window(room, _estimated_starts, _estimated_tokens)
+
+
+def _estimated_tokens(text: str) -> float:
+    quarters = _quarters(text)
+    return (len(quarters) + 2 * quarters.count(3) + 3 * quarters.count(4)) / 4
 
 
 def _quarters(text: str) -> bytes:
