@@ -103,6 +103,11 @@ class Follower(ForkAware):
             elif not delay:
                 self._changed.notify_all()
 
+    def give_way(self) -> None:
+        """Start the longest delay anew. Catching up beside a bulk ingest would halve its rate."""
+        with self._lock:
+            self._overdue = math.inf
+
     def hurry(self) -> None:
         """Catch up now, and wait a little for it. All callers share one deadline."""
         with self._lock:

@@ -141,6 +141,7 @@ class _Stream:
                 return
             if failure:
                 raise failure
+            self._engine.follower.give_way()
 
     def _read(
         self, documents: Iterator[object], catalog: Catalog

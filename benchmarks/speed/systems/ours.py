@@ -71,6 +71,8 @@ class Ours(System):
                 ("LlamaIndex", kind): self._llamaindex(kind),
                 ("tool", kind): self._tool(options),
             }
+            if self._length > 1:  # A node is a whole document, and the truth lists passages.
+                del variants["LlamaIndex", kind]
         return variants
 
     def _langchain(self, options):
