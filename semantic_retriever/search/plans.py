@@ -12,7 +12,7 @@ import numpy as np
 
 from semantic_retriever.chroma.client import QUOTA, parse_record_id
 from semantic_retriever.chroma.follower import Follower
-from semantic_retriever.chroma.replay import CAPACITY, LARGE_TENANT, is_own
+from semantic_retriever.chroma.replay import LARGE_TENANT, is_own
 from semantic_retriever.chroma.where import chroma_where
 from semantic_retriever.documents import Floats, Ints, Json, Mask
 from semantic_retriever.filters.tree import Node, all_of
@@ -25,8 +25,6 @@ from semantic_retriever.segments.view import Part
 _WIDE = 200
 #: Where at least this share of a collection passes, a `where` costs more than it saves.
 _COMMON_SHARE = 0.05
-#: A scan reads about this many quantized values in the time that one collection takes to answer.
-_VALUES_A_QUERY = 150_000_000
 
 
 class Probe(NamedTuple):
@@ -62,9 +60,8 @@ def prefers_chroma(context: SearchContext, query: LegQuery) -> bool:
         selected += len(data) * part.size / len(part.segment)
     if selected < max(LARGE_TENANT, stored / 2):  # The graph would need a `where`, which is slow.
         return False
-    collections = -(-stored // CAPACITY["own"])
-    values = selected * field.dimension
-    return values > collections * _VALUES_A_QUERY or values > context.view.cache.budget
+    # While the quantized vectors stay in memory, scanning them is quicker than asking a graph.
+    return selected * field.dimension > context.view.cache.budget
 
 
 def probes(context: SearchContext, query: LegQuery, node: Node, store: str) -> Iterator[Probe]:
