@@ -126,3 +126,12 @@ def test_a_dict_can_name_its_parent(index):
     index.upsert([{"_id": "a", "_parent": "p", "text": ["x", None, "zebra"]}])
     (hit,) = index.scope().search("zebra", filter={"_parent": "p"})
     assert (hit.parent, hit.source["text"][hit.item]) == ("p", "zebra")
+
+
+def test_a_batch_grows_with_its_number_of_tenants(index, monkeypatch):
+    sizes, note_write = [], index._engine.note_write
+    monkeypatch.setattr(
+        index._engine, "note_write", lambda *w: sizes.append(w[1]) or note_write(*w)
+    )
+    index.upsert({"_id": n, "tenant_id": n % 100, "text": "x"} for n in range(2500))
+    assert sizes == [20] * 100 + [5] * 100

@@ -30,6 +30,9 @@ from semantic_retriever.segments.store import DOCUMENT_BYTES
 
 # A batch ends at whichever of these comes first.
 _BATCH_DOCUMENTS, _BATCH_BYTES, _BATCH_SECONDS = 1000, 2**20, 10.0
+# Each tenant in a transaction costs statements and index pages of its own, so a batch grows by its
+# usual size for every so many tenants, up to a number of times.
+_TENANTS_A_STEP, _MOST_STEPS = 64, 5
 
 
 class FromFile(NamedTuple):
@@ -149,9 +152,12 @@ class _Stream:
         """The next batch. At the end of the stream, the failure is a StopIteration."""
         batch: list[_Entry] = []
         deadline, size = time.monotonic() + _BATCH_SECONDS, 0
+        tenants, steps = set(), 1
         try:
-            while len(batch) < _BATCH_DOCUMENTS and size < _BATCH_BYTES:
+            while len(batch) < steps * _BATCH_DOCUMENTS and size < steps * _BATCH_BYTES:
                 batch.append(entry := self._entry(next(documents), catalog))
+                tenants.add(entry.tenant)
+                steps = min(_MOST_STEPS, 1 + len(tenants) // _TENANTS_A_STEP)
                 size += len(entry.document.source) + len(entry.document.attachment or b"")
                 if time.monotonic() > deadline:
                     break
