@@ -13,8 +13,8 @@ from semantic_retriever.cli.options import CommandError, Location, open_existing
 from semantic_retriever.cli.terminal import counted, note
 from semantic_retriever.documents import ROLES_KEY, Json
 from semantic_retriever.errors import brief
-from semantic_retriever.schema.access_keys import lookalikes
 from semantic_retriever.schema.catalog import Catalog
+from semantic_retriever.schema.validation import misspelt_access_keys
 from semantic_retriever.search.listing import with_passages
 
 _INDEX_FILES = re.compile(
@@ -71,7 +71,4 @@ def _is_index_file(output: Path, location: Location) -> bool:
 
 def _misspelt_roles(source: Json, catalog: Catalog) -> set[str]:
     """Earlier versions stored such keys. One for the tenant is settled by the line's `_tenant`."""
-    if ROLES_KEY in source:
-        return set()
-    paths = {path for path, meant in lookalikes(source) if meant == ROLES_KEY}
-    return {path for path in paths if path not in catalog.mapping.written}
+    return {path for path, _ in misspelt_access_keys(source, catalog, scoped=True)}

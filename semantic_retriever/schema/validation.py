@@ -1,6 +1,6 @@
 """Checking a caller's document, and taking a private copy of it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from pydantic_core import to_json
@@ -142,12 +142,20 @@ def _check_roles(source: Json) -> None:
         checked_name(role, f"each of {ROLES_KEY!r}")
 
 
-def check_access_keys(source: Json, catalog: Catalog, *, scoped: bool) -> None:
-    """A misspelt key would leave the document open, or put two customers in one tenant."""
+def misspelt_access_keys(
+    source: Json, catalog: Catalog, *, scoped: bool
+) -> Iterator[tuple[str, str]]:
+    """The lookalikes that no real key, scope or mapping settles, each with the key meant."""
     for path, meant in lookalikes(source):
         settled = meant in source or (scoped and meant == TENANT_KEY)
         if not settled and path not in catalog.mapping.written:
-            raise ValueError(
-                f"{brief(path)} controls no access; the key for that is {meant!r}, at the top "
-                "level. Rename it, or declare it in the mapping if it is ordinary metadata"
-            )
+            yield path, meant
+
+
+def check_access_keys(source: Json, catalog: Catalog, *, scoped: bool) -> None:
+    """A misspelt key would leave the document open, or put two customers in one tenant."""
+    for path, meant in misspelt_access_keys(source, catalog, scoped=scoped):
+        raise ValueError(
+            f"{brief(path)} controls no access; the key for that is {meant!r}, at the top "
+            "level. Rename it, or declare it in the mapping if it is ordinary metadata"
+        )

@@ -16,7 +16,7 @@ def split(text: str, window: Window) -> Iterable[tuple[int, int]]:
     outline = outline_of(text)
     if outline.headings or outline.blocks:
         return _sections(outline, window)
-    if len(text) <= 4 * window.room and window.most_tokens(text) <= window.room:
+    if window.surely_fits(text):
         return [(0, len(text))]
     return _fitted(outline, 0, len(text), window)
 

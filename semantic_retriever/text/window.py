@@ -43,8 +43,12 @@ class Window:
     token_starts: Callable[[str], list[int]]
     most_tokens: Callable[[str], float] = _most_tokens
 
+    def surely_fits(self, text: str) -> bool:
+        """Whether that can be told without tokenising the text."""
+        return len(text) <= 4 * self.room and self.most_tokens(text) <= self.room
+
     def split(self, text: str) -> Iterable[tuple[int, int]]:
-        if len(text) <= 4 * self.room and self.most_tokens(text) <= self.room:
+        if self.surely_fits(text):
             return [(0, len(text))]
         return fit_window(text, self.room, self.token_starts)
 
