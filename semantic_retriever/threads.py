@@ -5,7 +5,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import TypeVar
 
@@ -65,10 +65,16 @@ class Helpers(ForkAware):
             except BaseException as error:
                 errors.append(error)
 
-        asked = []
+        def assist(helper: Future[None]) -> None:
+            if helper.set_running_or_notify_cancel():
+                drain()
+                helper.set_result(None)
+
+        # The futures are our own, since the pool may run work even though `submit` raised.
+        asked = [Future[None]() for _ in range(min(threads, len(jobs)) - 1)]
         with suppress(RuntimeError):  # No thread can start, as when Python is exiting.
-            for _ in range(min(threads, len(jobs)) - 1):
-                asked.append(self._pool.submit(drain))
+            for helper in asked:
+                self._pool.submit(assist, helper)
         drain()
         for helper in asked:
             if not helper.cancel():

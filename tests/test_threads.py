@@ -1,6 +1,7 @@
 """Taking turns at searching, and sharing a scan."""
 
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -43,3 +44,23 @@ def test_a_shared_scan_gives_the_same_bounds(monkeypatch):
     alone = stored.quantized.upper_bounds(query.quantized, None)
     monkeypatch.setattr(vectors, "_VALUES_A_THREAD", 3200)
     assert np.array_equal(stored.quantized.upper_bounds(query.quantized, None), alone)
+
+
+def test_work_that_was_queued_although_no_thread_started_is_waited_for(monkeypatch):
+    helpers, started, done = Helpers(), threading.Event(), []
+    submit = helpers._pool.submit
+
+    def queue_and_fail(*arguments):
+        submit(*arguments)
+        started.wait(30)
+        raise RuntimeError("can't start new thread")
+
+    def work(job):
+        if not job:
+            started.set()
+            time.sleep(0.1)
+        done.append(job)
+
+    monkeypatch.setattr(helpers._pool, "submit", queue_and_fail)
+    helpers.share(work, range(2), 2)
+    assert sorted(done) == [0, 1]
