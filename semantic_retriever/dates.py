@@ -10,6 +10,8 @@ DAY = 86_400_000_000
 _DATE = re.compile(
     r"(\d{4})([-/.]|\. )(\d\d?)\2(\d\d?)\.?(?:[Tt ](\d\d?)(:\d\d.{0,30}))?", re.ASCII
 )
+_KOREAN_DAY = re.compile(r"(\d{4})년 ?(\d\d?)월 ?(\d\d?)일")
+_KOREAN_HALF = re.compile(r"(오전|오후) ?([\d:]{3,8})$")
 _LETTERS = re.compile("[A-Ya-z]")
 _CLOCK = re.compile(r"([\d:.,]+) ?(?:([AP])\.?M\.?)? ?(UTC|GMT|Z)?([-+][\d:]+)?(?: UTC)?", re.ASCII)
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
@@ -27,6 +29,9 @@ _MICROSECOND = timedelta(microseconds=1)
 
 def parse_date(text: str) -> datetime | None:
     """A year-first date, with or without a time and a zone."""
+    if not text.isascii() and text[:4].isdigit():
+        text = _KOREAN_DAY.sub(r"\1-\2-\3", text, count=1)
+        text = _KOREAN_HALF.sub(lambda at: at[2] + ("AM" if at[1] == "오전" else "PM"), text)
     if not (found := _DATE.fullmatch(text)):
         return None
     year, _, month, day, hour, rest = found.groups()

@@ -12,7 +12,7 @@ import semantic_retriever
 from tests.test_docs import ROOT, code_blocks
 
 LAYERS = [
-    "errors limits dates documents options plugins forks locks threads tracing",
+    "errors limits dates documents content options plugins forks locks threads tracing",
     "text",
     "encoders",
     "schema",
@@ -98,7 +98,7 @@ def test_integrations_import_only_the_public_names_and_the_adapters():
     for module in INTEGRATIONS:
         for package, *rest in (name.split(".") for name in imports(module)):
             if package == "semantic_retriever":
-                assert rest[0] in {*semantic_retriever.__all__, "adapters"}, (module, rest)
+                assert rest[0] in {*semantic_retriever.__all__, "adapters", "content"}, module
 
 
 def test_there_is_no_import_cycle():

@@ -12,7 +12,6 @@ from langchain_core.documents import Document
 from semantic_retriever import DocumentError, Hit, Record
 from semantic_retriever.adapters import brief, json_copy
 from semantic_retriever.adapters.binding import Binding
-from semantic_retriever.adapters.content import join, metadata_of, text_of
 from semantic_retriever.adapters.handouts import hand_out, handout_of, refuse_revoked, refuse_shared
 from semantic_retriever.adapters.passages import (
     PASSAGE_KEY,
@@ -22,6 +21,7 @@ from semantic_retriever.adapters.passages import (
     undescribed,
 )
 from semantic_retriever.adapters.sharing import names_of
+from semantic_retriever.content import join, metadata_of, text_of
 
 _PAGE = 64
 

@@ -8,8 +8,8 @@ import re
 from typing import Any
 
 from semantic_retriever import Record
-from semantic_retriever.adapters.content import join
 from semantic_retriever.chroma.foreign import Row
+from semantic_retriever.content import join
 from semantic_retriever.documents import Json
 
 _RELATIONSHIPS = {"1": "SOURCE", "2": "PREVIOUS", "3": "NEXT", "4": "PARENT", "5": "CHILD"}

@@ -6,11 +6,11 @@ from contextlib import suppress
 from typing import Any
 
 from semantic_retriever import Record
-from semantic_retriever.adapters.content import join
 from semantic_retriever.adapters.tool import json_line, text_fields
 from semantic_retriever.cli.access_values import ANY_ACCESS_KEY
 from semantic_retriever.cli.lines import ENVELOPE
 from semantic_retriever.cli.options import CommandError
+from semantic_retriever.content import join
 from semantic_retriever.documents import ID_KEY, Json, entries_at, strings_at
 from semantic_retriever.errors import brief
 from semantic_retriever.schema.fields import DATE_TYPES, FLOAT_TYPES, INTEGER_RANGES

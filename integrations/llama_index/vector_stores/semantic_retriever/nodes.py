@@ -21,7 +21,6 @@ from llama_index.core.schema import (
 from semantic_retriever import DocumentError, Hit, Record
 from semantic_retriever.adapters import Json, brief, json_copy
 from semantic_retriever.adapters.binding import Binding
-from semantic_retriever.adapters.content import attached, holds, join, metadata_of, text_of
 from semantic_retriever.adapters.handouts import hand_out, refuse_revoked, refuse_shared
 from semantic_retriever.adapters.inheritance import ACCESS_KEYS, admits, inherited, widened_key
 from semantic_retriever.adapters.passages import (
@@ -31,6 +30,7 @@ from semantic_retriever.adapters.passages import (
     undescribed,
 )
 from semantic_retriever.adapters.sharing import names_of, within_tenant
+from semantic_retriever.content import attached, holds, join, metadata_of, text_of
 
 from .access import EXCLUSION_LISTS, ORIGINS, carried_metadata, exclusions, hidden, within_roles
 from .markdown import SectionNode, preamble_of
