@@ -47,6 +47,8 @@ class Record:
     `parent` can be filtered on as `_parent`. `attachment` is JSON that is kept but never
     searched. `vector` is for a field whose `model_id` is "external". `tenant` says where `get`
     or `scan` found it. A scope refuses to write back a record of one of its shared tenants.
+    `whole` names the file or source document that this is a page, row or node of, whose roles a
+    new part takes over.
     """
 
     id: str
@@ -55,6 +57,7 @@ class Record:
     attachment: Any = None
     vector: Vector | None = field(default=None, compare=False, repr=False, kw_only=True)
     tenant: str | None = field(default=None, compare=False, repr=False, kw_only=True)
+    whole: str | None = field(default=None, compare=False, repr=False, kw_only=True)
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ import pytest
 from benchmarks.workers import PROCESSES
 from semantic_retriever import ALL_ROLES, Record, SemanticIndex
 from semantic_retriever.encoders.fingerprints import PROBE
-from semantic_retriever.ledger import Writer
+from semantic_retriever.ledger import Writer, migration
 from tests.fakes import CountEncoder, ids
 
 
@@ -73,12 +73,16 @@ def test_an_index_opens_whole_with_no_model_call(open_index, restore, number):
 
 
 def die_while_migrating(options):
-    Writer.insert_tenants = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+    def die(*_):
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    Writer.insert_tenants = migration._whole_and_revoked = die
     SemanticIndex(**options)
 
 
-def test_a_kill_during_the_migration_loses_nothing(open_index, restore):
-    child = PROCESSES.Process(target=die_while_migrating, args=(options := restore(1),))
+@pytest.mark.parametrize("number", [1, 2])
+def test_a_kill_during_the_migration_loses_nothing(open_index, restore, number):
+    child = PROCESSES.Process(target=die_while_migrating, args=(options := restore(number),))
     child.start()
     child.join()
     assert child.exitcode == -signal.SIGKILL
@@ -95,6 +99,17 @@ def test_a_stored_key_that_looks_like_an_access_key_stays_usable(open_index, tmp
     assert acme.update(["faq"], set={"reviewed": True}) == 1
     assert acme.update(["faq"], set={"allowed_roles": ["staff"]}, unset=["allowedRoles"]) == 1
     assert acme.narrow(roles=[]).count() == 0
+
+
+def test_a_role_that_the_role_option_gave_and_update_took_stays_away(open_index, tmp_path):
+    (file := tmp_path / "ledger.sqlite").write_bytes(fixture("format-2.sqlite"))
+    origin = b'["/f.md", "/f.md", null, "f.md", "acme", ["agent", "temp"], false]'
+    with closing(sqlite3.connect(file)) as ledger, ledger:
+        ledger.execute("UPDATE sr_documents SET origin = ? WHERE id = ?", [origin, b"note"])
+    acme = open_index(None, path=tmp_path, models=MODELS).scope("acme", ALL_ROLES)
+    acme.upsert([{"_id": "note", "text": "x", "allowed_roles": ["agent", "temp"]}])
+    acme.upsert([Record("page", {"text": "y"}, whole="f.md")])
+    assert [r.source["allowed_roles"] for r in acme.get(["note", "page"])] == [["agent"]] * 2
 
 
 def assert_whole(index):

@@ -46,7 +46,9 @@ def export(location: Location, *, output: Path | None, tenant: str | None) -> No
         with target as file:
             print(json_line(header), file=file)
             for name in [tenant] if tenant else tenants:
-                for record, passages in with_passages(index._engine, name, object_fields(catalog)):
+                for record, passages, _ in with_passages(
+                    index._engine, name, object_fields(catalog)
+                ):
                     embeddings = dump_embeddings(record, passages, catalog)
                     print(json_line(line_of(record, name, embeddings)), file=file)
                     misspelt.update(_misspelt_roles(record.source, catalog))

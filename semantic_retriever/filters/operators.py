@@ -173,7 +173,9 @@ class FieldRef:
                 )
             column = self._column("string" if is_text else "number")
             as_date = is_text or (column.kind == "number" and _YEAR <= value < _UNIX_MICROSECONDS)
-            return Bound(column, operator, value, refuses_dates=as_date)
+            bound = Bound(column, operator, value, refuses_dates=as_date)
+            # A date never compares as text with what is no date.
+            return all_of([bound, Not(has(column.path, "instant"))]) if is_text else bound
         if is_text and is_whole_day(value) and operator in ("$lte", "$gt"):
             moment += DAY - 1
         return self._date_range(operator, moment)

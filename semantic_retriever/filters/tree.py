@@ -254,17 +254,18 @@ def matches(node: Node, document: Json) -> bool:
     return any(map(node.admits, node.column.keys(document)))
 
 
-def check_bounds(node: Node, any_passes: Callable[[Node], bool]) -> None:
+def check_bounds(node: Node, any_passes: Callable[[Node], bool], *, pinned: bool = False) -> None:
     """Refuse a bound that is no date where the documents hold dates, since none could pass it.
 
-    `any_passes` says whether any of the documents in question passes a filter.
+    `any_passes` says whether any of the documents in question passes a filter. Among numbers, and
+    in a pinned filter, which one stray date must not disable, other values settle the doubt.
     """
     for bound in predicates(node):
         if isinstance(bound, Bound) and bound.refuses_dates:
             path, kind, _, _ = bound.column
-            if any_passes(has(path, "instant")) and not (
-                kind == "number" and any_passes(has(path, "number"))
-            ):
+            dated = has(path, "instant")
+            others = has(path, kind) if kind == "number" else And((has(path, kind), Not(dated)))
+            if any_passes(dated) and not ((pinned or kind == "number") and any_passes(others)):
                 raise FilterError(
                     f"Filter on {brief(path)}: the field holds dates, and {brief(bound.limit)} "
                     "is not a date. Give a date object, or write the year first: 2024-03-01."

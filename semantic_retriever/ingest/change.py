@@ -4,12 +4,16 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
+from pydantic_core import from_json, to_json
+
 from semantic_retriever import tracing
 from semantic_retriever.access import Access
+from semantic_retriever.documents import ROLES_KEY, Json
 from semantic_retriever.engine import Engine, require_tenant
 from semantic_retriever.errors import DocumentError, ScopeError
 from semantic_retriever.filters.tree import EVERYTHING, Node
 from semantic_retriever.ingest.edits import Edit, apply, check_edits
+from semantic_retriever.ingest.roles import Roles, after_update
 from semantic_retriever.ledger import Writer
 from semantic_retriever.ledger.reader import pages
 from semantic_retriever.ledger.rows import DocumentRef, NewDocument, StoredDocument, Tenant
@@ -56,8 +60,11 @@ def update(engine: Engine, selection: Selection, edits: list[Edit]) -> int:
     check_edits(edits, engine.ledger.catalog())
     given = {edit.path: edit.value for edit in edits if edit.operation != "unset"}
 
+    names = {edit.path.partition(".")[0] for edit in edits}
+
     def edited(ref: DocumentRef, stored: StoredDocument, catalog: Catalog) -> NewDocument | None:
-        record = stored.record()
+        record, revoked = stored.record(), ref.revoked
+        before = Roles.of(record.source, revoked) if ROLES_KEY in names else None
         try:
             for edit in edits:
                 apply(edit, record.source)
@@ -69,7 +76,14 @@ def update(engine: Engine, selection: Selection, edits: list[Edit]) -> int:
         if not access.sees(record):
             cause = "the scope could no longer read it; to do that, use a scope with ALL_ROLES"
             raise ScopeError(f"{refused(record.id, cause)} Nothing was changed.")
-        return NewDocument(stored.id, stored.parent, source, stored.attachment, replaces=ref)
+        if before:
+            revoked = after_update(before, record.source).record
+        # Segments can take over new metadata, but text that they search has to be analysed again.
+        recorded = None if names & catalog.searched_names else _recorded(names, ref, record.source)
+        _, name, parent, _, attachment = stored
+        return NewDocument(
+            name, parent, source, attachment, None, None, ref, revoked, None, recorded
+        )
 
     def decide(writer: Writer, tenant: Tenant, refs: list[DocumentRef]) -> _Decision:
         check_edits(edits, catalog := writer.catalog)
@@ -85,11 +99,19 @@ def update(engine: Engine, selection: Selection, edits: list[Edit]) -> int:
     return selected
 
 
+def _recorded(names: set[str], ref: DocumentRef, source: Json) -> bytes:
+    """These edits, and the earlier ones since the document's content was written."""
+    names = names.union(from_json(ref.edits)[0]) if ref.edits else names
+    values = {key: value for key, value in source.items() if key.partition(".")[0] in names}
+    return to_json([sorted(names), values])
+
+
 def _change(engine: Engine, selection: Selection, decide: _Decide) -> _Counts:
     """One transaction. `decide` is given a page of the selected documents at a time."""
     access, ids, node = selection.access.own, selection.ids, selection.filter
-    by_view = ids is None or node != EVERYTHING or bool(access.pinned)
-    if by_view:  # Whatever has to be built or loaded for this is better done outside the lock.
+    passing = access.pinning(node)
+    if ids is None or passing.pinned:
+        # This refuses a bad bound, and builds or loads what is needed outside the lock.
         engine.view(access, partial(_serials, node))
 
     def work(writer: Writer) -> tuple[Tenant, _Counts]:
@@ -97,16 +119,13 @@ def _change(engine: Engine, selection: Selection, decide: _Decide) -> _Counts:
         if not (tenant := writer.tenant(access.tenant)).size:
             return tenant, _Counts(0, 0)
         tenant, count = writer.lock([access.tenant])[access.tenant], 0
-        refs = [] if ids is None else writer.refs_by_id(tenant.key, ids)
-        if by_view:
+        if ids is None:
             serials = _serials(node, engine.view_in(writer, access, [access.tenant]))
-            if ids is None:
-                refs = writer.refs_by_serial(tenant.key, serials)
-            else:
-                passing = set(serials)
-                refs = [ref for ref in refs if ref.serial in passing]
-        elif access.filters:
-            refs = list(_visible(writer, access, tenant, refs))
+            refs = writer.refs_by_serial(tenant.key, serials)
+        else:
+            refs = writer.refs_by_id(tenant.key, ids)
+        if passing.filters:  # Segments only put documents forward. The ledger's row decides.
+            refs = list(_visible(writer, passing, tenant, refs))
         for page in pages(refs):
             added, deleted = decide(writer, tenant, page)
             if added or deleted:

@@ -21,6 +21,7 @@ from semantic_retriever.schema.values import Passage, is_searchable, passages_at
 from semantic_retriever.segments.build import digests
 from semantic_retriever.segments.view import View
 from semantic_retriever.text.chunking import check_passage_count, chunk_spans
+from semantic_retriever.text.markdown import WORD_CHARACTER
 from semantic_retriever.text.pruning import Pruning
 from semantic_retriever.text.splitting import split, with_context
 from semantic_retriever.text.term_vectors import term_vector
@@ -137,9 +138,11 @@ def _pieces(field: IndexedField, model: Model | None, text: str) -> Iterable[tup
     if not stages:
         return [(0, len(text))]
     fitted = model.own_split or model.full_window.split
+    # OpenSearch's tokenizers find no token in some words, such as "½", and then give no chunk.
+    whole = [(0, len(text))] if WORD_CHARACTER.search(text) else []
     return (
         (start + first, start + last)
-        for start, end in chunk_spans(text, stages)
+        for start, end in chunk_spans(text, stages) or whole
         for first, last in fitted(text[start:end])
     )
 

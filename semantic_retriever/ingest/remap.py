@@ -1,10 +1,12 @@
 """Changing the mapping of an index that holds documents.
 
 A field with a new model is embedded beside the old one while reads and writes go on, and what has
-been embedded is kept if this is interrupted. One short transaction then switches over. No model
-ever runs under a lock.
+been embedded is kept if this is interrupted. One short transaction switches over once no document
+is missing. No model ever runs under a lock.
 """
 
+import math
+import time
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -25,6 +27,8 @@ from semantic_retriever.schema.values import check_values, texts
 
 #: An interruption loses at most this many documents' embeddings.
 _BATCH = 200
+#: If others write as fast as the model embeds for this long, they have to embed for both models.
+_PATIENCE_SECONDS = 2.0
 #: By field id and tenant key, the serial up to which every document has been embedded.
 _Progress = dict[tuple[int, int], int]
 
@@ -33,6 +37,7 @@ def update_mapping(engine: Engine, given: Mapping, *, progress: bool) -> None:
     ledger = engine.ledger
     start = ledger.catalog()
     target = catalog_for(updated(start.mapping, given), start, engine.models)
+    target = replace(target, upcoming=None)
     fields = [field for field in target.fields.values() if field.semantic]
     checked = ledger.read(partial(_check_documents, start, target, {}))
 
@@ -41,30 +46,37 @@ def update_mapping(engine: Engine, given: Mapping, *, progress: bool) -> None:
         known = current.fingerprints | _fingerprints(current, target)
         writer.save_catalog(replace(current, fingerprints=known))
 
-    def switch(complete: bool, writer: Writer) -> bool:
+    def switch(outpaced: bool, writer: Writer) -> Catalog | None:
         current = _unchanged(writer, start)
-        if complete and any(_lacking(writer, field, done) for field in fields):
-            return False
+        known = _fingerprints(current, target)
+        switched = replace(target, given_settings=current.given_settings, fingerprints=known)
+        if any(_lacking(writer, field, done) for field in fields):
+            if outpaced and not current.upcoming:
+                writer.save_catalog(replace(current, upcoming=switched))
+            return None
         _check_documents(start, target, checked, writer)
-        switched = replace(current, written=target.written, field_ids=target.field_ids)
-        writer.save_catalog(replace(switched, fingerprints=_fingerprints(current, target)))
-        return True
+        if (target.written, target.field_ids) == (start.written, start.field_ids):
+            switched = replace(current, upcoming=None)  # Another update may be under way.
+        writer.save_catalog(switched)
+        return writer.catalog
+
+    def remove_unused_passages(tenant: Tenant, writer: Writer) -> None:
+        if writer.catalog == switched:  # Otherwise they may be those of a later update.
+            writer.remove_unused_passages(tenant.key)
 
     ledger.write(note_models, "exclusive")
     done: _Progress = {}
-    backlog = None
-    while True:
+    switched, least, gained_at = None, math.inf, 0.0
+    while not switched:
         with progress_bar(_fill(engine, fields, done), "Embedding", shown=progress) as embedding:
-            previous, backlog = backlog, sum(1 for _ in embedding)
+            if (backlog := sum(1 for _ in embedding)) < least:
+                least, gained_at = backlog, time.monotonic()
         checked = ledger.read(partial(_check_documents, start, target, checked))
-        # If others write as fast as the model embeds, only the switch ends the chase.
-        gaining = previous is None or backlog < previous
-        if ledger.write(partial(switch, gaining), "exclusive"):
-            break
-    for _ in _fill(engine, fields, done):
-        pass
-    for tenant in ledger.read(Reader.tenants):
-        ledger.write(partial(Writer.remove_unused_passages, key=tenant.key))
+        outpaced = time.monotonic() > gained_at + _PATIENCE_SECONDS
+        switched = ledger.write(partial(switch, outpaced), "exclusive")
+    if target.field_ids != start.field_ids:
+        for tenant in ledger.read(Reader.tenants):
+            ledger.write(partial(remove_unused_passages, tenant))
     engine.follower.notify()
 
 
@@ -151,9 +163,16 @@ def _save(
     if writer.tenant(seen.name).key != seen.key:
         return
     tenant = writer.lock([seen.name])[seen.name]
-    living = set(writer.refs_by_serial(tenant.key, [ref.serial for ref, _ in batch]))
-    kept = [(*pair, new) for pair, new in zip(batch, encoded, strict=False) if pair[0] in living]
-    writer.add_passages(tenant.key, {ref.content: new for ref, _, new in kept})
+    # A change of metadata gives a document a new serial, and leaves its content as it was.
+    living = {ref.content: ref for ref in writer.refs_by_id(tenant.key, [r.id for r, _ in batch])}
+    pairs = zip(batch, encoded, strict=False)
+    kept = {ref.content: new for (ref, _), new in pairs if ref.content in living}
+    writer.add_passages(tenant.key, kept)
     if kept and field.id in writer.catalog.field_ids.values():
-        # Segments and Chroma may have taken these documents without their passages.
-        writer.change(tenant, [NewDocument(*stored[1:], replaces=ref) for ref, stored, _ in kept])
+        # Format 2 could switch with documents missing, which segments and Chroma must take anew.
+        refs = [living[content] for content in kept]
+        renewed = [
+            NewDocument(*stored[1:], replaces=ref, revoked=ref.revoked)
+            for ref, stored in zip(refs, writer.load(tenant.key, refs), strict=True)
+        ]
+        writer.change(tenant, renewed)

@@ -1,11 +1,15 @@
-"""Bringing a ledger of format 1 up to date, in one transaction and with no model call."""
+"""Bringing a ledger of an earlier format up to date, in one transaction and with no model call."""
 
+import json
 from collections.abc import Iterator
+from dataclasses import replace
+from itertools import starmap
 from typing import Any
 
 import numpy as np
 from pydantic_core import from_json, to_json
 
+from semantic_retriever.documents import ROLES_KEY
 from semantic_retriever.ledger.database import Connection
 from semantic_retriever.ledger.reader import pages
 from semantic_retriever.ledger.rows import (
@@ -14,11 +18,13 @@ from semantic_retriever.ledger.rows import (
     Passages,
     Tenant,
     checksum,
+    id_hash,
     listed,
 )
 from semantic_retriever.ledger.schema import AMONG, CREATE, FORMAT
 from semantic_retriever.ledger.writer import Writer
 from semantic_retriever.schema.catalog import Catalog, new_token
+from semantic_retriever.text.unicode import normalized
 
 _COPIED = ("tenants", "documents", "passages")
 _DERIVED = ("digests", "tombstones", "cursors")
@@ -28,23 +34,68 @@ _LISTING = """
         SELECT sum(length(vectors)) FROM sr_old_passages p
         WHERE p.tenant = d.tenant AND p.serial = d.serial), 0), id, NULL
     FROM sr_old_documents d WHERE tenant = ? AND serial > ? ORDER BY serial LIMIT 2000"""
+_WITH_ORIGINS = """
+    SELECT tenant, serial, parent, origin FROM sr_documents WHERE (tenant, serial) > (?, ?)
+    AND (parent IS NOT NULL OR origin IS NOT NULL) ORDER BY tenant, serial LIMIT 2000"""
 
 
 def migrate(connection: Connection) -> None:
     ((stored_format, stored),) = connection.execute(
         "SELECT format, catalog FROM sr_state"
     ).fetchall()
-    if stored_format != 1:  # Another process has just done it.
-        return
+    if stored_format == 1:
+        _from_format_1(connection, stored)
+    elif stored_format == 2:  # Otherwise another process has just done it.
+        _from_format_2(connection, stored)
+
+
+def _from_format_2(connection: Connection, stored: bytes) -> None:
+    for column in ("whole BIGINT", "revoked BYTEA", "edits BYTEA"):
+        connection.execute(f"ALTER TABLE sr_documents ADD COLUMN {column}")
+    connection.execute("DROP TABLE sr_placements")  # Chroma is filled again, by content.
+    for statement in CREATE:
+        connection.execute(statement)
+    last = 0, 0
+    while rows := connection.execute(_WITH_ORIGINS, last).fetchall():
+        last = rows[-1][:2]
+        connection.executemany(
+            "UPDATE sr_documents SET whole = ?, revoked = ? WHERE tenant = ? AND serial = ?",
+            [(*_whole_and_revoked(connection, *row), *row[:2]) for row in rows],
+        )
+    # The new revision tells a running process of the earlier version to look at the format again.
+    _save_state(connection, replace(Catalog.load(stored), revision=new_token()))
+
+
+def _whole_and_revoked(
+    connection: Connection, key: int, serial: int, parent: bytes | None, origin: bytes | None
+) -> tuple[int | None, bytes | None]:
+    """An origin lists the file's id, and what `--role` gave. Only `update` can have taken that."""
+    listed = dict(enumerate(json.loads(origin or b"[]")))
+    file_id, given = listed.get(3), listed.get(5)
+    whole, revoked = file_id.encode() if file_id else parent, list[str]()
+    if given:
+        statement = "SELECT source FROM sr_documents WHERE tenant = ? AND serial = ?"
+        ((source,),) = connection.execute(statement, [key, serial]).fetchall()
+        held = from_json(source).get(ROLES_KEY, given)
+        held = [held] if type(held) is str else held
+        revoked = sorted({*map(normalized, given)} - {*map(normalized, held)})
+    return id_hash(whole) if whole else None, to_json(revoked) if revoked else None
+
+
+def _save_state(connection: Connection, catalog: Catalog) -> None:
+    # Rows have been moved or left unwiped, so the file has to be rewritten before it is clean.
+    statement = "UPDATE sr_state SET format = ?, revision = ?, catalog = ?, moved = 1"
+    connection.execute(statement, [FORMAT, catalog.revision, catalog.dump()])
+
+
+def _from_format_1(connection: Connection, stored: bytes) -> None:
     renamed = {_RENAMED.get(key, key): value for key, value in from_json(stored).items()}
     catalog = Catalog.load(to_json(renamed | {"revision": new_token()}))
     for name in _COPIED + _DERIVED:
         connection.execute(f"ALTER TABLE sr_{name} RENAME TO sr_old_{name}")
     for statement in (*CREATE, "ALTER TABLE sr_state ADD COLUMN moved INTEGER"):
         connection.execute(statement)
-    # Format 1 did not wipe what it deleted, so the file has to be rewritten before it is clean.
-    statement = "UPDATE sr_state SET format = ?, revision = ?, catalog = ?, moved = 1"
-    connection.execute(statement, [FORMAT, catalog.revision, catalog.dump()])
+    _save_state(connection, catalog)
     writer = Writer(connection, lambda *_: catalog, "")
     plain = {field.id for field in catalog.fields.values() if not field.semantic}
     tenants = connection.execute("SELECT name, key, version FROM sr_old_tenants").fetchall()
@@ -71,7 +122,7 @@ def _documents(
     last = 0
     while listing := connection.execute(_LISTING, [key, last]).fetchall():
         last = listing[-1][0]
-        for page in pages(map(DocumentRef._make, listing)):
+        for page in pages(starmap(DocumentRef, listing)):
             passages: dict[int, dict[int, Passages]] = {ref.serial: {} for ref in page}
             for serial, field, spans, vectors in rows(
                 "layer, spans, vectors", "sr_old_passages", page

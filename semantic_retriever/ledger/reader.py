@@ -24,7 +24,7 @@ _LAST = 2**63 - 1
 
 TENANT_COLUMNS = "key, version, horizon, size, checksum"
 _LIVE = "FROM sr_documents d WHERE d.tenant = ? AND deleted IS NULL"
-_REFS = f"SELECT serial, content, weight, id, origin {_LIVE}"
+_REFS = f"SELECT serial, content, weight, id, origin, whole, revoked, edits {_LIVE}"
 _PASSAGES_OF = "sr_passages p WHERE p.tenant = d.tenant AND p.content = d.content AND field = ?"
 
 
@@ -69,6 +69,11 @@ class Reader:
 
     def refs_by_serial(self, key: int, serials: Iterable[int]) -> list[DocumentRef]:
         rows = self._all(f"{_REFS} AND serial {AMONG} ORDER BY serial", key, listed(serials))
+        return list(map(DocumentRef._make, rows))
+
+    def refs_of_whole(self, key: int, whole: int, serial: int) -> list[DocumentRef]:
+        """The parts of a whole that were written after a serial."""
+        rows = self._all(f"{_REFS} AND whole = ? AND serial > ?", key, whole, serial)
         return list(map(DocumentRef._make, rows))
 
     def refs_after(

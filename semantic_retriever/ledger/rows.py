@@ -14,6 +14,8 @@ from semantic_retriever.errors import StorageError, brief
 
 #: One passage: which of the field's strings it is in, where, and the bytes of its vector.
 SPAN = np.dtype([(name, "<i4") for name in ("item", "start", "end", "vector_bytes")])
+#: Edits are the names that were edited, and an object with all keys that start with those names.
+NO_EDITS = b"[[],{}]"
 DAMAGE_ADVICE = "Restore the index from a backup."
 
 _PACK_SPAN = struct.Struct("<4i").pack
@@ -42,6 +44,9 @@ class DocumentRef(NamedTuple):
     weight: int
     id: bytes
     origin: bytes | None
+    whole: int | None = None
+    revoked: bytes | None = None
+    edits: bytes | None = None
 
 
 class StoredDocument(NamedTuple):
@@ -90,7 +95,8 @@ class Passages(NamedTuple):
 class NewDocument(NamedTuple):
     """A document ready to be written, with its passages by field id.
 
-    Without `passages` it keeps those of the version that it `replaces`.
+    Without `passages` it has those of the version that it `replaces`. With `edits`, which say
+    what differs in its metadata, it also keeps that version's place in segments and in Chroma.
     """
 
     id: bytes
@@ -100,6 +106,9 @@ class NewDocument(NamedTuple):
     passages: dict[int, Passages] | None = None
     origin: bytes | None = None
     replaces: DocumentRef | None = None
+    revoked: bytes | None = None
+    whole: bytes | None = None
+    edits: bytes | None = None
 
 
 def packed_spans(spans: Iterable[tuple[int, int, int]], vector_bytes: Iterable[int]) -> bytes:

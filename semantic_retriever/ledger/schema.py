@@ -1,4 +1,4 @@
-"""The tables of format 2, in SQL that SQLite and PostgreSQL both read.
+"""The tables of format 3, in SQL that SQLite and PostgreSQL both read.
 
 Callers' text is kept as UTF-8 bytes, since PostgreSQL's text cannot hold NUL.
 
@@ -7,7 +7,7 @@ but numbers. SQLite then never moves their bytes, which would leave copies in th
 its pages, and so `secure_delete` is enough to erase them. An emptied document is its tombstone.
 """
 
-FORMAT = 2
+FORMAT = 3
 
 # `moved` is set once rows have been removed, after which erasing takes a rewrite of the file.
 CREATE_STATE = "CREATE TABLE sr_state (format INTEGER, revision TEXT, catalog BYTEA, moved INTEGER)"
@@ -15,12 +15,14 @@ TABLES = {
     "sr_tenants": """
         name BYTEA PRIMARY KEY, key BIGINT UNIQUE, version BIGINT, horizon BIGINT,
         size BIGINT, checksum BIGINT""",
-    # `content` is the serial under which the passages were written. A change of metadata keeps it.
-    # `deleted` is the tenant's version that deleted the row, and `weight` counts bytes.
+    # `content` is the serial under which the passages were written. A change of metadata keeps it,
+    # and `edits` has all such changes since. `deleted` is the tenant's version that deleted the
+    # row, and `weight` counts bytes. `whole` is the hash of the name of what the document is a part
+    # of, and `revoked` lists the roles that `update` took away.
     "sr_documents": """
         tenant BIGINT, serial BIGINT, content BIGINT, deleted BIGINT, id_hash BIGINT,
-        weight BIGINT, id BYTEA, parent BYTEA, origin BYTEA, source BYTEA, attachment BYTEA,
-        PRIMARY KEY (tenant, serial)""",
+        whole BIGINT, weight BIGINT, id BYTEA, parent BYTEA, origin BYTEA, revoked BYTEA,
+        edits BYTEA, source BYTEA, attachment BYTEA, PRIMARY KEY (tenant, serial)""",
     # Every document has a row for each semantic field, even if it has no passages there.
     "sr_passages": """
         tenant BIGINT, content BIGINT, field BIGINT, size INTEGER, checksum BIGINT,
@@ -32,12 +34,14 @@ TABLES = {
 }
 INDEXES = [
     "sr_by_id ON sr_documents (tenant, id_hash, serial) WHERE deleted IS NULL",
+    "sr_by_content ON sr_documents (tenant, content, serial) WHERE deleted IS NULL",
+    "sr_by_whole ON sr_documents (tenant, whole, serial) WHERE whole IS NOT NULL",
     "sr_tombstones_by_version ON sr_documents (tenant, deleted, serial) WHERE deleted IS NOT NULL",
     "sr_by_collection ON sr_placements (collection)",
 ]
 CREATE = [
-    *(f"CREATE TABLE {name} ({columns})" for name, columns in TABLES.items()),
-    *(f"CREATE INDEX {index}" for index in INDEXES),
+    *(f"CREATE TABLE IF NOT EXISTS {name} ({columns})" for name, columns in TABLES.items()),
+    *(f"CREATE INDEX IF NOT EXISTS {index}" for index in INDEXES),
 ]
 
 #: A test for membership in one parameter, a JSON list of integers. PostgreSQL gets its own form.

@@ -21,8 +21,15 @@ from semantic_retriever.ledger.schema import AMONG
 from semantic_retriever.schema.catalog import Catalog, new_token
 
 _EMPTY_DOCUMENTS = """
-    UPDATE sr_documents SET deleted = ?, id_hash = NULL, weight = NULL, id = NULL, parent = NULL,
-    origin = NULL, source = NULL, attachment = NULL WHERE tenant = ? AND deleted IS NULL"""
+    UPDATE sr_documents SET deleted = ?, id_hash = NULL, whole = NULL, weight = NULL, id = NULL,
+    parent = NULL, origin = NULL, revoked = NULL, edits = NULL, source = NULL, attachment = NULL
+    WHERE tenant = ? AND deleted IS NULL"""
+_INSERT_DOCUMENT = """
+    INSERT INTO sr_documents (tenant, serial, content, id_hash, whole, weight, id, parent, origin,
+    revoked, edits, source, attachment) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"""
+_COPY_PASSAGES = """
+    INSERT INTO sr_passages SELECT tenant, ?, field, size, checksum, spans, vectors
+    FROM sr_passages WHERE tenant = ? AND content = ?"""
 _EMPTY_PASSAGES = """
     UPDATE sr_passages SET checksum = NULL, spans = NULL, vectors = NULL WHERE tenant = ?"""
 _INSERT_TENANT = "INSERT INTO sr_tenants VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
@@ -61,12 +68,10 @@ class Writer(Reader):
         replaced = [new.replaces for new in added if new.replaces]
         if gone := [ref.serial for ref in (*deleted, *replaced)]:
             self._run(f"{_EMPTY_DOCUMENTS} AND serial {AMONG}", version, tenant.key, listed(gone))
-            encoded_anew = [
-                new.replaces for new in added if new.replaces and new.passages is not None
-            ]
-            contents = listed(ref.content for ref in (*deleted, *encoded_anew))
-            self._run(f"{_EMPTY_PASSAGES} AND content {AMONG}", tenant.key, contents)
         self.insert(tenant.key, dict(enumerate(added, first)))
+        renewed = [new.replaces for new in added if new.replaces and new.edits is None]
+        if unused := [ref.content for ref in (*deleted, *renewed)]:
+            self._run(f"{_EMPTY_PASSAGES} AND content {AMONG}", tenant.key, listed(unused))
         total = tenant.checksum + checksum(range(first, version)) - checksum(gone)
         size = tenant.size + len(added) - len(gone)
         changed = tenant._replace(version=version, size=size, checksum=total % 2**63)
@@ -75,20 +80,31 @@ class Writer(Reader):
 
     def insert(self, key: int, by_serial: Mapping[int, NewDocument]) -> None:
         """Add rows, and leave it to the caller to bring the tenant's totals up to date."""
-        rows, passages = [], {}
-        for serial, (name, parent, source, attachment, new, origin, old) in by_serial.items():
-            weight = len(source) + len(attachment or b"")
-            if new is None and old:
-                content, weight = old.content, max(weight, old.weight)
+        rows, passages, copied = [], {}, []
+        for serial, document in by_serial.items():
+            name, parent, source, attachment, new, origin, old, revoked, whole, edits = document
+            content, weight = serial, len(source) + len(attachment or b"")
+            if new is not None:
+                passages[serial] = new
+                weight += sum([len(field.vectors) for field in new.values()])
+            elif old:
+                weight = max(weight, old.weight)
+                if edits is None:
+                    copied.append((serial, key, old.content))
+                else:
+                    content = old.content
+            if old and whole is None and (new is None or parent is None):
+                whole_hash = old.whole
             else:
-                content, passages[serial] = serial, new or {}
-                weight += sum([len(field.vectors) for field in passages[serial].values()])
+                whole_hash = id_hash(named) if (named := whole or parent) else None
             origin = origin or (old.origin if old else None)
-            row = (key, serial, content, id_hash(name), weight)
-            rows.append((*row, name, parent, origin, source, attachment))
-        statement = "INSERT INTO sr_documents VALUES (?, ?, ?, NULL, ?, ?, ?, ?, ?, ?, ?)"
-        self._connection.executemany(statement, rows)
-        self.add_passages(key, passages)
+            row = (key, serial, content, id_hash(name), whole_hash, weight, name, parent, origin)
+            rows.append((*row, revoked, edits, source, attachment))
+        self._connection.executemany(_INSERT_DOCUMENT, rows)
+        if copied:
+            self._connection.executemany(_COPY_PASSAGES, copied)
+        if passages:
+            self.add_passages(key, passages)
 
     def add_passages(self, key: int, by_content: Mapping[int, Mapping[int, Passages]]) -> None:
         self._connection.executemany(

@@ -48,7 +48,11 @@ class IndexedField(FieldMapping):
 
 @dataclass(frozen=True)
 class Catalog:
-    """`written` is the mapping as it was given. `revision` changes with anything in here."""
+    """`written` is the mapping as it was given. `revision` changes with anything in here.
+
+    `upcoming` is the catalog that `update_mapping` is about to switch to, if writes have to
+    embed for that as well.
+    """
 
     written: dict[str, Json] = field(default_factory=dict)
     given_settings: Json = field(default_factory=dict)
@@ -56,6 +60,7 @@ class Catalog:
     field_ids: dict[str, int] = field(default_factory=dict)
     index_id: str = field(default_factory=new_token)
     revision: str = field(default_factory=new_token)
+    upcoming: "Catalog | None" = None
 
     @cached_property
     def mapping(self) -> Mapping:
@@ -77,6 +82,17 @@ class Catalog:
             )
         indexed.sort(key=lambda field: field.fingerprint is None)
         return {field.path: field for field in indexed}
+
+    @cached_property
+    def searched_names(self) -> set[str]:
+        """The top-level names under which searched text lies."""
+        return {field.source_path.partition(".")[0] for field in self.fields.values()}
+
+    @cached_property
+    def embedded(self) -> dict[int, IndexedField]:
+        """By id, the semantic fields for which a write makes passages."""
+        own = {field.id: field for field in self.fields.values() if field.semantic}
+        return own | self.upcoming.embedded | own if self.upcoming else own
 
     @cached_property
     def fingerprints_in_use(self) -> dict[str, ModelFingerprint]:

@@ -47,7 +47,7 @@ def refused(document_id: object, cause: object) -> str:
 
 def validate(given: object, catalog: Catalog, *, scoped: bool) -> ValidatedDocument:
     """`scoped` says that the caller has named the tenant some other way."""
-    raw = _as_record(given)
+    raw = as_record(given)
     try:
         record = _copy(raw, catalog)
         check_access_keys(record.source, catalog, scoped=scoped)
@@ -68,7 +68,7 @@ def serialised(record: Record, catalog: Catalog) -> ValidatedDocument:
     return ValidatedDocument(record, tenant, source, attachment)
 
 
-def _as_record(given: Any) -> Record:
+def as_record(given: Any) -> Record:
     if isinstance(given, Record):
         return given
     if not isinstance(given, Mapping):
@@ -91,7 +91,9 @@ def _copy(raw: Record, catalog: Catalog) -> Record:
     drop_generated(catalog.mapping, source)
     parent = None if raw.parent is None else checked_name(raw.parent, "its parent")
     attachment = None if raw.attachment is None else json_copy(raw.attachment)
-    return Record(document_id, source, parent, attachment, vector=_vector(raw, source, catalog))
+    whole = None if raw.whole is None else checked_name(raw.whole, "its whole")
+    vector = _vector(raw, source, catalog)
+    return Record(document_id, source, parent, attachment, vector=vector, whole=whole)
 
 
 def _vector(raw: Record, source: Json, catalog: Catalog) -> Any:

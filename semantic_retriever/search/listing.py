@@ -1,14 +1,15 @@
 """Reading documents without ranking them."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import chain
 from operator import attrgetter, itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import orjson
 
 from semantic_retriever.access import ALL_ROLES, Access
 from semantic_retriever.documents import Record
@@ -26,6 +27,14 @@ from semantic_retriever.segments.view import View
 _PAGE = 1000
 #: A document to list: its id, and the number of its tenant among the scope's.
 _Listed = tuple[bytes, int]
+
+
+class Exported(NamedTuple):
+    """`passages` is by field id. `revoked` is None unless `update` has changed the roles."""
+
+    record: Record
+    passages: dict[int, Passages]
+    revoked: list[str] | None
 
 
 def get(engine: Engine, access: Access, ids: list[bytes]) -> list[Record]:
@@ -46,6 +55,18 @@ def get(engine: Engine, access: Access, ids: list[bytes]) -> list[Record]:
 
 def count(engine: Engine, access: Access, node: Node) -> int:
     return engine.view(access, lambda view: sum([part.size for part in view.select(node)]))
+
+
+def ids(engine: Engine, access: Access, node: Node) -> list[bytes]:
+    def read(view: View) -> list[bytes]:
+        return [part.segment.ids[row] for part in view.select(node) for row in part.rows.tolist()]
+
+    return engine.view(access, read)
+
+
+def records(engine: Engine, access: Access, ids: Iterable[bytes]) -> Iterator[Record]:
+    """The visible ones among these documents of the scope's own tenant, a page at a time."""
+    return _pages(engine, [access], [(name, 0) for name in ids])
 
 
 def facets(engine: Engine, access: Access, key: object, node: Node) -> dict[Any, int]:
@@ -86,16 +107,14 @@ def scan(
     return _pages(engine, [tenant.pinning(node) for tenant in tenants], engine.view(access, choose))
 
 
-def with_passages(
-    engine: Engine, tenant: str, fields: list[IndexedField]
-) -> Iterator[tuple[Record, dict[int, Passages]]]:
-    """All of a tenant's documents in the order of their ids, each with its passages by field id."""
+def with_passages(engine: Engine, tenant: str, fields: list[IndexedField]) -> Iterator[Exported]:
+    """All of a tenant's documents in the order of their ids."""
 
     def choose(reader: Reader) -> list[DocumentRef]:
         refs = chain.from_iterable(reader.pages_after(reader.tenant(tenant).key, 0))
         return sorted(refs, key=attrgetter("id"))
 
-    def read(ids: list[bytes], reader: Reader) -> list[tuple[Record, dict[int, Passages]]]:
+    def read(ids: list[bytes], reader: Reader) -> list[Exported]:
         key = reader.tenant(tenant).key
         if any(field.id not in reader.catalog.field_ids.values() for field in fields):
             raise MappingError("A field was given another model meanwhile. Start again.")
@@ -103,8 +122,12 @@ def with_passages(
         records = _visible(reader, Access(tenant, ALL_ROLES), key, refs).values()
         stored = {field.id: reader.passages(key, field.id, refs) for field in fields}
         return [
-            (record, {field: passages[at] for field, passages in stored.items()})
-            for at, record in enumerate(records)
+            Exported(
+                record,
+                {field: passages[at] for field, passages in stored.items()},
+                None if ref.revoked is None else orjson.loads(ref.revoked),
+            )
+            for at, (ref, record) in enumerate(zip(refs, records, strict=True))
         ]
 
     for page in pages(engine.ledger.read(choose)):

@@ -29,6 +29,7 @@ def layout_of(catalog: Catalog) -> str:
     fields = [
         (
             field.id,
+            field.dimension,
             field.analyzer and analyzer_fingerprint(field.analyzer),
             field.options.ignore_above,
         )

@@ -78,7 +78,7 @@ class View:
             self.cache.put(self._group, (self._name, name), value, value.nbytes)
         return value
 
-    def _select(self, parts: list[Part], node: Node) -> list[Part]:
+    def _select(self, parts: list[Part], node: Node, *, pinned: bool = False) -> list[Part]:
         if node is EVERYTHING:
             return parts
         tables = [(part, self.table(part)) for part in parts]
@@ -86,7 +86,7 @@ class View:
         def any_passes(node: Node) -> bool:
             return any(part.within(table.mask(node)).size for part, table in tables)
 
-        check_bounds(node, any_passes)
+        check_bounds(node, any_passes, pinned=pinned)
         return [part.within(table.mask(node)) for part, table in tables]
 
     def _visible(self, access: Access, snapshot: Snapshot) -> list[Part]:
@@ -100,7 +100,7 @@ class View:
             # Each filter is applied by itself, so that what it may refuse depends only on the
             # documents that were visible before it was pinned.
             for node in access.filters:
-                parts = self._select(parts, node)
+                parts = self._select(parts, node, pinned=True)
             masks = [(part.mask, part.size) for part in parts]
             self.cache.put(snapshot.token, access.key, masks, sum(map(len, segments)))
         pairs = zip(segments, masks, strict=True)

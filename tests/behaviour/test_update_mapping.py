@@ -1,4 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
+from itertools import count
 from threading import current_thread, main_thread
 
 import pytest
@@ -123,3 +124,37 @@ def test_no_model_runs_under_a_lock_however_long_others_write(index):
     assert len(written) > 5
     for name in written:
         assert other.search(name, mode="semantic")[0].relevance == pytest.approx(1)
+
+
+@pytest.mark.parametrize("interruption", ["idle update_mapping", "update"])
+def test_the_switch_covers_every_document(index, open_index, interruption):
+    other, calls = open_index(None), count()
+
+    class Interrupted(WordEncoder):
+        def embed_documents(self, texts):
+            if interruption == "update":
+                other.scope("a").update(range(50), set={"touched": next(calls)})
+            else:
+                other.update_mapping(field())
+            return super().embed_documents(texts)
+
+    index.update_mapping(field(model_id="new"), models={"new": Interrupted(16)})
+    assert [len(index.scope(name).search("x", 50, mode="semantic")) for name in "ab"] == [25, 25]
+    assert index.check().ok
+
+
+def test_writers_that_outpace_the_model_embed_for_both(index, monkeypatch):
+    monkeypatch.setattr("semantic_retriever.ingest.remap._PATIENCE_SECONDS", 0)
+    other, written = index.scope("b"), []
+
+    class Outpaced(WordEncoder):
+        def embed_documents(self, texts):
+            if current_thread() is main_thread():
+                document = {"_id": f"late{len(written)}", "text": f"late{len(written)}"}
+                written.extend(pool.submit(other.upsert, [document]).result(timeout=20))
+            return super().embed_documents(texts)
+
+    with ThreadPoolExecutor(1) as pool:
+        index.update_mapping(field(model_id="new"), models={"new": Outpaced(16)})
+    assert len(other.search("x", 200, mode="semantic")) == 25 + len(written)
+    assert index.check().ok

@@ -1,0 +1,211 @@
+"""Holding each incoming document against what is stored: may it be written, and as what?"""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from operator import ne
+from typing import NamedTuple
+
+import numpy as np
+
+from semantic_retriever.access import Access
+from semantic_retriever.documents import ROLES_KEY, Json, Record
+from semantic_retriever.errors import DocumentError, ScopeError
+from semantic_retriever.ingest.encode import EncodedDocument
+from semantic_retriever.ingest.roles import Roles, Wholes, after_write, stored_roles, strictest
+from semantic_retriever.ledger import Reader
+from semantic_retriever.ledger.rows import (
+    DocumentRef,
+    StoredDocument,
+    Tenant,
+)
+from semantic_retriever.schema.catalog import Catalog
+from semantic_retriever.schema.validation import ValidatedDocument, refused, serialised
+from semantic_retriever.schema.values import texts
+from semantic_retriever.text.unicode import normalized
+
+
+class FromFile(NamedTuple):
+    """A document with the file that it was read from.
+
+    An export gives `passages`, for which no model is needed, and the roles that were `revoked`.
+    `formerly` has the ids of stored documents whose roles it takes over if its own id is new.
+    """
+
+    document: object
+    origin: bytes | None = None
+    passages: EncodedDocument | None = None
+    revoked: Sequence[str] | None = None
+    formerly: Sequence[bytes] = ()
+
+
+@dataclass(frozen=True)
+class Options:
+    """`access` is None for the operator, whose documents go where their `tenant_id` says.
+
+    `changes_only` skips what is stored already, and embeds no text that the tenant holds. Each
+    document must be one that `within` sees.
+    """
+
+    access: Access | None
+    within: Access | None = None
+    changes_only: bool = False
+    batch_size: int | None = None
+
+
+@dataclass(slots=True)
+class Incoming:
+    """One document on its way. `seen` is the stored version that it was found equal to."""
+
+    document: ValidatedDocument
+    tenant: str
+    implicit: bool
+    file: FromFile
+    id: bytes
+    seen: DocumentRef | None = None
+    passages: EncodedDocument | None = None
+
+    @property
+    def moved(self) -> bool:
+        """Whether an unchanged document now comes from another file."""
+        return bool(self.seen and self.file.origin not in (None, self.seen.origin))
+
+
+class Decision(NamedTuple):
+    """An entry as it would be stored. `withheld` says that it names a role that was revoked."""
+
+    document: ValidatedDocument
+    revoked: bytes | None
+    replaces: DocumentRef | None
+    equal: bool
+    withheld: bool
+
+
+NO_FILE = FromFile(None)
+
+
+class Admission:
+    """The decisions of one call."""
+
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self.wholes = Wholes()
+
+    def decide(
+        self, batch: list[Incoming], reader: Reader, tenants: Mapping[str, Tenant]
+    ) -> tuple[list[Decision], Exception | None]:
+        """Hold each entry against what is stored, up to the first that has to be refused."""
+        refs, decisions = _stored_versions(reader, tenants, batch), list[Decision]()
+        earlier: dict[tuple[str, bytes], Json] = {}
+        for entry, stored in zip(batch, _loaded(reader, tenants, batch, refs), strict=True):
+            key = entry.tenant, entry.id
+            try:
+                decided = self._decided(
+                    entry, reader, tenants[entry.tenant], refs.get(key), stored, earlier.get(key)
+                )
+            except (DocumentError, ScopeError) as error:
+                return decisions, error
+            decisions.append(decided)
+            earlier[key] = decided.document.record.source
+        return decisions, None
+
+    def _decided(
+        self,
+        entry: Incoming,
+        reader: Reader,
+        tenant: Tenant,
+        ref: DocumentRef | None,
+        stored: StoredDocument | None,
+        in_batch: Json | None,
+    ) -> Decision:
+        """`in_batch` is the source that an earlier entry of the batch has under the same id."""
+        access, within, catalog = self._options.access, self._options.within, reader.catalog
+        document, file, old = entry.document, entry.file, stored and stored.record()
+        record, roles = document.record, Roles()
+        if old and access and not access.sees(old):
+            cause = "it would replace one that the scope cannot see"
+            raise ScopeError(refused(record.id, cause))
+        before = in_batch or (old.source if old else {})
+        if before or record.whole or file is not NO_FILE:
+            earlier = [Roles.of(before, ref and ref.revoked)]
+            if file.revoked is not None:
+                earlier.append(Roles(None, frozenset(map(normalized, file.revoked))))
+            if file.formerly and not old:
+                former = reader.refs_by_id(tenant.key, file.formerly)
+                earlier += stored_roles(reader, tenant, former).values()
+            try:
+                texts = (searched_text(source, catalog) for source in (record.source, before))
+                if record.whole and ne(*texts):
+                    earlier.append(
+                        self.wholes.inherited(reader, tenant, record.whole, record.source)
+                    )
+                roles = strictest(earlier)
+                if (source := after_write(record.source, before, roles)) is not record.source:
+                    document = serialised(replace(record, source=source), catalog)
+            except ValueError as error:
+                raise DocumentError(refused(record.id, error)) from None
+        if access and not access.sees(document.record):
+            cause = "the scope could not read it back; check allowed_roles and the scope's filter"
+            raise ScopeError(refused(record.id, cause))
+        if within and not within.sees(document.record):
+            cause = "it does not pass the filter of the sync, so no later one would find it"
+            raise ScopeError(refused(record.id, cause))
+        equal = False
+        if self._options.changes_only and ref and stored and roles.record == ref.revoked:
+            equal = _same(document, stored) and _same_vector(record, reader, tenant, ref)
+        withheld = ROLES_KEY in record.source and document is not entry.document
+        return Decision(document, roles.record, ref, equal, withheld)
+
+
+def searched_text(source: Json, catalog: Catalog) -> list[str]:
+    return [text for field in catalog.fields.values() for text in texts(field, source)]
+
+
+def _stored_versions(
+    reader: Reader, tenants: Mapping[str, Tenant], batch: Sequence[Incoming]
+) -> dict[tuple[str, bytes], DocumentRef]:
+    ids: defaultdict[str, dict[bytes, None]] = defaultdict(dict)
+    for entry in batch:
+        ids[entry.tenant][entry.id] = None
+    return {
+        (name, ref.id): ref
+        for name, tenant in tenants.items()
+        if tenant.size
+        for ref in reader.refs_by_id(tenant.key, ids[name])
+    }
+
+
+def _loaded(
+    reader: Reader,
+    tenants: Mapping[str, Tenant],
+    batch: Sequence[Incoming],
+    refs: Mapping[tuple[str, bytes], DocumentRef],
+) -> Iterator[StoredDocument | None]:
+    """Each entry's stored version, with no more than a page for each tenant in memory."""
+    keys, wanted = [(entry.tenant, entry.id) for entry in batch], defaultdict(list)
+    for key in filter(refs.__contains__, keys):
+        wanted[key[0]].append(refs[key])
+    streams = {name: reader.load(tenants[name].key, own) for name, own in wanted.items()}
+    return (next(streams[key[0]]) if key in refs else None for key in keys)
+
+
+def _same_vector(record: Record, reader: Reader, tenant: Tenant, ref: DocumentRef) -> bool:
+    if not (external := reader.catalog.external):
+        return True
+    given = record.vector.astype("<f4").tobytes() if isinstance(record.vector, np.ndarray) else b""
+    return reader.passages(tenant.key, external.id, [ref])[0].vectors == given
+
+
+def _same(document: ValidatedDocument, stored: StoredDocument) -> bool:
+    given = document.record.parent and document.record.parent.encode(), document.attachment
+    if (stored.parent, stored.attachment) == given and stored.source == document.source:
+        return True
+    if len(stored.source) != len(document.source):
+        return False
+    # The keys may stand in another order. This compares JSON, since Python takes True for 1.
+    first, second = (
+        json.dumps([record.source, record.parent, record.attachment], sort_keys=True)
+        for record in (document.record, stored.record())
+    )
+    return first == second

@@ -1,0 +1,137 @@
+"""Which roles a write gives. The stateful test has the two rules in every door."""
+
+import pytest
+
+from semantic_retriever import ALL_ROLES, DocumentError, Record, ScopeError, SyncReport
+from tests.fakes import WordEncoder, ids
+
+
+@pytest.fixture
+def admin(index):
+    return index.scope("acme", ALL_ROLES)
+
+
+def roles(scope):
+    return {record.id: record.source.get("allowed_roles") for record in scope.scan()}
+
+
+def rows(*texts, **metadata):
+    return [
+        Record(f"file#{n}", {"text": text, **metadata}, whole="file")
+        for n, text in enumerate(texts)
+    ]
+
+
+def test_a_write_that_names_no_roles_keeps_the_stored_ones(index, admin):
+    source = [{"_id": "a", "text": "salaries"}]
+    admin.upsert(source)
+    admin.update(["a"], set={"allowed_roles": ["hr"]})
+    assert admin.sync(source, filter={}) == SyncReport(0, 1, 0)
+    index.upsert([{"_id": "a", "tenant_id": "acme", "text": "new salaries"}])
+    assert roles(admin) == {"a": ["hr"]}
+    admin.update(["a"], unset=["allowed_roles"])
+    admin.upsert(source)
+    assert roles(admin) == {"a": None}
+
+
+def test_the_rules_hold_between_two_entries_of_one_call(admin):
+    admin.upsert([{"_id": "a", "text": "x", "allowed_roles": "hr"}, {"_id": "a", "text": "y"}])
+    assert roles(admin) == {"a": "hr"}
+
+
+def test_a_revoked_role_stays_away_until_update_gives_it_back(admin, caplog):
+    admin.upsert([{"_id": "a", "text": "x", "allowed_roles": ["temp", "staff"]}])
+    stale = admin.get(["a"])
+    admin.update(["a"], remove={"allowed_roles": "temp"})
+    for _ in range(2):
+        admin.upsert(stale)
+        assert roles(admin) == {"a": ["staff"]}
+    assert "update() took away" in caplog.text
+    admin.upsert([{"_id": "a", "text": "y", "allowed_roles": ["temp", "legal"]}])
+    assert roles(admin) == {"a": ["legal"]}
+    admin.update(["a"], add={"allowed_roles": "temp"})
+    admin.upsert(stale)
+    assert roles(admin) == {"a": ["temp", "staff"]}
+
+
+def test_a_scope_cannot_write_what_the_rules_would_hide_from_it(index, admin):
+    admin.upsert([{"_id": "a", "text": "x", "allowed_roles": ["temp", "staff"]}])
+    admin.update(["a"], remove={"allowed_roles": "temp"})
+    both = index.scope("acme", ["temp", "staff"])
+    with pytest.raises(ScopeError, match="could not read it back"):
+        both.upsert([{"_id": "a", "text": "y", "allowed_roles": "temp"}])
+    assert roles(both) == {"a": ["staff"]}
+
+
+@pytest.mark.parametrize("call", ["upsert", "sync"])
+def test_a_revocation_that_lands_while_the_model_runs(open_index, call):
+    class Revoking(WordEncoder):
+        def embed_documents(self, texts):
+            if texts == ["new"]:
+                admin.update(["a"], remove={"allowed_roles": "temp"})
+            return super().embed_documents(texts)
+
+    admin = open_index(models={"words": (model := Revoking())}).scope("acme", ALL_ROLES)
+    document = {"_id": "a", "text": "old", "allowed_roles": ["temp", "staff"]}
+    admin.upsert([document])
+    options = {"filter": {}} if call == "sync" else {}
+    getattr(admin, call)([document | {"text": "new"}], **options)
+    assert admin.get(["a"])[0].source == {"text": "new", "allowed_roles": ["staff"]}
+    assert model.take_embedded().count("new") == 1
+
+
+def test_a_backup_keeps_the_record(index, admin, open_index, tmp_path, request):
+    admin.upsert(stale := [{"_id": "a", "text": "x", "allowed_roles": ["temp", "staff"]}])
+    admin.update(["a"], set={"allowed_roles": ["staff"]})
+    if "servers" in request.node.name:  # PostgreSQL is backed up with its own tools.
+        restored = open_index(None).scope("acme", ALL_ROLES)
+    else:
+        index.backup(tmp_path / "copy")
+        restored = open_index(None, path=tmp_path / "copy").scope("acme", ALL_ROLES)
+    restored.upsert(stale)
+    assert roles(restored) == {"a": ["staff"]}
+
+
+def test_sync_follows_a_document_that_was_renamed(admin):
+    admin.upsert({"_id": key, "text": key} for key in ("salaries", "menu", "plans"))
+    admin.update(["salaries", "plans"], set={"allowed_roles": ["hr"]})
+    texts = {"pay": "salaries", "food": "menu", "copy": "plans", "plans": "plans"}
+    report = admin.sync(({"_id": key, "text": text} for key, text in texts.items()), filter={})
+    assert report == SyncReport(3, 1, 2)
+    assert roles(admin) == {"pay": ["hr"], "food": None, "copy": None, "plans": ["hr"]}
+
+
+def test_a_new_part_takes_over_the_roles_of_its_whole(admin):
+    admin.upsert(rows("a", "b"))
+    admin.update(filter={"_id": {"$prefix": "file"}}, set={"allowed_roles": ["hr", "temp"]})
+    admin.update(filter={"_id": {"$prefix": "file"}}, remove={"allowed_roles": "temp"})
+    admin.upsert(rows("new", "a", "b"))
+    assert list(roles(admin).values()) == [["hr"]] * 3
+    admin.upsert(rows("newer", "new", "a", "b", allowed_roles=["temp", "legal"]))
+    assert list(roles(admin).values()) == [["legal"]] * 4
+
+
+@pytest.mark.parametrize("named", [{}, {"allowed_roles": ["staff"]}])
+def test_a_changed_whole_whose_parts_differ_by_update_is_refused(admin, named):
+    admin.upsert(rows("open", "secret", **named))
+    admin.update(["file#1"], set={"allowed_roles": ["hr"]})
+    admin.sync(rows("open", "secret", **named), filter={})
+    with pytest.raises(DocumentError, match="differ in roles"):
+        admin.sync(rows("inserted", "open", "secret", **named), filter={})
+    assert ids(admin.scan()) == ["file#0", "file#1"]
+    assert ids(admin.narrow(roles=["staff"]).search("secret", mode="keyword")) == []
+
+
+def test_a_source_may_give_roles_to_only_some_parts(admin):
+    for count in (2, 3):
+        parts = rows(*"abc"[:count])
+        parts[0].source["allowed_roles"] = ["hr"]
+        admin.upsert(parts)
+    assert roles(admin) == {"file#0": ["hr"], "file#1": None, "file#2": None}
+
+
+def test_text_under_another_key_is_warned_of(admin, caplog):
+    admin.upsert([{"_id": "a", "text": "found"}])
+    assert not caplog.text
+    admin.upsert([{"_id": "b", "content": "never found"}])
+    assert "no search will find them. The first is 'b'" in caplog.text
