@@ -3,6 +3,7 @@
 import math
 import re
 import struct
+import sys
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from datetime import date, time
@@ -83,6 +84,26 @@ class Hit:
     attachment: Any = None
     headings: tuple[str, ...] = ()
     tenant: str = DEFAULT_TENANT
+
+    def __post_init__(self) -> None:
+        if type(self.headings) is not tuple:  # A serialiser gives a tuple back as a list.
+            object.__setattr__(self, "headings", tuple(self.headings))
+
+    def _asdict(self) -> Json:
+        """LangGraph calls this as it puts a hit into a checkpoint."""
+        allow_hits_in_checkpoints()
+        return dict(vars(self))
+
+
+def allow_hits_in_checkpoints() -> None:
+    """Add `Hit`, which is plain data, to the classes that LangGraph loads without a warning.
+
+    LangGraph has no public way for a library to do so. It is never imported here, because it
+    reads its settings from the environment at that moment.
+    """
+    serde: Any = sys.modules.get("langgraph.checkpoint.serde._msgpack")
+    if hasattr(serde, "SAFE_MSGPACK_TYPES"):
+        serde.SAFE_MSGPACK_TYPES |= {(Hit.__module__, Hit.__name__)}
 
 
 def filterable(copy: Json, document_id: str, parent: str | None, tenant: str) -> Json:

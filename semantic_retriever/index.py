@@ -24,7 +24,7 @@ from semantic_retriever.access import (
 from semantic_retriever.chroma.collections import ServerCollections
 from semantic_retriever.chroma.folder import FolderCollections
 from semantic_retriever.chroma.follower import Follower
-from semantic_retriever.documents import DEFAULT_TENANT, Json, Record
+from semantic_retriever.documents import DEFAULT_TENANT, Json, Record, allow_hits_in_checkpoints
 from semantic_retriever.encoders.registry import Models
 from semantic_retriever.engine import Engine, require_tenant
 from semantic_retriever.errors import MappingError, ScopeError, StorageError, brief
@@ -75,6 +75,7 @@ class SemanticIndex:
             raise MappingError(f"memory_budget is a number of bytes, not {brief(memory_budget)}.")
         if type(max_connections) is not int or max_connections < 2:
             raise MappingError(f"max_connections must be 2 or more, not {brief(max_connections)}.")
+        allow_hits_in_checkpoints()  # For a process that resumes a graph before it searches.
         declared, settings = parse_mapping(DEFAULT_MAPPING if mapping is None else mapping)
         registry, server = Models(models), None if chroma is None else ServerCollections(chroma)
         self._folder = folder = _folder(path, has_ledger=database_url is None)
@@ -248,7 +249,7 @@ class SemanticIndex:
         for other in listed:
             if not isinstance(other, Scope):
                 yield Access(checked_tenant(other), frozenset())
-            elif other._catalog.index_id != self._engine.ledger.latest_catalog.index_id:
+            elif other.catalog.index_id != self._engine.ledger.latest_catalog.index_id:
                 raise ScopeError("A shared scope must be one of this index.")
             else:
                 yield from (other._access.own, *other._access.shared)

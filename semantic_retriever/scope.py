@@ -68,7 +68,7 @@ class Scope:
     @property
     def shared(self) -> tuple[str, ...]:
         """The other tenants that this scope reads."""
-        return tuple(other.tenant for other in self._access.shared)
+        return tuple(other.tenant for other in self._granted.shared)
 
     @property
     def read_only(self) -> bool:
@@ -94,8 +94,8 @@ class Scope:
         return {path: supplied[at] for path, at in self.semantic_fields.items() if at in supplied}
 
     @property
-    def _catalog(self) -> Catalog:
-        """The typed mapping as it was last seen, for the adapters."""
+    def catalog(self) -> Catalog:
+        """The parsed mapping and settings as this handle last saw them, for an integration."""
         return self._engine.ledger.latest_catalog
 
     def _passage_spans(self, ids: Iterable[str]) -> dict[str, dict[str, list[Any]]]:
@@ -121,6 +121,16 @@ class Scope:
                 )
             access = replace(access, roles=kept)
         return Scope(self._engine, replace(access, read_only=True) if read_only else access)
+
+    def within(self, tenant: str) -> "Scope":
+        """What this scope sees of one of its tenants. A shared one stays read-only."""
+        access = self._granted
+        if tenant == access.tenant:
+            return Scope(self._engine, access.own) if access.shared else self
+        for other in access.shared:
+            if other.tenant == tenant:
+                return Scope(self._engine, replace(other, read_only=True))
+        raise ScopeError(f"This scope does not read the tenant {brief(tenant)}.")
 
     def search(
         self,

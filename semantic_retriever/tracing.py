@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 _PREFIX = "semantic_retriever."
+_SEARCHES = ("search", "query")
 _recording: ContextVar["_Recording | None"] = ContextVar("recording", default=None)
 
 
@@ -25,9 +26,11 @@ def traced(operation: str, tenant: str | None, work: Callable[[], T]) -> T:
     provider = getattr(trace, "get_tracer_provider", None) and trace.get_tracer_provider()
     if not provider or isinstance(provider, trace.ProxyTracerProvider):
         return work()
-    attributes = {"gen_ai.operation.name": "retrieval", f"{_PREFIX}operation": operation}
+    name, attributes = operation, {f"{_PREFIX}operation": operation}
+    if operation in _SEARCHES:  # Dashboards count every span with this label as a retrieval.
+        name, attributes["gen_ai.operation.name"] = f"retrieval {operation}", "retrieval"
     with provider.get_tracer("semantic_retriever").start_as_current_span(
-        f"retrieval {operation}",
+        name,
         attributes=attributes | ({} if tenant is None else {f"{_PREFIX}tenant": tenant}),
         record_exception=False,
         set_status_on_exception=False,

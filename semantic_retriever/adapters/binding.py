@@ -7,7 +7,6 @@ from typing import Any, Self
 
 from semantic_retriever.adapters.external import ExternalModel
 from semantic_retriever.adapters.passages import Search, ranking, readable, unrepeated_places
-from semantic_retriever.adapters.sharing import within_tenant
 from semantic_retriever.documents import Hit, Record, filterable, values_at
 from semantic_retriever.encoders.model import Encoder
 from semantic_retriever.errors import DocumentError, MappingError, QueryError, brief
@@ -37,7 +36,7 @@ class Binding:
 
     @classmethod
     def of(cls, scope: Scope, field: str | None, embedding: Encoder | None) -> Self:
-        catalog = scope._catalog
+        catalog = scope.catalog
         semantic = catalog.mapping.semantic
         field = next(iter(semantic), None) if field is None else field
         if not isinstance(field, str) or field not in semantic:
@@ -66,17 +65,17 @@ class Binding:
     @property
     def own(self) -> Scope:
         """The scope without its shared tenants. Whatever decides on a write reads this."""
-        return within_tenant(self.scope, self.scope.tenant)
+        return self.scope.within(self.scope.tenant)
 
     @property
     def declared(self) -> Mapping[str, FieldMapping]:
         """Every field of the mapping, by path."""
-        return self.scope._catalog.mapping.fields
+        return self.scope.catalog.mapping.fields
 
     @property
     def sparse_fields(self) -> list[str]:
         """The paths of the fields with a learned sparse model."""
-        fields = self.scope._catalog.fields.values()
+        fields = self.scope.catalog.fields.values()
         return [field.path for field in fields if field.fingerprint and not field.dense]
 
     def accepts(self, vector: Sequence[float]) -> bool:
@@ -104,7 +103,7 @@ class Binding:
     def search(self, query: str | None, k: int, offset: int = 0, **options: Any) -> list[Hit]:
         """`Scope.search`, where each hit shows a different part of a document."""
         search = self.searcher(query, options)
-        if len(self.scope._catalog.fields) == 1 or options.get("unit") != "passage":
+        if len(self.scope.catalog.fields) == 1 or options.get("unit") != "passage":
             return search(k, offset=offset)
         if options.get("context"):  # As in the core, a page is shorter where its hits merge.
             return list(unrepeated_places(search(k, offset=offset)))
@@ -127,7 +126,7 @@ class Binding:
         def search(k: int, offset: int) -> list[Hit]:
             hits = self.scope.search(query, k, offset=offset, **options)
             # The search may be the first to learn that another process has changed the model.
-            current = self.scope._catalog.fields
+            current = self.scope.catalog.fields
             if field and options.get("vector") is not None and current[field.path].id != field.id:
                 raise MappingError(
                     f"Field {brief(field.path)} has been given another model than the one that "

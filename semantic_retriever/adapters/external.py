@@ -29,7 +29,7 @@ class ExternalModel:
 
     def embedded(self, records: Iterable[Record], batch_size: int | None) -> Iterator[Record]:
         """The records with the vectors that they lack, up to the first that cannot have one."""
-        limits, stream = self._scope._catalog.settings.call_limits, iter(records)
+        limits, stream = self._scope.catalog.settings.call_limits, iter(records)
         while batch := list(islice(stream, batch_size or limits.inputs)):
             texts = list(dict.fromkeys(filter(None, map(self._lacking, batch))))
             failure: Exception | None = None

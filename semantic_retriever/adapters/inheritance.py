@@ -18,7 +18,7 @@ def inherited(metadata: Json, origin: Json, scope: Scope) -> Json:
     merged = metadata | {key: origin[key] for key in missing}
     for path, meant in lookalikes(origin):
         scoped = meant == TENANT_KEY and not scope._access.implicit
-        if not (meant in merged or scoped or path in scope._catalog.mapping.written):
+        if not (meant in merged or scoped or path in scope.catalog.mapping.written):
             raise ValueError(
                 f"{brief(path)} in the source document controls no access; the key for that is "
                 f"{meant!r}, at the top level. Rename it, or declare it in the mapping if it is "

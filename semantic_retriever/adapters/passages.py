@@ -86,7 +86,7 @@ def is_passage(scope: Scope, stored: Record, text: str, field: str) -> bool:
     """
     if (text := text.strip()) == _opening(stored, field).strip():
         return True
-    fields = scope._catalog.fields
+    fields = scope.catalog.fields
     strings = {path: texts(indexed, stored.source) for path, indexed in fields.items()}
     if not text or not any(text in string for found in strings.values() for string in found):
         return False

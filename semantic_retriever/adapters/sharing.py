@@ -14,14 +14,6 @@ from semantic_retriever.scope import Scope
 _SEPARATOR = "::"
 
 
-def within_tenant(scope: Scope, tenant: str | None) -> Scope:
-    """What a scope sees of one of its tenants. A shared one stays read-only."""
-    if tenant == scope.tenant:
-        return Scope(scope._engine, scope._access.own) if scope._access.shared else scope
-    (access,) = (other for other in scope._access.shared if other.tenant == tenant)
-    return Scope(scope._engine, replace(access, read_only=True))
-
-
 def names_of(scope: Scope, found: Sequence[Record | Hit]) -> list[str]:
     """The id that a framework is given for each of these."""
     foreign = [stored.id for stored in found if stored.tenant != scope.tenant]
@@ -42,7 +34,7 @@ def get_named(scope: Scope, names: Sequence[str]) -> list[Record]:
     """`Scope.get`, followed by the documents that are named with their tenant."""
     records = scope.get(names)
     for tenant, ids in _qualified(scope, names):
-        records += within_tenant(scope, tenant).get(ids)
+        records += scope.within(tenant).get(ids)
     return records
 
 

@@ -22,7 +22,6 @@ from semantic_retriever.adapters.answers import (
 from semantic_retriever.adapters.binding import Binding
 from semantic_retriever.adapters.options import SEARCH_OPTIONS, all_of, refuse_unknown
 from semantic_retriever.adapters.passages import ranking, unrepeated_texts
-from semantic_retriever.adapters.sharing import within_tenant
 from semantic_retriever.adapters.tool_filters import FieldFilter, argument_name, field_filter
 from semantic_retriever.documents import (
     ROLES_KEY,
@@ -136,7 +135,7 @@ class SearchTool(Tool):
         **search_options: Any,
     ) -> None:
         if isinstance(mapping, Scope):
-            declared = mapping._catalog.mapping.fields
+            declared = mapping.catalog.mapping.fields
         else:
             declared = parse_mapping(mapping)[0].fields if mapping else {}
         if type(max_chars) is not int or max_chars < _LEAST_CHARS:
@@ -169,7 +168,7 @@ class SearchTool(Tool):
         searched = self._request.fields
         return {
             field.source_path: texts(field, source)
-            for path, field in _scope_of(target)._catalog.fields.items()
+            for path, field in _scope_of(target).catalog.fields.items()
             if not searched or searched.get(path) or path == content
         }
 
@@ -252,7 +251,7 @@ class FetchTool(Tool):
         if not (tenant := given.get("tenant")):
             found = readable.get([given["id"]])
         elif tenant in (scope.tenant, *scope.shared):
-            found = within_tenant(readable, tenant).get([given["id"]])
+            found = readable.within(tenant).get([given["id"]])
         if not found:  # A hidden document or tenant gets the same answer as a missing one.
             return self._refuse(f"No document has the id {brief(given['id'])}.")
         by_path = self._search.texts(target, found[0].source)

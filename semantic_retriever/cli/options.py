@@ -92,7 +92,7 @@ def chosen_mode(scope: Scope, mode: Mode | None, fields: Sequence[str]) -> Mode:
     if EXTERNAL in scope.semantic_fields.values():
         note("Searching by keyword, since the vectors are external and no model embeds queries.")
         return "keyword"
-    for name, fingerprint in encoder_objects(scope._catalog).items():
+    for name, fingerprint in encoder_objects(scope.catalog).items():
         try:
             scope._engine.models.get(name, fingerprint)  # Its id may name the same model.
         except MappingError:

@@ -112,3 +112,13 @@ def test_a_read_only_scope_refuses_every_change_for_good(index):
                 call(**arguments)
     assert everything(index) == before
     assert writable.delete(["faq"]) == 1
+
+
+def test_within_gives_one_tenant_of_a_scope_and_no_other(index):
+    index.upsert({"_id": "faq", "tenant_id": name, "text": name} for name in ("a", "b", "c"))
+    scope = index.scope("a", shared=["b"])
+    for name in ("a", "b"):
+        assert [record.source["text"] for record in scope.within(name).scan()] == [name]
+        assert scope.within(name).read_only == (name == "b")
+    with pytest.raises(ScopeError, match="does not read"):
+        scope.within("c")

@@ -43,8 +43,10 @@ def test_each_search_and_write_is_a_span_with_counts_and_no_text(index, spans):
         {"operation": "drop_tenant"},
     ]
     for span, wanted in zip(spans(), expected, strict=True):
-        wanted |= {"gen_ai.operation.name": "retrieval", "tenant": "acme"}
-        assert facts(span).items() >= wanted.items()
+        assert facts(span).items() >= (wanted | {"tenant": "acme"}).items()
+        is_search = wanted["operation"] == "search"
+        assert span.name == ("retrieval search" if is_search else wanted["operation"])
+        assert facts(span).get("gen_ai.operation.name") == ("retrieval" if is_search else None)
         assert SECRET not in span.to_json()
     assert facts(spans()[0]).keys() >= {"encode_ms", "write_ms"}
     assert facts(spans()[1]).keys() >= {"encode_ms", "filter_ms", "rank_ms", "load_ms"}

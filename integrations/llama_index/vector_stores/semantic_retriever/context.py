@@ -4,7 +4,6 @@ from llama_index.core.schema import BaseNode, NodeRelationship, RelatedNodeInfo,
 
 from semantic_retriever import Hit
 from semantic_retriever.adapters.binding import Binding
-from semantic_retriever.adapters.sharing import within_tenant
 
 from .markdown import SectionNode, preamble_of
 from .nodes import Found, marked_incomplete, shifted, to_node
@@ -30,7 +29,7 @@ def widened(found: list[Found], reach: int, binding: Binding) -> list[Found]:
 def _add_neighbours(
     node: BaseNode, tenant: str, reach: int, binding: Binding, known: dict[str, BaseNode]
 ) -> None:
-    scope = within_tenant(binding.scope, tenant)
+    scope = binding.scope.within(tenant)
     for side in _SIDES:
         last = node
         for _ in range(reach):

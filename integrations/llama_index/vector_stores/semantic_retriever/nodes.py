@@ -29,7 +29,7 @@ from semantic_retriever.adapters.passages import (
     description_in,
     undescribed,
 )
-from semantic_retriever.adapters.sharing import names_of, within_tenant
+from semantic_retriever.adapters.sharing import names_of
 from semantic_retriever.content import attached, holds, join, metadata_of, text_of
 
 from .access import EXCLUSION_LISTS, ORIGINS, carried_metadata, exclusions, hidden, within_roles
@@ -131,7 +131,7 @@ def to_node(stored: Record | Hit, binding: Binding, name: str | None = None) -> 
     excluded = [key for key in ACCESS_KEYS if key in metadata]
     if obj := fields.get("obj"):
         # A node that was imported, or given a role by update(), may be more open than its obj.
-        scope = within_tenant(binding.scope, stored.tenant)
+        scope = binding.scope.within(stored.tenant or binding.scope.tenant)
         if all(admits(carried, scope) for carried in carried_metadata(obj)):
             fields["obj"] = within_roles(obj, metadata)
         else:
