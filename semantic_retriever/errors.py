@@ -63,3 +63,16 @@ def brief(value: object) -> str:
         return _BRIEF.repr(value)
     except ValueError:  # Python refuses to print an integer of thousands of digits.
         return "a huge number"
+
+
+def distribution() -> str:
+    """The name under which this code was installed. The two share their files, so use only one."""
+    from importlib.metadata import distributions  # It takes a while to import.
+
+    slim = "semantic-retriever-slim"
+    return slim if any(distributions(name=slim)) else "semantic-retriever"
+
+
+def needs_extra(what: str, extra: str) -> str:
+    """The message for a package that is missing."""
+    return f"{what} needs the extra {extra!r}: install {distribution()}[{extra}]."

@@ -1,12 +1,11 @@
 """semantic-retriever for LangChain: a vector store, its retriever and its agent tool."""
 
-try:
-    import langchain_core  # noqa: F401
-except ImportError as error:
-    raise ImportError(
-        "langchain_semantic_retriever needs the extra 'langchain': "
-        "pip install 'semantic-retriever[langchain]'"
-    ) from error
+from importlib.util import find_spec
+
+from semantic_retriever.adapters import needs_extra
+
+if find_spec("langchain_core") is None:
+    raise ImportError(needs_extra("langchain_semantic_retriever", "langchain"))
 
 from langchain_semantic_retriever.retriever import SemanticFieldRetriever
 from langchain_semantic_retriever.self_query import SemanticFieldTranslator

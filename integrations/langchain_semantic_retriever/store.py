@@ -26,12 +26,11 @@ from langchain_semantic_retriever.tool import SemanticFieldTool
 from semantic_retriever import DocumentError, FilterError, Hit, Mmr, Scope, SyncReport
 from semantic_retriever.adapters import OMITTED, Roles
 from semantic_retriever.adapters.binding import Binding
+from semantic_retriever.adapters.identity import scope_from
 from semantic_retriever.adapters.opening import (
     Folder,
     Shared,
     Tenant,
-    checked_scope,
-    identifying,
     store_scope,
 )
 from semantic_retriever.adapters.options import (
@@ -129,10 +128,7 @@ class SemanticFieldStore(VectorStore):
         """The scope, or that of the current request."""
         if isinstance(self._source, Scope):
             return self._source
-        context = run_context()
-        with identifying():
-            found = self._source(context)
-        return checked_scope(found, self._read_only)
+        return scope_from(self._source, run_context(), read_only=self._read_only)
 
     @property
     def embeddings(self) -> Embeddings | None:

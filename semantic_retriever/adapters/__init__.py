@@ -15,7 +15,7 @@ from semantic_retriever.documents import (
     json_copy,
     json_scalar,
 )
-from semantic_retriever.errors import brief
+from semantic_retriever.errors import brief, needs_extra
 from semantic_retriever.text.markdown import Outline, outline_of
 from semantic_retriever.text.splitting import split
 from semantic_retriever.text.window import estimated_window
@@ -34,6 +34,7 @@ __all__ = [
     "json_copy",
     "json_scalar",
     "limits",
+    "needs_extra",
     "outline_of",
     "split",
 ]

@@ -1,23 +1,22 @@
-"""The search tool in MCP's terms. The scope is fixed here, and no argument names it."""
+"""The tools in MCP's terms, and their server over stdio. No argument of a call names the scope."""
 
+import asyncio
 import sys
+from collections.abc import Awaitable, Callable
 from contextlib import redirect_stdout
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
 from semantic_retriever.adapters.tool import FetchTool, SearchTool, Tool, ToolResult
-from semantic_retriever.errors import SemanticRetrieverError
+from semantic_retriever.errors import SemanticRetrieverError, distribution, needs_extra
 from semantic_retriever.scope import Scope
 
 try:
-    import anyio.to_thread
     from mcp import MCPError, types
     from mcp.server.lowlevel import Server
     from mcp.server.stdio import stdio_server
 except ImportError as error:
-    raise ImportError(
-        "The MCP server needs the extra 'mcp': install semantic-retriever[mcp]."
-    ) from error
+    raise ImportError(needs_extra("The MCP server", "mcp")) from error
 
 _SEARCH = (
     "Search the documents. Answers with the best passages, one JSON object a line. "
@@ -29,18 +28,24 @@ def create_server(scope: Scope, *, description: str | None = None, **options: An
     """A server for `scope`. `description` says what it holds; `options` are `SearchTool`'s."""
     scope = scope.narrow(read_only=True)
     search = SearchTool(scope, **options)
-    fetch = FetchTool(search, scope)
+
+    async def fixed(context: object) -> Scope:
+        return scope
+
+    return tool_server(search, FetchTool(search, scope), description, fixed)
+
+
+def tool_server(
+    search: SearchTool,
+    fetch: FetchTool,
+    description: str | None,
+    scope_of_call: Callable[[Any], Awaitable[Scope]],
+) -> Server[Any]:
     tools: dict[str, Tool] = {"search": search, "fetch": fetch}
     offered = [
         _declared("search", f"{description or ''} {_SEARCH}".lstrip(), search),
         _declared("fetch", fetch.description, fetch),
     ]
-
-    def answer(name: str, arguments: dict[str, Any]) -> ToolResult:
-        try:
-            return tools[name].run(scope, arguments)
-        except SemanticRetrieverError as error:
-            return ToolResult(str(error), refused=True)
 
     async def list_tools(context: object, params: object) -> types.ListToolsResult:
         return types.ListToolsResult(tools=offered)
@@ -48,12 +53,16 @@ def create_server(scope: Scope, *, description: str | None = None, **options: An
     async def call_tool(context: object, call: types.CallToolRequestParams) -> types.CallToolResult:
         if call.name not in tools:
             raise MCPError(types.INVALID_PARAMS, "Unknown tool. The tools are search and fetch.")
-        result = await anyio.to_thread.run_sync(answer, call.name, call.arguments or {})
+        try:
+            scope = await scope_of_call(context)
+            result = await asyncio.to_thread(tools[call.name].run, scope, call.arguments or {})
+        except SemanticRetrieverError as error:
+            result = ToolResult(str(error), refused=True)
         text = types.TextContent(type="text", text=result.text)
         return types.CallToolResult(content=[text], is_error=result.refused)
 
-    name = "semantic-retriever"
-    return Server(name, version=version(name), on_list_tools=list_tools, on_call_tool=call_tool)
+    name, number = "semantic-retriever", version(distribution())
+    return Server(name, version=number, on_list_tools=list_tools, on_call_tool=call_tool)
 
 
 def serve(scope: Scope, **options: Any) -> None:
@@ -66,7 +75,7 @@ def serve(scope: Scope, **options: Any) -> None:
             with redirect_stdout(sys.stderr):
                 await server.run(reader, writer, server.create_initialization_options())
 
-    anyio.run(run)
+    asyncio.run(run())
 
 
 def _declared(name: str, description: str, tool: Tool) -> types.Tool:

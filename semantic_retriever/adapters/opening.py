@@ -2,14 +2,15 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 from semantic_retriever.access import OMITTED, Marker, Roles, TenantName
 from semantic_retriever.adapters.binding import Binding, same_model
+from semantic_retriever.adapters.identity import checked_scope
 from semantic_retriever.documents import Json
 from semantic_retriever.encoders.model import Encoder
 from semantic_retriever.errors import ScopeError, StorageError, brief
@@ -54,29 +55,6 @@ def store_scope(
             "scope has its own, so leave out those. For fewer roles, pass scope.narrow(roles=...)."
         )
     return checked_scope(scope, read_only) if isinstance(scope, Scope) else scope
-
-
-@contextmanager
-def identifying() -> Iterator[None]:
-    """Wraps the call of a scope function. Whatever goes wrong in it, nothing is searched."""
-    try:
-        yield
-    except Exception as error:
-        # An agent may show the model this message, so the cause's own text stays out of it.
-        raise ScopeError(
-            f"This request has no identity: the scope function raised {type(error).__name__}. "
-            "Check the run's context."
-        ) from error
-
-
-def checked_scope(found: object, read_only: bool) -> Scope:
-    """What a scope function returned, narrowed for a store that only reads."""
-    if not isinstance(found, Scope):
-        raise ScopeError(
-            f"This request has no identity: the scope function returned {type(found).__name__}, "
-            "and the store needs a Scope, such as index.scope(tenant, roles)."
-        )
-    return found.narrow(read_only=True) if read_only and not found.read_only else found
 
 
 @dataclass(frozen=True)

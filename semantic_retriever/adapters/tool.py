@@ -8,9 +8,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from functools import partial
 from itertools import islice
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, WithJsonSchema, create_model
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, ValidationError, create_model
 
 from semantic_retriever.adapters.answers import (
     ToolResult,
@@ -22,7 +22,12 @@ from semantic_retriever.adapters.answers import (
 from semantic_retriever.adapters.binding import Binding
 from semantic_retriever.adapters.options import SEARCH_OPTIONS, all_of, refuse_unknown
 from semantic_retriever.adapters.passages import ranking, unrepeated_texts
-from semantic_retriever.adapters.tool_filters import FieldFilter, argument_name, field_filter
+from semantic_retriever.adapters.tool_filters import (
+    FieldFilter,
+    argument_name,
+    field_filter,
+    optional,
+)
 from semantic_retriever.documents import (
     ROLES_KEY,
     TENANT_KEY,
@@ -52,6 +57,10 @@ __all__ = ["FetchTool", "SearchTool", "Tool", "ToolResult", "json_line", "text_f
 _log = logging.getLogger(__name__)
 
 NOTHING_MATCHED = "No results: nothing matched. Try other words, or fewer filters."
+NOTHING_RELEVANT = (
+    "No results: nothing relevant matched. Try other words or fewer filters, "
+    "or say that the documents do not answer this."
+)
 _NO_MORE = "No more results."
 _OUTAGE = "Search is unavailable for now, whatever the arguments. Try again later."
 _FAILED = "The search failed on this query. Try a shorter one, or try again later."
@@ -61,11 +70,6 @@ _LEAST_CHARS = 100
 #: Each page ranks all those before it again, so a model may not skip more hits than this.
 _MOST_SKIPPED = 1000
 _BETWEEN_TEXTS = "\n\n"
-# Some providers' strict tool calling takes no bounds in a schema, so they are left out of it.
-_Offset = Annotated[
-    Annotated[int, Field(ge=0)] | None,
-    WithJsonSchema({"anyOf": [{"type": "integer"}, {"type": "null"}]}),
-]
 
 Target = Scope | Binding
 
@@ -179,9 +183,9 @@ class SearchTool(Tool):
             return self._refuse(problem)
         try:
             conditions = [
-                self._filters[name].condition(value, scope)
-                for name, value in given.items()
-                if value not in (None, [], {})
+                self._filters[name].condition(terms, scope)
+                for name, terms in given.items()
+                if terms
             ]
             filter = all_of(self.pinned, *conditions)
             if listed is None:
@@ -193,7 +197,10 @@ class SearchTool(Tool):
             # This raises if the developer's own filter is at fault, which no model can correct.
             scope.count(self.pinned)
             return self._refuse(str(error))
-        return answer if answer.text else ToolResult(_NO_MORE if offset else NOTHING_MATCHED)
+        if answer.text or offset:
+            return answer if answer.text else ToolResult(_NO_MORE)
+        thresholded = listed is None and self._request.min_relevance
+        return ToolResult(NOTHING_RELEVANT if thresholded else NOTHING_MATCHED)
 
     def _passages(self, target: Target, query: str, filter: Any, offset: int) -> ToolResult:
         request, options = (
@@ -239,10 +246,10 @@ class FetchTool(Tool):
         self._search, self.max_chars = search, search.max_chars
         fields: Json = {
             "id": (str, Field(description="The id of a search result.")),
-            "offset": (_Offset, Field(None, description="A result's offset, or a next_offset.")),
+            "offset": _offset("A result's offset, or a next_offset."),
         }
         if not isinstance(scope, Scope) or scope.shared:
-            fields["tenant"] = str | None, Field(None, description="That result's tenant, if any.")
+            fields["tenant"] = optional(str, [{"type": "string"}], "That result's tenant, if any.")
         self.arguments = _closed("FetchArguments", fields)
 
     def _answer(self, target: Target, given: Json) -> ToolResult:
@@ -293,17 +300,20 @@ def _search_arguments(filters: Mapping[str, FieldFilter]) -> type[BaseModel]:
     fields: Json = {
         "query": (str, Field(description="What to look for: a question or a few keywords.")),
         **{name: filter.field() for name, filter in filters.items()},
-        "offset": (_Offset, Field(None, description=paging)),
+        "offset": _offset(paging),
     }
     if filters:
         listing = (
             "Lists the values of this filter, commonest first, in place of a search. "
             "The filters that you give apply, and the query may be empty."
         )
-        schema = {"anyOf": [{"type": "string", "enum": list(filters)}, {"type": "null"}]}
-        names = Annotated[Literal[tuple(filters)] | None, WithJsonSchema(schema)]  # type: ignore[valid-type]
-        fields["values_of"] = names, Field(None, description=listing)
+        names = [{"type": "string", "enum": list(filters)}]
+        fields["values_of"] = optional(Literal[tuple(filters)], names, listing)
     return _closed("SearchArguments", fields)
+
+
+def _offset(description: str) -> tuple[Any, Any]:
+    return optional(NonNegativeInt, [{"type": "integer"}], description)
 
 
 def _closed(name: str, fields: Json) -> type[BaseModel]:

@@ -1,4 +1,9 @@
-"""An allow-listed field as a tool's argument: its name, its schema and the filter it becomes."""
+"""An allow-listed field as a tool's argument: its name, its schema and the filter it becomes.
+
+Each field is one property, whose schema is a single value, a list of strings, or null. Gemini keeps
+only the last of those forms and takes only strings in an enum, so the list can say everything,
+ranges included. Anthropic's strict mode allows 16 unions in a request, so a field makes only one.
+"""
 
 import json
 import keyword
@@ -12,6 +17,7 @@ from pydantic import (
     AfterValidator,
     AllowInfNan,
     BaseModel,
+    BeforeValidator,
     Field,
     FiniteFloat,
     StrictBool,
@@ -31,10 +37,23 @@ from semantic_retriever.schema.mapping import FieldMapping
 from semantic_retriever.scope import Scope
 
 _OWN_ARGUMENTS = ("query", "offset", "values_of")
-_BOUNDS = ("gte", "gt", "lte", "lt")
+_BOUNDS = {">=": "gte", ">": "gt", "<=": "lte", "<": "lt"}
+# Only a number or a date follows the sign, so that a value such as "<none>" stays a value.
+_COMPARISON = re.compile(r"([<>]=?) ?(-?[0-9][0-9.:TZe +-]*)")
 _QUOTED = re.compile(r"true|false|-?(0|[1-9][0-9]{0,17})(\.[0-9]{1,17})?")
 # Models often quote numbers, which pydantic reads. It would read true as 1 as well.
 _NO_FLAG = WrapValidator(lambda value, check: check(None if isinstance(value, bool) else value))
+
+
+def optional(kind: Any, forms: list[Json], description: str) -> tuple[Any, Any]:
+    """An argument that may be null or left out. Its schema has no $ref, bound or default.
+
+    Each of those is refused by some provider.
+    """
+    schema = WithJsonSchema({"anyOf": [*forms, {"type": "null"}]})
+    return Annotated[kind | None, schema], Field(
+        default_factory=type(None), description=description
+    )
 
 
 def argument_name(path: str, taken: Iterable[str]) -> str:
@@ -64,58 +83,69 @@ class FieldFilter(NamedTuple):
     value: Any
     takes: str
     kind: Literal["equal", "words", "number", "date", "untyped"] = "equal"
+    #: The only values that the model may send, by the strings that stand for them in the schema.
+    choices: dict[str, Any] | None = None
 
     def field(self) -> tuple[Any, Any]:
-        value, takes = self.value, self.takes
-        accepted, single = value, TypeAdapter(value).json_schema()
-        singles = single.get("anyOf", [single])
-        forms = list(singles)
-        if value is not bool and self.kind != "words":
-            accepted = accepted | list[value]  # type: ignore[valid-type]
-            forms.append({"type": "array", "items": single})
+        one, takes = TypeAdapter(self.value), self.takes
+        text: Json = {"type": "string", **({"enum": list(self.choices)} if self.choices else {})}
+        single = text if self.choices else one.json_schema()
+        forms = list(single.get("anyOf", [single]))
+        listed = self.value is not bool and self.kind != "words"
+        ranged = self.kind in ("number", "date", "untyped")
+        if listed:
+            forms.append({"type": "array", "items": text})
             takes += ", or a list of which any may match"
-        if self.kind in ("number", "date", "untyped"):
-            accepted = accepted | dict[Literal[_BOUNDS], value | None]  # type: ignore[valid-type]
-            # Strict tool calling makes every key required, so an unused bound is sent as null.
-            bounds = {bound: {"anyOf": [*singles, {"type": "null"}]} for bound in _BOUNDS}
-            forms.append({"type": "object", "properties": bounds, "additionalProperties": False})
-            takes += (
-                ', or a range such as {"gte": low, "lte": high} (also gt, lt; each may be null)'
-            )
+        if ranged:
+            low, high = ("2024-01-01", "2024-07-01") if self.kind == "date" else (10, 20)
+            takes += f', or a range such as [">={low}", "<{high}"] (either end may be left out)'
 
-        def check(given: Any, validate: Any) -> Any:
+        def terms(given: Any) -> Iterable[tuple[str, Any]]:
+            if ranged and isinstance(given, dict) and given.keys() <= {*_BOUNDS.values()}:
+                yield from ((end, value) for end, value in given.items() if value is not None)
+                return
+            for value in given if listed and isinstance(given, list) else [given]:
+                found = ranged and isinstance(value, str) and _COMPARISON.fullmatch(value)
+                yield (_BOUNDS[found[1]], found[2]) if found else ("eq", value)
+
+        def read(given: Any) -> list[tuple[str, Any]] | None:
+            """Each value, with the comparison that is asked for."""
+            if given is None:
+                return None
             try:
-                return validate(given)
+                return [(sign, one.validate_python(value)) for sign, value in terms(given)]
             except ValidationError:
                 raise ValueError(f"give {takes}, not {brief(given)}") from None
 
-        # Written out, because several providers follow no $ref.
-        schema = WithJsonSchema({"anyOf": [*forms, {"type": "null"}]})
-        description = f"Optional filter on {self.path}: {takes}."
-        annotation = Annotated[accepted | None, WrapValidator(check), schema]  # type: ignore[valid-type]
-        return annotation, Field(None, description=description)
+        kind = Annotated[Any, AfterValidator(read)]
+        return optional(kind, forms, f"Optional filter on {self.path}: {takes}.")
 
     def counts(self, scope: Scope, filter: Any) -> list[tuple[Any, int]]:
         """The values that the model may send, commonest first, with their numbers of documents."""
-        allowed = get_args(self.value) if get_origin(self.value) is Literal else None
-        counts = scope.facets(self.path, filter).items()
-        return [(value, count) for value, count in counts if not allowed or value in allowed]
+        allowed, counts = self.choices, scope.facets(self.path, filter).items()
+        return [(value, n) for value, n in counts if not allowed or value in allowed.values()]
 
-    def condition(self, given: Any, scope: Scope) -> Json:
-        if isinstance(given, dict):
-            ends = {f"${end}": value for end, value in given.items() if value is not None}
-            unquoted = {end: _unquoted(value) for end, value in ends.items()}
-            if self.kind != "untyped" or unquoted == ends:
-                return {self.path: ends} if ends else {}
-            # "2024" may mean a number or a year, and the stored values may refuse either reading.
-            readings = [{self.path: ends}, {self.path: unquoted}]
-            return {"$or": [reading for reading in readings if _usable(reading, scope)] or readings}
-        values = given if isinstance(given, list) else [given]
+    def condition(self, terms: list[tuple[str, Any]], scope: Scope) -> Json:
+        """One of the plain values has to match, and every comparison."""
+        values = [value for sign, value in terms if sign == "eq"]
+        bounds = [{f"${sign}": value} for sign, value in terms if sign != "eq"]
+        conditions = [self._within(bound, scope) for bound in bounds]
+        return {"$and": [*conditions, self._any_of(values)] if values else conditions}
+
+    def _within(self, bound: Json, scope: Scope) -> Json:
+        unquoted = {sign: _unquoted(value) for sign, value in bound.items()}
+        if self.kind != "untyped" or unquoted == bound:
+            return {self.path: bound}
+        # "2024" may mean a number or a year, and the stored values may refuse either reading.
+        readings = [{self.path: bound}, {self.path: unquoted}]
+        return {"$or": [reading for reading in readings if _usable(reading, scope)] or readings}
+
+    def _any_of(self, values: list[Any]) -> Json:
         if self.kind == "date":  # As a range, a bare date covers its whole day.
             return {"$or": [{self.path: {"$gte": day, "$lte": day}} for day in values]}
         if self.kind == "untyped":  # Not told the type, a model may write "2024" for 2024.
             values = [*values, *map(_unquoted, values)]
-        return {self.path: {"$match": given} if self.kind == "words" else {"$in": values}}
+        return {self.path: {"$match": values[0]} if self.kind == "words" else {"$in": values}}
 
 
 def _usable(filter: Json, scope: Scope) -> bool:
@@ -139,7 +169,10 @@ def field_filter(path: str, given: Any, declared: FieldMapping | None) -> FieldF
     if isinstance(kind, type) and issubclass(kind, Enum):
         kind = Literal[tuple(member.value for member in kind)]
     if get_origin(kind) is Literal:
-        return FieldFilter(path, kind, f"one of {json.dumps(get_args(kind), ensure_ascii=False)}")
+        choices = {v if isinstance(v, str) else json.dumps(v): v for v in get_args(kind)}
+        chosen = BeforeValidator(lambda v: choices.get(v, v) if isinstance(v, str) else v)
+        takes = f"one of {json.dumps(list(choices), ensure_ascii=False)}"
+        return FieldFilter(path, Annotated[kind, chosen], takes, choices=choices)
     if kind is None:
         scalar = str | StrictBool | StrictInt | Annotated[StrictFloat, AllowInfNan(False)]
         return FieldFilter(path, scalar, "an exact value", "untyped")

@@ -2,11 +2,10 @@
 
 from importlib.util import find_spec
 
+from semantic_retriever.adapters import needs_extra
+
 if find_spec("llama_index.core") is None:
-    raise ImportError(
-        "The LlamaIndex adapter needs llama-index-core. "
-        "Install the extra: pip install 'semantic-retriever[llamaindex]'"
-    )
+    raise ImportError(needs_extra("The LlamaIndex adapter", "llamaindex"))
 
 from .access import HideAccessKeys
 from .embeddings import DeferredEmbedding

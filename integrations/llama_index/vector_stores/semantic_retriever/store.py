@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from llama_index.core.tools import FunctionTool, ToolMetadata
+from llama_index.core.tools import FunctionTool
 
 from semantic_retriever import Scope
 from semantic_retriever.adapters import PARENT_KEY
@@ -11,7 +11,7 @@ from semantic_retriever.adapters.tool import FetchTool, SearchTool, Tool
 
 from .index import SemanticFieldIndex
 from .retriever import SemanticFieldRetriever
-from .tool import SemanticFieldTool
+from .tool import SemanticFieldTool, StrictMetadata
 from .vector_store import ScopedVectorStore
 
 
@@ -86,5 +86,5 @@ class SemanticFieldStore(ScopedVectorStore):
             read_only=True,
             content_field=self.content_field,
         )
-        metadata = ToolMetadata(description, name, tool.arguments, return_direct)
+        metadata = StrictMetadata(description, name, tool.arguments, return_direct)
         return SemanticFieldTool(tool, metadata, reader._source(), reader._binding)

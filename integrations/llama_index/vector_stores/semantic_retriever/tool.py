@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any
 
 from llama_index.core.base.response.schema import Response
 from llama_index.core.schema import NodeWithScore
@@ -12,10 +12,24 @@ from llama_index.core.workflow import Context
 from semantic_retriever import Hit, Scope, ScopeError
 from semantic_retriever.adapters import Json
 from semantic_retriever.adapters.binding import Binding
+from semantic_retriever.adapters.identity import awaited_scope
 from semantic_retriever.adapters.tool import Tool
 
-from .identity import Identity, scope_of_run, takes_context
+from .identity import Identity, takes_context
 from .nodes import found_nodes
+
+
+class StrictMetadata(ToolMetadata):
+    """OpenAI's strict mode wants every property required, and LlamaIndex does not see to that.
+
+    An argument that is not needed is then sent as null.
+    """
+
+    def to_openai_tool(self, skip_length_check: bool = False) -> Json:
+        tool = super().to_openai_tool(skip_length_check)
+        parameters = tool["function"]["parameters"]
+        parameters["required"] = list(parameters["properties"])
+        return tool
 
 
 class SemanticFieldTool(FunctionTool):
@@ -32,9 +46,7 @@ class SemanticFieldTool(FunctionTool):
         self.tool = tool
 
 
-def _function(
-    tool: Tool, identity: Identity, bind: Callable[[Scope], Binding]
-) -> Callable[..., Any]:
+def _function(tool: Tool, identity: Any, bind: Callable[[Scope], Binding]) -> Callable[..., Any]:
     """The scope stays in closures, because a model's argument overrides `partial_params`."""
     first_name = next(iter(tool.arguments.model_fields))
 
@@ -50,15 +62,17 @@ def _function(
         )
 
     def call(first: Any = None, /, **named: Any) -> Response:
-        return answer(cast(Scope, identity), first, named)
+        return answer(identity, first, named)
 
     async def call_per_request(first: Any = None, /, **named: Any) -> Response:
-        return await asyncio.to_thread(answer, await scope_of_run(identity), first, named)
+        scope = await awaited_scope(identity, read_only=True)
+        return await asyncio.to_thread(answer, scope, first, named)
 
     async def call_per_run(first: Any = None, /, *, ctx: Context, **named: Any) -> Response:
         if not isinstance(ctx, Context):
             raise ScopeError("This request has no identity: 'ctx' must be the run's Context.")
-        return await asyncio.to_thread(answer, await scope_of_run(identity, ctx), first, named)
+        scope = await awaited_scope(identity, ctx, read_only=True)
+        return await asyncio.to_thread(answer, scope, first, named)
 
     if not takes_context(identity):
         return call_per_request if callable(identity) else call

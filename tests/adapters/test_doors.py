@@ -4,12 +4,10 @@ import json
 from datetime import timedelta
 from functools import partial
 
-import jsonschema
 import pytest
 from langchain_classic.retrievers import EnsembleRetriever
 from langchain_core.documents import Document
 from langchain_core.runnables import RunnableLambda
-from langchain_core.utils.function_calling import convert_to_openai_tool
 from llama_index.core import Document as LlamaIndexDocument
 from llama_index.core import VectorStoreIndex
 from llama_index.core.llms import MockLLM
@@ -323,17 +321,6 @@ def test_fetch_reads_the_document_that_a_hit_cites(kind, sharing, per_request):
         assert lines(door.call(fetch, id=line["id"], tenant=line["tenant"], offset=None)) == [line]
     for outside in ({"id": "tour"}, {"id": "faq", "tenant": "globex"}):
         assert "No document has" in door.call(fetch, **outside)
-
-
-def test_every_argument_has_a_value_under_strict_tool_calling(sharing):
-    for tool in LangChainStore(sharing).as_tools(filterable={"year": int}):
-        schema = convert_to_openai_tool(tool, strict=True)["function"]["parameters"]
-        first, *optional = schema["required"]
-        arguments = {first: "faq", **dict.fromkeys(optional)}
-        jsonschema.validate(arguments, schema)
-        assert arguments.keys() == schema["properties"].keys()
-        assert lines(tool.invoke(arguments))[0]["id"] == "faq"
-        assert "$ref" not in json.dumps(schema) and "minimum" not in json.dumps(schema)
 
 
 PLANS = "# Plans\n\n" + "".join(

@@ -10,7 +10,7 @@ from mcp import Client, MCPError, StdioServerParameters
 
 from semantic_retriever_mcp import create_server
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 DOCUMENTS = [
     {"_id": "en", "tenant_id": "acme", "text": "refund in 30 days", "lang": "en", "cost": 1},
     {"_id": "ko", "tenant_id": "acme", "text": "refund 환불은 30일", "lang": "ko"},

@@ -8,7 +8,12 @@ from typing import Literal
 import pytest
 
 from semantic_retriever import FilterError, Mmr, QueryError, StorageError
-from semantic_retriever.adapters.tool import NOTHING_MATCHED, FetchTool, SearchTool
+from semantic_retriever.adapters.tool import (
+    NOTHING_MATCHED,
+    NOTHING_RELEVANT,
+    FetchTool,
+    SearchTool,
+)
 from semantic_retriever.ledger import LEDGER_FILE
 from tests.fakes import PARAGRAPHS, field
 
@@ -77,6 +82,11 @@ def test_arguments_narrow_the_scope(scope, tool):
         ({"language": ""}, set()),
         ({"year": {"gt": 2022, "lt": 2024}}, {"one"}),
         ({"price": {"gte": 2}}, {"two"}),
+        ({"price": "> 1.5"}, {"two"}),
+        ({"year": [2023, 2024, "<2024"]}, {"one"}),
+        ({"year": [">2000", ">2023"]}, {"two"}),
+        ({"updated": ["<=2023-05-01"]}, {"one"}),
+        ({"tags": ["<none>"]}, set()),
         ({"updated": "2023-05-01"}, {"one"}),
         ({"updated": {"gte": "2024-01-01"}}, {"two"}),
         ({"archived": False}, {"two"}),
@@ -97,7 +107,9 @@ def test_a_bad_argument_is_answered(scope, tool):
         ({"filter": {"$or": []}}, "'filter' is not an argument"),
         ({"language": {"$ne": "x"}}, "an exact string"),
         ({"tags": {"$exists": True}}, "an exact value"),
-        ({"year": {"$gt": 1}}, '"gte"'),
+        ({"year": {"$gt": 1}}, '">=10"'),
+        ({"year": [">=1.5"]}, "a whole number"),
+        ({"archived": [True]}, "true or false"),
         ({"year": True}, "a whole number"),
         ({"price": float("nan")}, "nan"),
         ({"updated": "yesterday"}, "YYYY-MM-DD"),
@@ -113,6 +125,13 @@ def test_a_bad_argument_is_answered(scope, tool):
         assert result.refused and not result.hits
         assert advice in result.text
         assert len(result.text) <= 8000
+
+
+def test_a_tool_that_finds_nothing_relevant_says_so(scope):
+    tool = SearchTool(min_relevance=0.5)
+    assert tool.run(scope, {"query": "refund"}).hits
+    result = tool.run(scope, {"query": "quantum physics"})
+    assert (result.text, result.refused) == (NOTHING_RELEVANT, False)
 
 
 def test_storage_errors_are_raised(index):
