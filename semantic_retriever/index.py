@@ -1,10 +1,14 @@
 """The operator's handle on an index."""
 
 import os
+import re
 import shutil
+import sys
 import tempfile
+import threading
+import traceback
 import weakref
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -44,6 +48,8 @@ from semantic_retriever.tracing import traced
 
 #: A process that only asks a question or two should not start Chroma for an old backlog.
 _BACKLOG_SECONDS = 10
+#: The modules below the public handles. Those above them call `close` in the ordinary way.
+_TAKES_LOCKS = re.compile(r"semantic_retriever\.(?!index|adapters|cli|__main__)")
 
 
 class SemanticIndex:
@@ -94,9 +100,8 @@ class SemanticIndex:
         parts = ledger, segments, follower
         # What a temporary folder recorded in PostgreSQL, or stored on a server, is of no more use.
         orphans = temporary is not None and (database_url is None) != (server is None)
-        self._close = weakref.finalize(
-            self._engine, _close, *parts, temporary, orphans, os.getpid()
-        )
+        release = partial(_release, *parts, temporary, orphans, os.getpid())
+        self._close = weakref.finalize(self._engine, _close, ledger, release)
         try:
             new = Catalog(given_settings=settings)
             catalog = ledger.open(lambda: catalog_for(declared, new, registry))
@@ -230,7 +235,10 @@ class SemanticIndex:
             raise StorageError(f"The backup cannot be written: {error}.") from error
 
     def close(self) -> None:
-        """Write out what spares the next process work, and end this handle's Chroma worker."""
+        """Write out what spares the next process work, and end this handle's Chroma worker.
+
+        It is safe in a signal handler. A call that it interrupts may raise `StorageError`.
+        """
         self._close()
 
     def __enter__(self) -> Self:
@@ -303,7 +311,23 @@ def require_no_remains(folder: Path, *, has_ledger: bool) -> None:
         )
 
 
-def _close(
+def _close(ledger: Ledger, release: Callable[[], None]) -> None:
+    """A signal handler or the garbage collector can get here in the middle of another call.
+
+    This thread may then hold any lock, so it only closes the database, which needs none.
+    """
+    modules = (
+        frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(sys._getframe())
+    )
+    if any(_TAKES_LOCKS.match(str(module)) for module in modules):
+        ledger.database.close()
+        with suppress(RuntimeError):  # No thread can start once Python is exiting.
+            threading.Thread(target=release, name="semantic-retriever-close", daemon=False).start()
+    else:
+        release()
+
+
+def _release(
     ledger: Ledger,
     segments: SegmentStore,
     follower: Follower,

@@ -133,7 +133,7 @@ def _erase(engine: Engine, tenants: list[Tenant]) -> None:
     """Remove from every file what the ledger no longer has of these tenants, or of dropped ones."""
     engine.ledger.erase()
     try:
-        engine.segments.erase(tenants)
+        engine.ledger.database.alone("chroma", partial(engine.segments.erase, tenants))
     except OSError as error:
         raise StorageError(f"The segments cannot be erased: {error}. Run repair().") from error
     try:

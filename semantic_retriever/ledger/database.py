@@ -78,15 +78,28 @@ class Database(ForkAware, ABC):
         self._idle, self._lent = [], {}
 
     def _transaction(self, begin: str | None, work: Callable[[Connection], T]) -> T:
-        """Without `begin`, each statement commits by itself."""
-        self.require_open()
-        loan = object()
+        """Without `begin`, each statement commits by itself.
+
+        Every search comes through here, so the usual case calls no helper.
+        """
+        if self._closed:
+            self.require_open()
+        loan, lent = object(), self._lent
         try:
-            connection = self._borrow(loan, begin)
+            lent[loan] = None
+            try:
+                connection = lent[loan] = self._idle.pop()
+                connection.execute(begin or "SELECT 1")
+            except (IndexError, self.error):  # The server may have restarted while it lay idle.
+                self._discard(loan)
+                lent[loan] = None
+                connection = lent[loan] = self._connect()
+                connection.execute(begin or "SELECT 1")
             result = work(connection)
             if begin:
                 connection.execute("COMMIT")
-            self._take_back(loan)
+            del lent[loan]
+            self._idle.append(connection)
         except self.error as error:
             self._roll_back(loan)
             cause = str(error).partition("\n")[0]
@@ -97,38 +110,18 @@ class Database(ForkAware, ABC):
         except BaseException:  # An interrupt may have left a statement half done.
             self._discard(loan)
             raise
-        return result
-
-    def _borrow(self, loan: object, begin: str | None) -> Connection:
-        self._lent[loan] = None
-        while True:
-            try:
-                connection, reused = self._idle.pop(), True
-            except IndexError:
-                connection, reused = self._connect(), False
-            self._lent[loan] = connection
-            try:
-                connection.execute(begin or "SELECT 1")
-            except self.error:
-                if not reused:
-                    raise
-                connection.close()  # The server may have restarted while it lay idle.
-            else:
-                return connection
-
-    def _take_back(self, loan: object) -> None:
-        if connection := self._lent.pop(loan, None):
-            self._idle.append(connection)
+        finally:
             if self._closed:
                 self._close_idle()
+        return result
 
     def _roll_back(self, loan: object) -> None:
-        try:
+        with suppress(self.error):
             if connection := self._lent.get(loan):
                 connection.rollback()
-            self._take_back(loan)
-        except self.error:
-            self._discard(loan)
+                del self._lent[loan]
+                self._idle.append(connection)
+        self._discard(loan)
 
     def _discard(self, loan: object) -> None:
         if connection := self._lent.pop(loan, None):

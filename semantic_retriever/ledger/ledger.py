@@ -12,7 +12,7 @@ from typing import Literal, TypeVar
 from semantic_retriever.errors import StorageError
 from semantic_retriever.ledger.database import Connection, Database
 from semantic_retriever.ledger.migration import migrate
-from semantic_retriever.ledger.postgres import Postgres, connection_parameters
+from semantic_retriever.ledger.postgres import BAD_URL, SCHEME, Postgres
 from semantic_retriever.ledger.reader import Reader
 from semantic_retriever.ledger.rows import damaged
 from semantic_retriever.ledger.schema import CREATE, CREATE_STATE, FORMAT
@@ -132,12 +132,9 @@ def _database(folder: Path, url: str | None, max_connections: int) -> Database:
     if url is None:
         return Sqlite(folder / LEDGER_FILE)
     if isinstance(url, str):
-        if parameters := connection_parameters(url):
-            return Postgres(parameters, max_connections)
+        if SCHEME.match(url):
+            return Postgres(url, max_connections)
         file = url.removeprefix("sqlite:///")
         if file not in (url, "", ":memory:"):
             return Sqlite(Path(file).resolve())
-    raise StorageError(
-        "database_url must look like postgresql://user:password@host/database, "
-        "with special characters percent-encoded."
-    )
+    raise StorageError(BAD_URL)

@@ -1,9 +1,11 @@
 """The ledger in PostgreSQL. Nothing here outlasts a transaction, so PgBouncer may sit between."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Any, TypeVar
-from urllib.parse import parse_qsl, unquote, urlsplit
+from urllib.parse import parse_qsl
 
 from semantic_retriever.errors import StorageError, brief
 from semantic_retriever.ledger.database import Connection, Database, Mode
@@ -11,6 +13,12 @@ from semantic_retriever.ledger.schema import AMONG, TABLES
 from semantic_retriever.locks import WAIT_SECONDS, Gate, wait_for
 
 T = TypeVar("T")
+
+SCHEME = re.compile(r"postgres(ql)?(\+\w+)?://", re.IGNORECASE)
+BAD_URL = (
+    "database_url must look like postgresql://user:password@host/database, "
+    "with special characters percent-encoded."
+)
 
 _PATIENCE = {"connect_timeout": "10", "keepalives_idle": "30", "tcp_user_timeout": "30000"}
 _TIMEOUT = f"SET LOCAL statement_timeout = '{WAIT_SECONDS}s'"
@@ -30,7 +38,7 @@ class Postgres(Database):
     for_update = "FOR UPDATE"
     remote = True
 
-    def __init__(self, parameters: dict[str, Any], max_connections: int) -> None:
+    def __init__(self, url: str, max_connections: int) -> None:
         try:
             import psycopg
         except ImportError as error:
@@ -39,6 +47,7 @@ class Postgres(Database):
             ) from error
         super().__init__()
         self.error = psycopg.Error
+        parameters = _parameters(url)
         self._open = partial(psycopg.connect, **parameters, autocommit=True, prepare_threshold=None)
         self._max_connections = max_connections
         self._settings = _TIMEOUT
@@ -121,23 +130,18 @@ def _translated(statement: str) -> str:
     return statement.replace(AMONG, "= ANY(translate(?, '[]', '{}')::bigint[])").replace("?", "%s")
 
 
-def connection_parameters(url: str) -> dict[str, Any] | None:
-    """What libpq needs for this URL, or None if it is no PostgreSQL URL that is safe to read."""
-    try:
-        parts = urlsplit(url)
-        port = parts.port
-    except ValueError:  # Its message could quote a piece of the password.
-        return None
-    # An unescaped "@" in a password would put the rest of it into the host, and so into errors.
-    misplaced = "@" in parts.path + parts.fragment or (parts.password and url.count("@") > 1)
-    if parts.scheme.partition("+")[0] not in ("postgresql", "postgres") or misplaced:
-        return None
-    given = {
-        "host": parts.hostname,
-        "port": port and str(port),
-        "user": parts.username,
-        "password": parts.password,
-        "dbname": parts.path[1:],
-    }
-    named = {key: unquote(value) for key, value in given.items() if value}
-    return {**_PATIENCE, **named, **dict(parse_qsl(parts.query))}
+def _parameters(url: str) -> dict[str, Any]:
+    """libpq reads the URL, which may list several hosts. Its own errors would quote the URL."""
+    import psycopg
+
+    location, _, query = SCHEME.sub("postgresql://", url, count=1).partition("?")
+    with suppress(psycopg.Error, ValueError):
+        given = psycopg.conninfo.conninfo_to_dict(location)
+        # A password with a bare "@", "/" or "?" would be read as part of a host, a port or the
+        # database's name, and so get into errors.
+        logins = (url if "password" in given else location).count("@")
+        if logins <= ("user" in given or "password" in given) and re.fullmatch(
+            r"[\d,]*", str(given.get("port", ""))
+        ):
+            return {**_PATIENCE, **given, **dict(parse_qsl(query))}
+    raise StorageError(BAD_URL)

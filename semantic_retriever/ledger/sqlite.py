@@ -1,9 +1,11 @@
 """The ledger as a SQLite file."""
 
+import glob
 import os
+import secrets
 import sqlite3
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -17,9 +19,11 @@ T = TypeVar("T")
 
 LEDGER_FILE = "ledger.sqlite"
 
-_SETTINGS = """
+#: A log that has grown past this size is started again.
+_LOG_BYTES = 16 * 2**20
+_SETTINGS = f"""
     PRAGMA synchronous=FULL; PRAGMA fullfsync=ON; PRAGMA secure_delete=ON;
-    PRAGMA temp_store=MEMORY; PRAGMA journal_size_limit=67108864;"""
+    PRAGMA temp_store=MEMORY; PRAGMA journal_size_limit={_LOG_BYTES};"""
 _WAL = "PRAGMA page_size=16384; PRAGMA journal_mode=WAL;"
 _SMALLEST_PAGE = 512
 #: Files that another thread had open when this process was forked. SQLite would take the parent's
@@ -37,6 +41,8 @@ class Sqlite(Database):
         self._scratch = Path(f"{file}.new")
         self.read_only = file.exists() and not _writable(file)
         self._frozen_as: object = None
+        self._has_written = False
+        self._log_limit = _LOG_BYTES
         self._writers = Gate(1, "the ledger's write lock")
 
     def run(self, mode: Mode, work: Callable[[Connection], T]) -> T:
@@ -44,7 +50,7 @@ class Sqlite(Database):
             self._notice_changes()
         if mode == "read":
             return self._transaction("BEGIN", work)
-        return self._writing(partial(self._transaction, "BEGIN IMMEDIATE", work))
+        return self._writing(partial(self._write, work))
 
     def alone(self, name: str, work: Callable[[], T]) -> T:
         return with_file_lock(Path(f"{self.file}.{name}.lock"), work)
@@ -55,6 +61,7 @@ class Sqlite(Database):
         # SQLite would take such a file for new, and delete its log.
         if self.file.stat().st_size < _SMALLEST_PAGE:
             raise damaged(f"{self.file} is empty or cut short")
+        self._require_own_log()
         listing = "SELECT 1 FROM sqlite_master WHERE name = 'sr_state'"
         return bool(self.run("read", lambda connection: connection.execute(listing).fetchall()))
 
@@ -66,7 +73,7 @@ class Sqlite(Database):
                     new.executescript(_SETTINGS + _WAL)
                 publish(self._scratch, self.file)
             if not self.exists():
-                self._transaction("BEGIN IMMEDIATE", work)
+                self._write(work)
 
         self._writing(create)
 
@@ -82,17 +89,10 @@ class Sqlite(Database):
             finally:
                 self._scratch.unlink(missing_ok=True)
 
-        def truncate_log(connection: Connection) -> bool:
-            # A checkpoint keeps writers out while it waits for readers, so each wait is short.
-            connection.execute("PRAGMA busy_timeout=100")
-            ((blocked, _, _),) = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
-            connection.execute(f"PRAGMA busy_timeout={WAIT_SECONDS * 1000}")
-            return not blocked
-
         self._writing(partial(self._scratch.unlink, missing_ok=True))
         if rewrite:
             self._writing(partial(self._transaction, None, replace_with_copy))
-        truncating = partial(self._transaction, None, truncate_log)
+        truncating = partial(self._checkpoint, "TRUNCATE")
         wait_for(partial(self._writing, truncating), "the ledger's log")
 
     def problems(self) -> list[str]:
@@ -126,6 +126,63 @@ class Sqlite(Database):
             return self._writers.run(partial(with_file_lock, Path(f"{self.file}.lock"), work))
         except (OSError, sqlite3.Error) as error:
             raise StorageError(f"The ledger cannot be written: {error}.") from error
+
+    def _write(self, work: Callable[[Connection], T]) -> T:
+        if not self._has_written and not (self._log_size() and self._stamp_files()):
+            self._stamp()
+        self._has_written = True
+        # SQLite starts its log again only at a moment when nobody reads, which searches that
+        # overlap never leave. One long read would hold up every write, so tries are spaced out.
+        if (size := self._log_size()) > self._log_limit:
+            self._log_limit = _LOG_BYTES if self._checkpoint("RESTART") else size + _LOG_BYTES // 8
+        return self._transaction("BEGIN IMMEDIATE", work)
+
+    def _checkpoint(self, mode: str) -> bool:
+        """Whether the log is done with. Writers are kept out meanwhile, so each wait is short."""
+
+        def checkpoint(connection: Connection) -> bool:
+            connection.execute("PRAGMA busy_timeout=20")
+            tries = (connection.execute(f"PRAGMA wal_checkpoint({mode})") for _ in range(5))
+            done = any(not cursor.fetchall()[0][0] for cursor in tries)
+            connection.execute(f"PRAGMA busy_timeout={WAIT_SECONDS * 1000}")
+            return done
+
+        return self._transaction(None, checkpoint)
+
+    def _stamp(self) -> None:
+        """Put a new number into the file, and into the name of an empty file beside it.
+
+        SQLite would apply the log of a crashed process to any file of this name, a restored backup
+        too. Every earlier copy of the file has another number, and is told apart by that.
+        """
+        for old in self._stamp_files():
+            old.unlink()
+        _sync_folder(self.file.parent)
+        number = secrets.randbits(30) + 1
+        self._transaction(None, lambda db: db.execute(f"PRAGMA user_version={number}"))
+        if self._checkpoint("FULL"):
+            Path(f"{self.file}.{number}.stamp").touch()
+
+    def _stamp_files(self) -> list[Path]:
+        return list(self.file.parent.glob(f"{glob.escape(self.file.name)}.*.stamp"))
+
+    def _require_own_log(self) -> None:
+        stamps, alone = self._stamp_files(), f"{self.file.as_uri()}?immutable=1"
+        # In the middle of a checkpoint, the file cannot be read without its log.
+        with suppress(sqlite3.Error), closing(sqlite3.connect(alone, uri=True)) as connection:
+            ((number,),) = connection.execute("PRAGMA user_version").fetchall()
+            others = [stamp for stamp in stamps if stamp.suffixes[-2] != f".{number}"]
+            if self._log_size() and any(map(Path.exists, others)):  # Or it was just stamped anew.
+                raise StorageError(
+                    f"{self.file} has been replaced, but the log of the ledger that was there "
+                    f"before still lies beside it. Delete {self._log.name} and "
+                    f"{self.file.name}-shm, or restore into an empty folder."
+                )
+
+    def _log_size(self) -> int:
+        with suppress(FileNotFoundError):
+            return self._log.stat().st_size
+        return 0
 
     def _connect(self) -> Connection:
         self._require_safe()
@@ -167,12 +224,16 @@ def publish(finished: Path, file: Path) -> None:
     with finished.open("r+b") as opened:
         os.fsync(opened.fileno())
     finished.rename(file)
+    _sync_folder(file.parent)
+
+
+def _sync_folder(folder: Path) -> None:
     if os.name == "posix":
-        folder = os.open(file.parent, os.O_RDONLY)
+        descriptor = os.open(folder, os.O_RDONLY)
         try:
-            os.fsync(folder)
+            os.fsync(descriptor)
         finally:
-            os.close(folder)
+            os.close(descriptor)
 
 
 def _writable(file: Path) -> bool:

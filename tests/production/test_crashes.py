@@ -107,3 +107,37 @@ def test_a_file_that_is_no_ledger_is_refused_and_left_alone(open_index, tmp_path
     with pytest.raises(StorageError, match="not a database"):
         open_index(path=tmp_path)
     assert ledger.read_bytes() == b"something else" * 100
+
+
+def write_and_hang(pipe, path):
+    index = open_in_child(path)
+    index.upsert(notes(range(20, 300)))
+    pipe.send("written")
+    pipe.recv()
+
+
+@pytest.mark.parametrize("copy", ["backup", "backup that was checked", "closed folder"])
+def test_a_copy_never_meets_the_log_of_a_crashed_process(spawn, open_index, tmp_path, copy):
+    folder, backup = tmp_path / "index", tmp_path / "backup"
+    with open_index() as index:
+        index.upsert(notes(range(20)))
+        index.backup(backup)
+    if copy == "closed folder":
+        shutil.copytree(folder, backup, dirs_exist_ok=True)
+    elif copy != "backup":
+        with open_index(path=backup) as checked:
+            assert_sound(checked, 20)
+    for _ in range(2):
+        child, pipe = spawn(write_and_hang, folder)
+        receive(pipe)
+        child.kill()
+        child.join()
+        with open_index(path=shutil.copytree(folder, tmp_path / str(child.pid))) as crashed:
+            assert crashed.scope("acme").count() == 300
+        shutil.copytree(backup, folder, dirs_exist_ok=True)
+        with pytest.raises(StorageError, match=r"replaced.*Delete ledger\.sqlite-wal"):
+            open_index()
+        for suffix in ("wal", "shm"):
+            (folder / f"ledger.sqlite-{suffix}").unlink()
+        with open_index() as restored:
+            assert restored.scope("acme").count() == 20

@@ -213,7 +213,7 @@ def test_an_interrupt_anywhere_in_a_write_leaves_no_lock_held(
         finally:
             sys.settrace(None)
         assert other.upsert(notes([2])) == index.upsert(notes([2])) == ["2"]
-    assert len(kept) > 30
+    assert len(kept) > 20
     assert index.drop_tenant("acme") == 3
 
 

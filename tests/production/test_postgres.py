@@ -8,7 +8,7 @@ from semantic_retriever import MappingError, StorageError
 from semantic_retriever.ledger import postgres
 from tests.fakes import PARAGRAPHS, field
 from tests.production.notes import assert_sound, notes
-from tests.servers import PGBOUNCER, PgBouncer, require
+from tests.servers import PGBOUNCER, PgBouncer, free_port, require
 
 
 @pytest.fixture
@@ -33,6 +33,13 @@ def test_a_schema_holds_its_own_index(open_index, url, tmp_path):
     assert staging.tenants() == []
     staging.upsert(notes([7]))
     assert (staging.scope("acme").clear(), public.scope("acme").count()) == (1, 3)
+
+
+def test_a_url_may_list_several_hosts(open_index, url):
+    open_index(database_url=url).upsert(notes(range(3)))
+    several = url.replace("@", f"@127.0.0.1:{free_port()},").replace("://", "+psycopg://")
+    index = open_index(database_url=f"{several}?target_session_attrs=read-write")
+    assert index.scope("acme").count() == 3
 
 
 def test_callers_queue_for_a_bounded_pool(open_index, url):

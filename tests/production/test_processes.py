@@ -1,7 +1,9 @@
 import os
 import shutil
+import sqlite3
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -147,3 +149,36 @@ def test_soak_on_servers_with_chroma_killed(postgres_server, own_chroma, tmp_pat
     tally = soak.run(options | {"path": tmp_path}, seconds=4, victim=own_chroma)
     assert tally["searches"] and tally["segment files harmed"]
     assert not any(tally[fault] for fault in soak.FAULTS), tally
+
+
+def read_without_a_gap(pipe, path):
+    """Two connections take turns, so that one of them is always reading."""
+    first, second = (sqlite3.connect(path / "ledger.sqlite") for _ in range(2))
+    pipe.send("ready")
+    while True:
+        first.execute("BEGIN").execute("SELECT * FROM sr_tenants").fetchall()
+        second.rollback()
+        first, second = second, first
+        time.sleep(0.002)
+
+
+def test_the_log_stays_small_beside_readers(spawn, open_index, tmp_path, monkeypatch):
+    monkeypatch.setattr("semantic_retriever.ledger.sqlite._LOG_BYTES", 2**20)
+    index = open_index()
+    index.upsert(notes([0]))
+    receive(spawn(read_without_a_gap, tmp_path / "index")[1])
+    for number in range(200):  # These write some 20 MB to the log.
+        index.upsert(notes([number]))
+    assert (tmp_path / "index/ledger.sqlite-wal").stat().st_size < 4 * 2**20
+
+
+@pytest.mark.parametrize("deployment", ["folder", "cluster"])
+def test_tenants_can_be_dropped_at_the_same_time(open_index, request, deployment):
+    options = request.getfixturevalue("cluster") if deployment == "cluster" else {}
+    names = [f"tenant{number}" for number in range(16)]
+    with open_index(**options) as index:
+        index.upsert(note for name in ["acme", *names] for note in notes(range(40), name))
+    index = open_index(**options, max_connections=2)
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(index.drop_tenant, names)) == [40] * 16
+    assert index.tenants() == ["acme"]
