@@ -98,10 +98,6 @@ class Scope:
         """The parsed mapping and settings as this handle last saw them, for an integration."""
         return self._engine.ledger.latest_catalog
 
-    def _passage_spans(self, ids: Iterable[str]) -> dict[str, dict[str, list[Any]]]:
-        """By visible id and field path, the (item, start, end) of each passage."""
-        return listing.passage_spans(self._engine, self._access, _encoded(ids))
-
     def narrow(
         self, *, roles: Roles | None = None, filter: Any = None, read_only: bool = False
     ) -> "Scope":

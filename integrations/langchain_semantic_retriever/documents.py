@@ -4,26 +4,16 @@ import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import Any
 from uuid import NAMESPACE_OID, uuid5
 
 from langchain_core.documents import Document
 
 from semantic_retriever import DocumentError, Hit, Record
-from semantic_retriever.adapters import brief, json_copy
+from semantic_retriever.adapters import Json, brief, json_copy
 from semantic_retriever.adapters.binding import Binding
-from semantic_retriever.adapters.handouts import hand_out, handout_of, refuse_revoked, refuse_shared
-from semantic_retriever.adapters.passages import (
-    PASSAGE_KEY,
-    described,
-    description_in,
-    is_passage,
-    undescribed,
-)
-from semantic_retriever.adapters.sharing import names_of
+from semantic_retriever.adapters.passages import PASSAGE_KEY, described, description_in, undescribed
+from semantic_retriever.adapters.sharing import name_in, refuse_shared
 from semantic_retriever.content import join, metadata_of, text_of
-
-_PAGE = 64
 
 
 def checked_document(given: object) -> Document:
@@ -33,11 +23,11 @@ def checked_document(given: object) -> Document:
 
 
 def to_record(document_id: str, document: Document, binding: Binding) -> Record:
-    refuse_shared(document, document_id, binding.scope)
+    refuse_shared(binding.scope, document_id)
+    if span := description_in(document.metadata):
+        _refuse_passage(document_id, document.page_content, span, binding)
     source, displaced = join(document.page_content, undescribed(document.metadata), binding.field)
-    record = Record(document_id, source, attachment={"metadata": displaced} if displaced else None)
-    refuse_revoked(document, record, binding.own)
-    return record
+    return Record(document_id, source, attachment={"metadata": displaced} if displaced else None)
 
 
 def sync_converter(binding: Binding) -> Callable[[object], Record]:
@@ -51,64 +41,48 @@ def sync_converter(binding: Binding) -> Callable[[object], Record]:
             content = uuid5(NAMESPACE_OID, _canonical(record))
             copies[content] += 1
             return replace(record, id=str(uuid5(content, str(copies[content]))))
-        # A source may well have lost its last paragraph, so only a known hit is suspect.
-        if handout_of(document, record.id) or description_in(document.metadata):
-            refuse_passages(binding, [(record.id, document)])
         return record
 
     return convert
 
 
 def from_records(records: Iterable[Record], binding: Binding) -> list[Document]:
-    records, field, documents = list(records), binding.field, []
-    for record, name in zip(records, names_of(binding.scope, records), strict=True):
-        document = Document(text_of(record, field), id=name, metadata=metadata_of(record, field))
-        hand_out(document, record)
-        documents.append(document)
-    return documents
+    field, tenant = binding.field, binding.scope.tenant
+    return [
+        Document(
+            text_of(record, field), id=name_in(tenant, record), metadata=metadata_of(record, field)
+        )
+        for record in records
+    ]
 
 
 def from_hits(hits: Sequence[Hit], binding: Binding, *, offsets: bool = False) -> list[Document]:
-    field, documents = binding.field, []
-    for hit, name in zip(hits, names_of(binding.scope, hits), strict=True):
+    """A hit that is only part of its document says so in its metadata, which every copy keeps."""
+    field, tenant, documents = binding.field, binding.scope.tenant, []
+    for hit in hits:
         metadata = metadata_of(hit, hit.field)
-        if offsets:
+        if offsets or hit.field != field or not _is_all(hit.text, text_of(hit, field)):
             metadata[PASSAGE_KEY] = described(hit, binding.scope)
-        document = Document(hit.text, id=name, metadata=metadata)
-        whole = hit.field == field and hit.text.strip() == text_of(hit, field).strip()
-        hand_out(document, hit, whole=whole)
-        documents.append(document)
+        documents.append(Document(hit.text, id=name_in(tenant, hit), metadata=metadata))
     return documents
 
 
-def refuse_passages(binding: Binding, documents: Sequence[tuple[Any, Document]]) -> None:
-    """Raise if any (id, document) is a hit that would replace the whole of a stored document."""
-    by_id: dict[str, list[Document]] = {}
-    for document_id, document in documents:
-        by_id.setdefault(str(document_id), []).append(document)
-    ids = list(by_id)
-    for start in range(0, len(ids), _PAGE):
-        for stored in binding.own.get(ids[start : start + _PAGE]):
-            if any(_is_part(binding, document, stored) for document in by_id.get(stored.id, ())):
-                raise DocumentError(
-                    f"Document {brief(stored.id)} was refused: it is a passage of the stored "
-                    "document, as a search would return it, and would replace the whole. To "
-                    "change the document, or to cut it down to this text, edit the one from "
-                    "get_by_ids() and add that. To change only its metadata, use "
-                    "store.update(ids, set=...)."
-                )
+def _refuse_passage(document_id: str, text: str, span: Json, binding: Binding) -> None:
+    """`offsets=True` describes a whole document too, so the span is held against what is stored."""
+    for stored in binding.own.get([document_id]):
+        whole = text_of(stored, binding.field)
+        shown = whole[span["start"] : span["end"]] if span["field"] == binding.field else ""
+        if not _is_all(shown, whole) and not _is_all(text, whole):
+            raise DocumentError(
+                f"Document {brief(stored.id)} was refused: its {PASSAGE_KEY!r} says that it is a "
+                "passage of the stored document, and it would replace the whole. To change the "
+                "document, edit the one from get_by_ids() and add that. To change only its "
+                "metadata, use store.update(ids, set=...)."
+            )
 
 
-def _is_part(binding: Binding, document: Document, stored: Record) -> bool:
-    text, whole = document.page_content, text_of(stored, binding.field)
-    handout = handout_of(document, stored.id)
-    if (handout and handout.whole) or text.strip() == whole.strip():
-        return False
-    if span := description_in(document.metadata):
-        shown = whole[span["start"] : span["end"]]
-        if span["field"] != binding.field or shown.strip() != whole.strip():
-            return True
-    return handout is not None or is_passage(binding.own, stored, text, binding.field)
+def _is_all(part: str, whole: str) -> bool:
+    return part == whole or part.strip() == whole.strip()
 
 
 def _canonical(record: Record) -> str:

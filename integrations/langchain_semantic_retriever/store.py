@@ -16,7 +16,6 @@ from langchain_semantic_retriever.documents import (
     checked_document,
     from_hits,
     from_records,
-    refuse_passages,
     sync_converter,
     to_record,
 )
@@ -162,14 +161,11 @@ class SemanticFieldStore(VectorStore):
         refuse_unknown(kwargs, ("ids", "batch_size", "progress"), DocumentError)
         if kwargs.get("batch_size") is not None:
             positive("batch_size", kwargs["batch_size"], DocumentError)
-        binding, documents, records, named = self._binding(), list(documents), [], []
+        binding, documents, records = self._binding(), list(documents), []
         for given, document in zip(one_each("ids", ids, len(documents)), documents, strict=True):
             own_id = checked_document(document).id or None
             key = own_id if given is None else given
-            if key is not None:
-                named.append((key, document))
             records.append(to_record(str(uuid4()) if key is None else key, document, binding))
-        refuse_passages(binding, named)
         return binding.upsert(records, **kwargs)
 
     def update(self, ids: Iterable[str] | None = None, filter: Any = None, **changes: Any) -> int:

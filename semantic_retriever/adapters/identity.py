@@ -38,7 +38,7 @@ def checked_scope(found: object, read_only: bool) -> Scope:
     if not isinstance(found, Scope):
         raise ScopeError(
             f"This request has no identity: the scope function returned {type(found).__name__}, "
-            "and must return a Scope, such as index.scope(tenant, roles)."
+            "and the call needs a Scope, such as index.scope(tenant, roles)."
         )
     return found.narrow(read_only=True) if read_only and not found.read_only else found
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from semantic_retriever.access import ALL_ROLES
-from semantic_retriever.documents import ROLES_KEY, TENANT_KEY, Json, json_copy
+from semantic_retriever.documents import DEFAULT_TENANT, ROLES_KEY, TENANT_KEY, Json, json_copy
 from semantic_retriever.errors import brief
 from semantic_retriever.schema.access_keys import lookalikes
 from semantic_retriever.scope import Scope
@@ -17,8 +17,9 @@ def inherited(metadata: Json, origin: Json, scope: Scope) -> Json:
     missing = [key for key in ACCESS_KEYS if key in origin and key not in metadata]
     merged = metadata | {key: origin[key] for key in missing}
     for path, meant in lookalikes(origin):
-        scoped = meant == TENANT_KEY and not scope._access.implicit
-        if not (meant in merged or scoped or path in scope.catalog.mapping.written):
+        # The index judges a key that the piece has itself, and a named tenant cannot be mistaken.
+        settled = path in metadata or (meant == TENANT_KEY and scope.tenant != DEFAULT_TENANT)
+        if not (meant in merged or settled or path in scope.catalog.mapping.written):
             raise ValueError(
                 f"{brief(path)} in the source document controls no access; the key for that is "
                 f"{meant!r}, at the top level. Rename it, or declare it in the mapping if it is "
@@ -50,8 +51,6 @@ def role_names(metadata: Json) -> set[str] | None:
 
 
 def _names(value: Any) -> set[str]:
-    if type(value) is list and set(map(type, value)) == {str}:  # This runs for each hit.
-        return set(value)
     plain = json_copy(value)
     listed = plain if isinstance(plain, list) else [plain]
     return {str(name) for name in listed if name is not None}

@@ -1,15 +1,14 @@
-"""Passages for a reader who is shown nothing else of a document, and knowing them again."""
+"""Passages for a reader who is shown nothing else of a document, and where each stands."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 from semantic_retriever import limits
-from semantic_retriever.documents import Hit, Json, Record, strings_at
-from semantic_retriever.schema.values import texts
+from semantic_retriever.documents import Hit, Json, strings_at
 from semantic_retriever.scope import Scope
 from semantic_retriever.search.request import Request
 
-#: The metadata key under which `offsets=True` describes a hit. It is never stored.
+#: The metadata key that says where in its document a hit stands. It is never stored.
 PASSAGE_KEY = "_passage"
 _OPENING_CHARS = 2000
 
@@ -79,40 +78,11 @@ def undescribed(metadata: Json) -> Json:
     return {key: value for key, value in metadata.items() if key != PASSAGE_KEY}
 
 
-def is_passage(scope: Scope, stored: Record, text: str, field: str) -> bool:
-    """Whether a hit on this document could show `text`: a passage, or several that adjoin.
-
-    White space at either end is ignored, since callers often strip a hit.
-    """
-    if (text := text.strip()) == _opening(stored, field).strip():
-        return True
-    fields = scope.catalog.fields
-    strings = {path: texts(indexed, stored.source) for path, indexed in fields.items()}
-    if not text or not any(text in string for found in strings.values() for string in found):
-        return False
-    for path, spans in scope._passage_spans([stored.id]).get(stored.id, {}).items():
-        # The document may have been replaced since it was read, so an item may be missing.
-        items = dict(enumerate(strings.get(path, ())))
-        starts, ends = set(), set()
-        for item, start, end in spans:
-            passage = items.get(item, "")[start:end]
-            starts.add((item, end - len(passage.lstrip())))
-            ends.add((item, start + len(passage.rstrip())))
-        for item, start in starts:
-            if (item, start + len(text)) in ends and items.get(item, "").startswith(text, start):
-                return True
-    return False
-
-
-def _opening(stored: Record | Hit, field: str) -> str:
-    return next(iter(strings_at(stored.source, field)), "")[:_OPENING_CHARS]
-
-
 def readable(hit: Hit, field: str) -> Hit:
     """A matching title answers nothing, so the opening of the content stands in for it."""
     if hit.field == field or hit.text not in strings_at(hit.source, hit.field):
         return hit
-    opening = _opening(hit, field)
+    opening = next(iter(strings_at(hit.source, field)), "")[:_OPENING_CHARS]
     if len(opening) <= len(hit.text) and opening != hit.text:
         return hit
     return replace(hit, text=opening, field=field, item=0, start=0, end=len(opening), headings=())

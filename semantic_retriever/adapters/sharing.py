@@ -1,11 +1,10 @@
 """Scopes with shared tenants, for frameworks that know a document by its id alone.
 
-A document keeps its id wherever `Scope.get` of that id gives it. One that a document of an earlier
-tenant hides is named `tenant::id`, so that nothing takes the one for the other.
+A shared tenant's document is always named `tenant::id`, so that a citation keeps its meaning when
+the scope's own tenant later uses that id.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 
 from semantic_retriever.documents import ID_KEY, TENANT_KEY, Hit, Json, Record
 from semantic_retriever.errors import ScopeError, brief
@@ -14,20 +13,9 @@ from semantic_retriever.scope import Scope
 _SEPARATOR = "::"
 
 
-def names_of(scope: Scope, found: Sequence[Record | Hit]) -> list[str]:
-    """The id that a framework is given for each of these."""
-    foreign = [stored.id for stored in found if stored.tenant != scope.tenant]
-    if not foreign:
-        return [stored.id for stored in found]
-    # The last tenant hides no other, so its documents need not be read again.
-    earlier = Scope(scope._engine, replace(scope._access, shared=scope._access.shared[:-1]))
-    holders = {record.id: record.tenant for record in earlier.get(foreign)}
-    return [
-        stored.id
-        if stored.tenant in (scope.tenant, holders.get(stored.id, stored.tenant))
-        else f"{stored.tenant}{_SEPARATOR}{stored.id}"
-        for stored in found
-    ]
+def name_in(tenant: str, stored: Record | Hit) -> str:
+    """The id that a framework is given for a document, in a scope of `tenant`."""
+    return stored.id if stored.tenant == tenant else f"{stored.tenant}{_SEPARATOR}{stored.id}"
 
 
 def get_named(scope: Scope, names: Sequence[str]) -> list[Record]:
@@ -35,7 +23,7 @@ def get_named(scope: Scope, names: Sequence[str]) -> list[Record]:
     records = scope.get(names)
     for tenant, ids in _qualified(scope, names):
         records += scope.within(tenant).get(ids)
-    return records
+    return list({(record.tenant, record.id): record for record in records}.values())
 
 
 def filter_named(scope: Scope, names: Sequence[str]) -> Json:
@@ -46,7 +34,8 @@ def filter_named(scope: Scope, names: Sequence[str]) -> Json:
     return {"$or": [{ID_KEY: {"$in": list(names)}}, *qualified]}
 
 
-def refuse_shared_name(scope: Scope, name: str) -> None:
+def refuse_shared(scope: Scope, name: str) -> None:
+    """Storing a shared tenant's document would copy it into the scope's own tenant."""
     for tenant, _ in _qualified(scope, [name]):
         raise ScopeError(
             f"{brief(name)} names a document of the shared tenant {brief(tenant)}, which this "

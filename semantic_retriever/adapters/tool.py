@@ -22,6 +22,7 @@ from semantic_retriever.adapters.answers import (
 from semantic_retriever.adapters.binding import Binding
 from semantic_retriever.adapters.options import SEARCH_OPTIONS, all_of, refuse_unknown
 from semantic_retriever.adapters.passages import ranking, unrepeated_texts
+from semantic_retriever.adapters.sharing import get_named
 from semantic_retriever.adapters.tool_filters import (
     FieldFilter,
     argument_name,
@@ -147,7 +148,7 @@ class SearchTool(Tool):
         self.max_chars = max_chars
         self._request = _checked_options(k, search_options, declared)
         self.pinned = search_options.pop("filter", None)
-        self._options = {"unit": "passage", **search_options}
+        self.options = {"unit": "passage", **search_options}
         self._metadata = _paths("metadata", metadata)
         self._filters: dict[str, FieldFilter] = {}
         for path in _paths("filterable", filterable):
@@ -205,7 +206,7 @@ class SearchTool(Tool):
     def _passages(self, target: Target, query: str, filter: Any, offset: int) -> ToolResult:
         request, options = (
             self._request._replace(offset=offset),
-            {"filter": filter, **self._options},
+            {"filter": filter, **self.options},
         )
         if isinstance(target, Scope):
             search: Any = partial(target.search, query, **options)
@@ -256,7 +257,7 @@ class FetchTool(Tool):
         scope, offset = _scope_of(target), given["offset"] or 0
         readable, found = scope.narrow(filter=self._search.pinned), []
         if not (tenant := given.get("tenant")):
-            found = readable.get([given["id"]])
+            found = get_named(readable, [given["id"]])
         elif tenant in (scope.tenant, *scope.shared):
             found = readable.within(tenant).get([given["id"]])
         if not found:  # A hidden document or tenant gets the same answer as a missing one.

@@ -134,22 +134,6 @@ def with_passages(engine: Engine, tenant: str, fields: list[IndexedField]) -> It
         yield from engine.ledger.read(partial(read, [ref.id for ref in page]))
 
 
-def passage_spans(engine: Engine, access: Access, ids: list[bytes]) -> dict[str, dict[str, Any]]:
-    def read(view: View) -> dict[str, dict[str, Any]]:
-        serials = [ref.serial for ref in view.reader.refs_by_id(view.tenant.key, ids)]
-        return {
-            part.segment.ids[row].decode(): {
-                path: data.spans[data.starts[row] : data.starts[row + 1]].tolist()
-                for path, data in part.segment.fields.items()
-            }
-            for part in view.parts
-            for row in part.segment.rows_of(serials).tolist()
-            if part.mask is None or part.mask[row]
-        }
-
-    return engine.view(access.own, read)
-
-
 def _pages(engine: Engine, tenants: list[Access], listed: list[_Listed]) -> Iterator[Record]:
     start, size = 0, 32  # The first pages are short, since a caller may want only a few.
     while start < len(listed):

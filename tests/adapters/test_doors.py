@@ -182,19 +182,15 @@ def test_an_update_shows_beside_metadata_that_stood_in_the_texts_way(kind, open_
 def test_a_copy_from_before_a_revocation_cannot_undo_it(door, before):
     door.add([door.document("a", "red", **before)])
     copies = [*door.get(["a"]), *door.search("red")]
-    copies.append(copies[0].model_copy())
+    copies.append(type(copies[0]).model_validate_json(copies[0].model_dump_json()))
     door.store.update(["a"], set={"allowed_roles": ["hr"]})
     for stale in copies:
-        stale.metadata["reviewed"] = True
-        for write in (door.add, partial(door.sync, filter={})):
-            with pytest.raises(DocumentError, match="revoked"):
-                write([stale])
-    assert door.get(["a"])[0].metadata == {"allowed_roles": ["hr"]}
-    (fresh,) = door.get(["a"])
-    for roles in (["legal"], ["hr", "temp"]):
-        fresh.metadata["allowed_roles"] = roles
-        door.add([fresh])
-        assert door.get(["a"])[0].metadata == {"allowed_roles": roles}
+        for number, write in enumerate((door.add, partial(door.sync, filter={}))):
+            stale.metadata["reviewed"] = number
+            write([stale])
+            assert door.get(["a"])[0].metadata == {"allowed_roles": ["hr"], "reviewed": number}
+    door.add([door.document("a", "red", allowed_roles=["legal"])])
+    assert door.get(["a"])[0].metadata == {"allowed_roles": ["legal"]}
 
 
 @pytest.mark.parametrize("model_id", ["words", "external"])
@@ -245,7 +241,7 @@ def test_a_store_that_opens_its_index_takes_shared_tenants(kind, tmp_path, encod
     help_centre = opened(tenant="help")
     help_centre.add([help_centre.document("tour", "red")])
     door = opened(tenant=7, shared=["help"], read_only=True)
-    assert names(door.search("red")) == ["tour"]
+    assert names(door.search("red")) == ["help::tour"]
     assert door.store.scope.read_only
     with pytest.raises(ScopeError, match="leave out"):
         kind(door.store.scope, shared=["globex"])
@@ -280,8 +276,9 @@ async def test_tools_hold_only_read_only_scopes(kind, sharing, monkeypatch):
 
 def test_two_tenants_documents_of_one_id_stay_apart(kind, sharing):
     door = kind(sharing)
-    expected = {"faq": "faq of acme", "help::faq": "faq of help", "tour": "tour of help"}
-    for found in (door.search("faq"), door.scan(), door.get([*expected, "globex::faq"])):
+    expected = {"faq": "faq of acme", "help::faq": "faq of help", "help::tour": "tour of help"}
+    asked = [*expected, "tour", "globex::faq"]
+    for found in (door.search("faq"), door.scan(), door.get(asked)):
         assert dict(zip(names(found), map(text_of, found), strict=True)) == expected
         assert [document.metadata.keys() for document in found] == [{"tenant_id"}] * 3
     (hit,) = door.search("help faq", 1, offsets=True)
@@ -291,7 +288,7 @@ def test_two_tenants_documents_of_one_id_stay_apart(kind, sharing):
     door.delete(["help::faq", "tour"])
     assert door.store.update(["help::faq", "tour"], set={"n": 1}) == 0
     assert door.sync([], {}) == SyncReport(0, 0, 1)
-    assert names(door.scan()) == ["faq", "tour"]
+    assert names(door.scan()) == ["help::faq", "help::tour"]
 
 
 def test_fusion_keeps_both_tenants_hits(sharing):
@@ -308,7 +305,7 @@ def test_fusion_keeps_both_tenants_hits(sharing):
     assert names(store.as_retriever(node_ids=["help::faq"]).retrieve("x")) == ["help::faq"]
     assert len(store.as_tool().call("faq").raw_output.source_nodes) == 3
     ensemble = EnsembleRetriever(retrievers=[LangChainStore(sharing).as_retriever()] * 2)
-    assert set(ids(ensemble.invoke("faq"))) == {"faq", "help::faq", "tour"}
+    assert set(ids(ensemble.invoke("faq"))) == {"faq", "help::faq", "help::tour"}
 
 
 @pytest.mark.parametrize("per_request", [False, True])

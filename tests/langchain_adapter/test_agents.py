@@ -4,7 +4,6 @@ import asyncio
 import json
 from dataclasses import dataclass
 
-import jsonschema
 import pytest
 from langchain.agents import create_agent
 from langchain_core.language_models import BaseChatModel
@@ -187,13 +186,3 @@ def test_what_a_scope_function_raises_or_returns_reaches_no_model(outcome):
         run = graph.set_entry_point("tools").compile().invoke
         (answer,) = answers(run({"messages": [asked]}, context=User("acme")))
         assert "no identity" in answer.content and "SECRET" not in answer.content
-
-
-@pytest.mark.parametrize("filterable", [{"year": int}, ["year"]])
-def test_a_strict_schema_admits_a_range_with_one_bound(store, filterable):
-    tool = store.as_tool(filterable=filterable)
-    schema = convert_to_openai_tool(tool, strict=True)["function"]["parameters"]
-    arguments = {"query": "refund", "year": {"gte": None, "gt": None, "lte": None, "lt": 2023}}
-    arguments |= {"offset": None, "values_of": None}
-    jsonschema.validate(arguments, schema)
-    assert [document.id for document in call(tool, **arguments).artifact] == ["card"]

@@ -1,6 +1,7 @@
 """A hit that is added again never takes the place of its document."""
 
 import copy
+import json
 import pickle
 from functools import partial
 
@@ -8,7 +9,7 @@ import pytest
 from langchain_core.documents import Document
 
 from langchain_semantic_retriever import SemanticFieldStore
-from semantic_retriever import ALL_ROLES, DocumentError, ScopeError
+from semantic_retriever import DocumentError, ScopeError
 from tests.fakes import PARAGRAPHS, field
 
 TEXT = "red fox\n\nblue whale\n\ngrey owl"
@@ -40,15 +41,15 @@ async def test_every_way_of_adding_refuses_before_anything_is_stored(store):
     hit, retriever = copy.deepcopy(best(store, "whale")), store.as_retriever()
     hit.metadata["reviewed"] = True
     documents = [Document("new", id="new"), hit]
-    texts, ids = ["new", hit.page_content], ["new", "zoo"]
+    texts, metadatas, ids = ["new", hit.page_content], [{}, hit.metadata], ["new", "zoo"]
     for add in (store.add_documents, retriever.add_documents):
         with pytest.raises(DocumentError, match=r"'zoo'.*get_by_ids.*store\.update"):
             add(documents)
     with pytest.raises(DocumentError, match="passage"):
-        store.add_texts(texts, ids=ids)
+        store.add_texts(texts, metadatas, ids=ids)
     for call in (
         store.aadd_documents(documents),
-        store.aadd_texts(texts, ids=ids),
+        store.aadd_texts(texts, metadatas, ids=ids),
         retriever.aadd_documents(documents),
         SemanticFieldStore.afrom_documents(documents, scope=store.scope),
     ):
@@ -57,19 +58,18 @@ async def test_every_way_of_adding_refuses_before_anything_is_stored(store):
     assert (text(store), store.scope.count()) == (TEXT, 2)
 
 
-def test_any_text_that_a_hit_could_show_is_refused(store):
-    passages = [best(store, word).page_content for word in ("fox", "whale", "owl")]
-    for shown in (*passages, TEXT[: TEXT.index("grey")], TEXT[TEXT.index("blue") :], "animals"):
-        with pytest.raises(DocumentError, match="passage"):
-            store.add_texts([shown], ids=["zoo"])
+def test_a_source_that_has_lost_a_section_is_stored(store):
+    for shortened in (TEXT[: TEXT.index("grey")], "red fox"):
+        store.add_documents([Document(shortened, id="zoo")])
+        assert text(store) == shortened
 
 
 def test_the_opening_that_stands_in_for_a_title_is_refused(store):
     store.add_texts(["word " * 1000], [{"title": "lexicon"}], ids=["long"])
-    opening = best(store, "lexicon").page_content
-    assert len(opening) == 2000
+    opening = best(store, "lexicon")
+    assert len(opening.page_content) == 2000
     with pytest.raises(DocumentError, match="passage"):
-        store.add_texts([opening], ids=["long"])
+        store.add_documents([opening])
 
 
 def test_a_passage_whose_text_was_edited_is_refused(store):
@@ -124,40 +124,27 @@ def test_a_hit_with_its_context_is_refused_and_a_sync_takes_a_shortened_source(s
     assert text(store) == "red fox\n\nblue whale\n\n"
 
 
-COPIES = [copy.deepcopy, lambda document: document.model_copy(update={"metadata": {"seen": True}})]
+COPIES = [
+    copy.deepcopy,
+    lambda document: pickle.loads(pickle.dumps(document)),
+    lambda document: Document(**json.loads(document.model_dump_json())),
+    lambda document: Document("edited", id=document.id, metadata=dict(document.metadata)),
+]
 
 
 @pytest.mark.parametrize("copied", COPIES)
-def test_a_copy_is_known_after_its_original_has_gone(index, store, copied):
-    passage, whole = copied(best(store, "whale")), copied(store.get_by_ids(["pond"])[0])
-    admin = SemanticFieldStore(index.scope("acme", ALL_ROLES))
-    admin.update(["pond"], set={"allowed_roles": ["hr"]})
-    for write in (admin.add_documents, partial(admin.sync, filter={})):
+def test_a_passage_is_refused_however_it_was_copied(store, copied):
+    for write in (store.add_documents, partial(store.sync, filter={})):
         with pytest.raises(DocumentError, match="passage"):
-            write([passage])
-        with pytest.raises(DocumentError, match="revoked"):
-            write([whole])
-    assert (text(store), store.scope.count()) == (TEXT, 1)
+            write([copied(best(store, "whale"))])
+    assert (text(store), store.scope.count()) == (TEXT, 2)
 
 
-def test_a_stripped_passage_is_refused(store):
-    with pytest.raises(DocumentError, match="passage"):
-        store.add_texts([best(store, "whale").page_content.strip()], ids=["zoo"])
+def test_a_hit_that_is_its_whole_document_has_nothing_added(store):
+    assert best(store, "frog") == Document("green frog", id="pond")
 
 
-def test_a_sync_of_one_id_stores_a_source_that_looks_like_a_passage(store):
-    store.sync([Document("red fox", id="zoo")], filter={"_id": "zoo"})
-    assert (text(store), store.scope.count()) == ("red fox", 2)
-
-
-def test_a_document_shows_nothing_of_where_it_came_from(store):
-    (read,), made = store.get_by_ids(["pond"]), Document("green frog", id="pond", metadata={})
-    assert (read, vars(read), read.model_dump()) == (made, vars(made), made.model_dump())
-    assert read.model_dump_json(exclude_unset=True) == made.model_dump_json(exclude_unset=True)
-    assert b"semantic_retriever" not in pickle.dumps(read)
-
-
-@pytest.mark.parametrize("copied", [lambda document: document, *COPIES])
+@pytest.mark.parametrize("copied", COPIES)
 def test_a_shared_tenants_document_is_copied_only_under_a_new_id(index, copied):
     index.scope("help").upsert([{"_id": "faq", "text": "red fox"}])
     store, own = SemanticFieldStore(index.scope("acme", shared=["help"])), index.scope("acme")
@@ -167,3 +154,5 @@ def test_a_shared_tenants_document_is_copied_only_under_a_new_id(index, copied):
                 write([read])
     assert not own.count()
     assert store.add_documents([read], ids=["mine"]) == ["mine"]
+    store.add_texts(["blue whale"], ids=["faq"])
+    assert (read.id, text(store, read.id)) == ("help::faq", "red fox")

@@ -120,11 +120,10 @@ def test_the_stored_form_is_the_one_that_other_adapters_share(store):
 def test_searches_give_passages_and_ids_give_whole_documents(open_index):
     store, text = store_on(open_index, {"text": PARAGRAPHS}), "red fox\n\nblue whale"
     store.add_texts([text], ids=["a"])
-    assert store.similarity_search("whale")[0] == Document("blue whale", id="a")
+    span = {"_passage": {"field": "text", "item": 0, "start": 9, "end": 19}}
+    assert store.similarity_search("whale")[0] == Document("blue whale", id="a", metadata=span)
     assert ids(store.similarity_search("whale")) == ["a", "a"]
     assert ids(store.similarity_search("whale", unit="document")) == ["a"]
-    (found,) = store.similarity_search("whale", k=1, offsets=True)
-    assert found.metadata == {"_passage": {"field": "text", "item": 0, "start": 9, "end": 19}}
     assert store.get_by_ids(["a"]) == [Document(text, id="a")]
     store.delete(["a"])
     assert store.similarity_search("whale") == []
@@ -137,7 +136,8 @@ def test_a_matching_title_shows_the_content_once_and_k_is_still_filled(open_inde
     assert ids(store.similarity_search("whales", k=2)) == ["w", "f"]
     assert store.similarity_search("foxes", k=1) == store.get_by_ids(["f"])
     by_title = SemanticFieldStore(store.scope)
-    assert by_title.similarity_search("hunt at night", k=1) == store.get_by_ids(["f"])
+    (body,) = by_title.similarity_search("hunt at night", k=1)
+    assert (body.page_content, body.metadata["_passage"]["field"]) == ("they hunt at night", "body")
 
 
 async def test_scores_are_the_cores_and_higher_is_better(store):

@@ -1,6 +1,7 @@
 import pytest
 from llama_index.core import QueryBundle
 from llama_index.core.llms import MockLLM
+from llama_index.core.postprocessor import SimilarityPostprocessor
 from llama_index.core.retrievers import VectorIndexAutoRetriever
 from llama_index.core.vector_stores import VectorStoreInfo
 from llama_index.vector_stores.semantic_retriever import SemanticFieldStore
@@ -46,7 +47,9 @@ def test_an_empty_store_gives_empty_lists(store):
 def test_modes(filled, fields, options):
     result, hits = filled.query(ask("wagon", **fields)), filled.scope.search("wagon", **options)
     assert result.ids == ids(result.nodes) == [hit.id for hit in hits]
-    assert result.similarities == [hit.score for hit in hits]
+    assert result.similarities == [
+        hit.score if "mode" in options else hit.relevance for hit in hits
+    ]
     assert result.ids[0] == "c"
 
 
@@ -119,7 +122,7 @@ def test_a_long_node_comes_back_once_and_whole(open_index):
 
 
 def test_the_retriever_is_hybrid_and_swallows_no_option(filled):
-    scores = [hit.score for hit in filled.scope.search("wagon", 2)]
+    scores = [hit.relevance for hit in filled.scope.search("wagon", 2)]
     assert [hit.score for hit in filled.as_retriever().retrieve("wagon")] == scores
     for options in (
         {"filter": {"lang": "en"}},
@@ -129,6 +132,18 @@ def test_the_retriever_is_hybrid_and_swallows_no_option(filled):
     for build in (filled.as_retriever, filled.as_index().as_retriever):
         with pytest.raises(QueryError, match="tenant"):
             build(tenant="globex")
+
+
+def test_a_similarity_postprocessor_cuts_where_min_relevance_does(filled):
+    cut, query = SimilarityPostprocessor(similarity_cutoff=0.5), "blue sky"
+    for found in (
+        cut.postprocess_nodes(filled.as_retriever(similarity_top_k=4).retrieve(query)),
+        cut.postprocess_nodes(filled.as_tool().call(query).raw_output.source_nodes),
+        filled.as_retriever(similarity_top_k=4, min_relevance=0.5).retrieve(query),
+    ):
+        assert ids(found) == ["d"]
+    fused = filled.as_retriever(fusion="rrf").retrieve(query)
+    assert fused[0].score == filled.scope.search(query, fusion="rrf")[0].score
 
 
 def test_the_retriever_searches_for_a_transformed_query(filled):

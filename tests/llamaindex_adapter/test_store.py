@@ -200,16 +200,6 @@ def test_a_shared_tenants_node_is_copied_only_under_a_new_id(index):
     assert store.add([read.model_copy(update={"id_": "mine"})]) == ["mine"]
 
 
-def test_a_deep_copy_cannot_undo_a_revocation_made_through_its_original(store):
-    store.add([node("a", "one")])
-    (read,) = store.get_nodes()
-    stale = copy.deepcopy(read)
-    read.metadata["allowed_roles"] = ["agent"]
-    store.add([read])
-    with pytest.raises(DocumentError, match="revoked"):
-        store.add([stale])
-
-
 @pytest.mark.parametrize("key", ["ref_doc_id", "doc_id", "document_id"])
 def test_the_source_documents_id_groups_orders_and_counts(store, key):
     store.as_index().insert(Document(id_="a", text="# One\nrefund\n# Two\nrefund"))

@@ -50,15 +50,18 @@ def within_roles(dump: Any, carrier: Json) -> Any:
     return dump
 
 
-def carried_metadata(dump: Any) -> Iterator[Json]:
-    """The metadata of each node in an `IndexNode`'s serialised `obj`, and of their origins."""
+def carried_metadata(dump: Any) -> list[Json]:
+    return [own["metadata"] for own in carried_dumps(dump) if type(own.get("metadata")) is dict]
+
+
+def carried_dumps(dump: Any) -> Iterator[Json]:
+    """Each node in an `IndexNode`'s serialised `obj`, and the links to their origins."""
     if not isinstance(dump, dict):
         return
-    if isinstance(metadata := dump.get("metadata"), dict):
-        yield metadata
+    yield dump
     # These hold a node in a docstore's envelope, in a NodeWithScore and in another IndexNode.
     for name in ("__data__", "node", "obj"):
-        yield from carried_metadata(dump.get(name))
+        yield from carried_dumps(dump.get(name))
     if isinstance(links := dump.get("relationships"), dict):
         for relationship in ORIGINS:
-            yield from carried_metadata(links.get(relationship.value))
+            yield from carried_dumps(links.get(relationship.value))

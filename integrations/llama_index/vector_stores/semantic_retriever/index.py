@@ -19,7 +19,7 @@ from llama_index.core.storage.docstore.types import RefDocInfo
 
 from semantic_retriever import SemanticRetrieverError, SyncReport
 from semantic_retriever.adapters.binding import checked_iterable
-from semantic_retriever.adapters.handouts import refuse_shared
+from semantic_retriever.adapters.sharing import refuse_shared
 
 from .access import HideAccessKeys
 from .embeddings import DeferredEmbedding
@@ -160,7 +160,7 @@ class SemanticFieldIndex(VectorStoreIndex):
 
     def _split(self, page: Document) -> Sequence[BaseNode]:
         """Each page is split alone, or a splitter would give all of them the last's metadata."""
-        refuse_shared(page, page.id_, scope := self._store.scope)
+        refuse_shared(scope := self._store.scope, page.id_)
         return transformed(page, self._transformations, scope)
 
     def _nodes_of(self, document_id: str) -> list[BaseNode]:

@@ -19,20 +19,33 @@ from llama_index.core.schema import (
 )
 
 from semantic_retriever import DocumentError, Hit, Record
-from semantic_retriever.adapters import Json, brief, json_copy
+from semantic_retriever.adapters import ROLES_KEY, Json, brief, json_copy
 from semantic_retriever.adapters.binding import Binding
-from semantic_retriever.adapters.handouts import hand_out, refuse_revoked, refuse_shared
-from semantic_retriever.adapters.inheritance import ACCESS_KEYS, admits, inherited, widened_key
+from semantic_retriever.adapters.inheritance import (
+    ACCESS_KEYS,
+    admits,
+    inherited,
+    role_names,
+    widened_key,
+)
 from semantic_retriever.adapters.passages import (
     PASSAGE_KEY,
     described,
     description_in,
     undescribed,
 )
-from semantic_retriever.adapters.sharing import names_of
+from semantic_retriever.adapters.sharing import name_in, refuse_shared
 from semantic_retriever.content import attached, holds, join, metadata_of, text_of
 
-from .access import EXCLUSION_LISTS, ORIGINS, carried_metadata, exclusions, hidden, within_roles
+from .access import (
+    EXCLUSION_LISTS,
+    ORIGINS,
+    carried_dumps,
+    carried_metadata,
+    exclusions,
+    hidden,
+    within_roles,
+)
 from .markdown import SectionNode, preamble_of
 from .versions import version
 
@@ -55,6 +68,7 @@ class Found(NamedTuple):
 def to_record(node: BaseNode, binding: Binding) -> Record:
     if not isinstance(node, TextNode | Node):
         raise DocumentError(f"add() takes LlamaIndex nodes, not {type(node).__name__}.")
+    refuse_shared(binding.scope, node.node_id)
     try:
         if _INCOMPLETE in node.excluded_llm_metadata_keys:
             raise ValueError(
@@ -74,17 +88,12 @@ def to_record(node: BaseNode, binding: Binding) -> Record:
         description["subclass"] = _full_name(type(node))
     attachment = {"llama_index": description} | ({"metadata": displaced} if displaced else {})
     vector = node.embedding if node.embedding and binding.accepts(node.embedding) else None
-    record = Record(node.node_id, source, node.ref_doc_id, attachment, vector=vector)
-    refuse_shared(node, record.id, binding.scope)
-    refuse_revoked(node, record, binding.own)
-    return record
+    whole = node.ref_doc_id or node.node_id
+    return Record(node.node_id, source, node.ref_doc_id, attachment, vector=vector, whole=whole)
 
 
 def to_nodes(found: Iterable[Record | Hit], binding: Binding) -> list[BaseNode]:
-    """The nodes that a caller is given, each under an id that no other in the scope has."""
-    found = list(found)
-    names = names_of(binding.scope, found)
-    return [to_node(stored, binding, name) for stored, name in zip(found, names, strict=True)]
+    return [to_node(stored, binding) for stored in found]
 
 
 def found_nodes(hits: Sequence[Hit], binding: Binding) -> list[Found]:
@@ -108,7 +117,7 @@ def add_description(found: Found, binding: Binding) -> None:
         setattr(node, name, keys)
 
 
-def to_node(stored: Record | Hit, binding: Binding, name: str | None = None) -> BaseNode:
+def to_node(stored: Record | Hit, binding: Binding) -> BaseNode:
     text, metadata = text_of(stored, binding.field), metadata_of(stored, binding.field)
     description = attached(stored, "llama_index")
     kind = _CLASSES.get(description.get("class", ""), TextNode)
@@ -141,10 +150,9 @@ def to_node(stored: Record | Hit, binding: Binding, name: str | None = None) -> 
         fields |= exclusions(fields, excluded)
     if isinstance(stored, Record) and stored.vector is not None:
         fields["embedding"] = list(stored.vector)
-    fields |= {"id_": name or stored.id, "metadata": metadata, "relationships": relationships}
-    node = hidden(kind.from_dict(fields)) if obj else kind.from_dict(fields)
-    hand_out(node, stored)
-    return node
+    name = name_in(binding.scope.tenant, stored)
+    fields |= {"id_": name, "metadata": metadata, "relationships": relationships}
+    return hidden(kind.from_dict(fields)) if obj else kind.from_dict(fields)
 
 
 def with_only(node: BaseNode, keys: Sequence[str]) -> BaseNode:
@@ -193,6 +201,12 @@ def _with_access(node: BaseNode, obj: Any, binding: Binding) -> Json:
             "Change the source too. Pages that differ in access need ids of their own, since a "
             "splitter gives them all the last page's metadata"
         )
+    # An obj may be a copy from before a revocation, so its stored node has the last word.
+    if ids := [dump["id_"] for dump in carried_dumps(obj) if "id_" in dump]:
+        for stored in binding.own.get(ids):
+            held, named = role_names(stored.source), role_names(metadata)
+            if held is not None and (named is None or named - held):
+                metadata = metadata | {ROLES_KEY: sorted(held if named is None else named & held)}
     return metadata
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from llama_index.core.vector_stores.types import VectorStoreQuery
 
-from semantic_retriever import Fusion, Mmr, QueryError
+from semantic_retriever import Fusion, Hit, Mmr, QueryError
 from semantic_retriever.adapters import Json, brief, limits
 from semantic_retriever.adapters.binding import Binding
 from semantic_retriever.adapters.options import SEARCH_OPTIONS, all_of, refuse_unknown
@@ -69,6 +69,19 @@ def search_arguments(query: VectorStoreQuery, options: Mapping[str, Any], bindin
         if trusted or not (query.query_str or "").strip():
             arguments["vector"] = vector
     return arguments
+
+
+def node_score(hit: Hit, options: Mapping[str, Any]) -> float:
+    """In hybrid mode it is the relevance, which a `SimilarityPostprocessor` can cut at.
+
+    LlamaIndex sorts nodes by score, so where an option sets another order, its score is kept.
+    """
+    fusion = options.get("fusion") or "auto"
+    plain = (
+        options.get("mode", "hybrid") == "hybrid" and getattr(fusion, "method", fusion) == "auto"
+    )
+    reordered = any(options.get(name) for name in ("rerank", "recency", "mmr"))
+    return hit.relevance if plain and not reordered and hit.relevance is not None else hit.score
 
 
 def is_listing(query: VectorStoreQuery) -> bool:

@@ -13,10 +13,11 @@ from semantic_retriever import Hit, Scope, ScopeError
 from semantic_retriever.adapters import Json
 from semantic_retriever.adapters.binding import Binding
 from semantic_retriever.adapters.identity import awaited_scope
-from semantic_retriever.adapters.tool import Tool
+from semantic_retriever.adapters.tool import SearchTool, Tool
 
 from .identity import Identity, takes_context
 from .nodes import found_nodes
+from .queries import node_score
 
 
 class StrictMetadata(ToolMetadata):
@@ -49,6 +50,7 @@ class SemanticFieldTool(FunctionTool):
 def _function(tool: Tool, identity: Any, bind: Callable[[Scope], Binding]) -> Callable[..., Any]:
     """The scope stays in closures, because a model's argument overrides `partial_params`."""
     first_name = next(iter(tool.arguments.model_fields))
+    options = tool.options if isinstance(tool, SearchTool) else {}
 
     def answer(scope: Scope, first: Any, named: Json) -> Response:
         binding = bind(scope)
@@ -57,9 +59,8 @@ def _function(tool: Tool, identity: Any, bind: Callable[[Scope], Binding]) -> Ca
         for hit in result.hits:
             best.setdefault((hit.tenant, hit.id), hit)
         found = found_nodes(list(best.values()), binding)
-        return Response(
-            result.text, [NodeWithScore(node=node, score=hit.score) for hit, node in found]
-        )
+        cited = [NodeWithScore(node=node, score=node_score(hit, options)) for hit, node in found]
+        return Response(result.text, cited)
 
     def call(first: Any = None, /, **named: Any) -> Response:
         return answer(identity, first, named)

@@ -29,7 +29,7 @@ from .embeddings import as_encoder
 from .filters import facets_of, of_documents, stored_key, translate
 from .identity import Identity, scope_now
 from .nodes import add_description, found_nodes, to_nodes, to_record, with_only
-from .queries import is_listing, search_arguments
+from .queries import is_listing, node_score, search_arguments
 from .versions import Insertion, refuse_partial_update
 
 Filters = MetadataFilters | Json | None
@@ -163,7 +163,8 @@ class ScopedVectorStore(BasePydanticVectorStore):
                 found = widened(found, reach, replace(binding, scope=passing))
             for entry in found if kwargs.get("offsets") else ():
                 add_description(entry, binding)
-            nodes, scores = [node for _, node in found], [hit.score for hit, _ in found]
+            nodes = [node for _, node in found]
+            scores = [node_score(hit, arguments) for hit, _ in found]
         if query.output_fields is not None:
             nodes = [with_only(node, query.output_fields) for node in nodes]
         return VectorStoreQueryResult(nodes, scores, [node.node_id for node in nodes])
