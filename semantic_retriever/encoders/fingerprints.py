@@ -10,10 +10,10 @@ Space = Literal["cosinesimil", "l2", "innerproduct"]
 Sparse = dict[str, float]
 
 PROBE = "A quick test of 12 words: what does the ferry to Busan (부산) cost?"
-# How far a probe may move, as a share of its length. Precision and devices move it by about 0.01,
-# and a hosted model's noise by up to 0.1 (a cosine of 0.995). A missing prefix moves it by 0.19 or
-# more, and a related model by 0.6.
-LOCAL_TOLERANCE, HOSTED_TOLERANCE = 0.05, 0.15
+# How far a probe may move, as a share of its length. Devices move it by about 0.01, 8-bit weights
+# by up to 0.063, and a hosted model's noise by up to 0.1 (a cosine of 0.995). A missing prefix
+# moves it by 0.19 or more, and a related model by 0.6.
+LOCAL_TOLERANCE, HOSTED_TOLERANCE = 0.08, 0.15
 
 
 @dataclass(frozen=True)

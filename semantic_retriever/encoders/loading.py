@@ -1,5 +1,6 @@
 """Loading a named model: as a traced graph where there is one, so that torch is not imported."""
 
+import gc
 import logging
 import os
 import platform
@@ -21,12 +22,10 @@ _log = logging.getLogger(__name__)
 
 _GPU_DEVICES = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")
 _GPU_TOOLS = ("nvidia-smi", "xpu-smi", "hl-smi", "npu-smi")
-#: The graph's attention takes memory by the square of a text's length, and torch's does not.
-_MOST_GRAPH_TOKENS = 1024
 
 
 class TracedModel(ForkAware):
-    """A graph, which leaves to torch only very long texts, and batches where there is a GPU."""
+    """A graph, which leaves to torch batches for a GPU, and prompts that are not pooled."""
 
     def __init__(self, graph: Graph, source: Source, device: str | None) -> None:
         super().__init__()
@@ -40,15 +39,11 @@ class TracedModel(ForkAware):
 
     def embed(self, task: Task, prefix: str, texts: list[str]) -> list[Any]:
         for_gpu = len(texts) > 1 and self._device is None and _has_gpu()
-        if not for_gpu and not any(map(self._too_long, texts)):
+        if not for_gpu and not (prefix and self.facts.skips_prompt):
             return self._graph.embed(prefix, texts)
         with self._lock:
             self._pipeline = self._pipeline or load_pipeline(self._source, self._device)
         return self._pipeline.embed(task, prefix, texts)
-
-    def _too_long(self, text: str) -> bool:
-        reads_more = (self.facts.max_tokens or 0) > _MOST_GRAPH_TOKENS
-        return reads_more and len(self.tokenizer.encode(text)) > _MOST_GRAPH_TOKENS
 
 
 def load_model(name: str, device: str | None) -> tuple[Source, TracedModel | Pipeline]:
@@ -63,26 +58,29 @@ def _load(source: Source, device: str | None) -> tuple[Source, TracedModel | Pip
     if source.folder is None or device not in (None, "cpu"):
         return source, pipeline or load_pipeline(source, device)
     key = graph_cache.key_of(source.folder)
-    remake = partial(_traced, source, key)
+
+    def traced(loaded: Pipeline | None = None) -> Path | bytes:
+        graph = trace(loaded or load_pipeline(source, "cpu"))
+        return graph_cache.store(key, graph) or graph
+
     if file := graph_cache.find(key):
+        if not file.stat().st_size:  # An earlier process found that no graph gives its vectors.
+            return source, pipeline or load_pipeline(source, device)
         try:
-            return source, TracedModel(Graph(file, remake), source, device)
+            return source, TracedModel(Graph(file, traced), source, device)
         except Exception as error:
             _log.info("The stored graph of %s does not load: %s", source.name, error)
     pipeline = pipeline or load_pipeline(source, device)
     if not traceable(pipeline):
         return source, pipeline
-    del pipeline  # Tracing loads a copy for the CPU, and needs the memory.
     try:
-        return source, TracedModel(Graph(remake(), remake), source, device)
+        graph = traced(pipeline)
+        del pipeline
+        gc.collect()  # A torch model holds cycles, so one that was dropped is freed only by this.
+        return source, TracedModel(Graph(graph, traced), source, device)
     except Exception as error:
         _log.info("%s runs in torch, since tracing failed: %s", source.name, error)
     return source, load_pipeline(source, device)
-
-
-def _traced(source: Source, key: str) -> Path | bytes:
-    graph = trace(source)
-    return graph_cache.store(key, graph) or graph
 
 
 @cache

@@ -33,7 +33,7 @@ from semantic_retriever.encoders.profiles import Profile
 from semantic_retriever.encoders.transformer import TransformerEncoder
 from semantic_retriever.encoders.windows import capped, window_of
 from semantic_retriever.errors import MappingError, ModelError, QueryError, brief
-from semantic_retriever.text.unicode import is_blank
+from semantic_retriever.text.unicode import is_blank, normalized
 from semantic_retriever.text.window import Window
 
 __all__ = ["Embedding", "Encoder", "Model", "ModelFingerprint", "Space", "Sparse", "examine"]
@@ -92,7 +92,7 @@ class Model:
 
     def query(self, text: str) -> Embedding:
         """Raises ModelError in an outage, and otherwise QueryError."""
-        retried = False
+        text, retried = normalized(text), False
         while True:
             try:
                 return self.checked(self.encoder.embed_query(text))
@@ -112,6 +112,7 @@ class Model:
         Raises ModelError in an outage, and TextRefused for the first text that is at fault.
         Both have the embeddings of the texts before the failure, as `embedded`.
         """
+        texts = list(map(normalized, texts))
         count, dimension = len(texts), self.fingerprint.dimension
         made: Any = np.empty((count, dimension), np.float32) if dimension else [None] * count
         sizes = (len(text) if text.isascii() else len(text.encode()) for text in texts)

@@ -4,14 +4,15 @@ import json
 import os
 import sys
 import threading
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from semantic_retriever.documents import Floats
-from semantic_retriever.encoders.pipeline import Facts, batches
+from semantic_retriever.encoders.pipeline import Facts
 from semantic_retriever.forks import ForkAware, abandon
 from semantic_retriever.threads import cores, helpers
 
@@ -28,15 +29,18 @@ _MOST_QUERY_THREADS = 8
 class Graph(ForkAware):
     """A graph that carries its tokenizer and facts. `remake` replaces a file that was deleted."""
 
-    def __init__(self, stored: Path | bytes, remake: Callable[[], Path | bytes]) -> None:
+    def __init__(
+        self, stored: Path | bytes, remake: Callable[[], Path | bytes] | None = None
+    ) -> None:
         from tokenizers import Tokenizer
 
         super().__init__()
         self._stored, self._remake = stored, remake
         self._sessions: dict[int, Any] = {}
         self._lock = threading.Lock()
+        self._callers: set[int] = set()
         self._cores = _cores()
-        self._query_threads = min(self._cores, _MOST_QUERY_THREADS)
+        self._query_threads = min(self._cores, _MOST_QUERY_THREADS) if remake else 1
         metadata = self._session(self._query_threads).get_modelmeta().custom_metadata_map
         self.facts = Facts(**json.loads(metadata["facts"]))
         self.tokenizer = Tokenizer.from_str(metadata["tokenizer"])
@@ -48,18 +52,24 @@ class Graph(ForkAware):
         self._sessions, self._lock, self._query_threads = {}, threading.Lock(), 1
 
     def embed(self, prefix: str, texts: list[str]) -> list[Floats]:
-        ids = [self._ids(prefix + text) for text in texts]
-        if len(ids) == 1:
-            return list(_run(self._session(self._query_threads), ids))
-        vectors: dict[int, Floats] = {}
+        self._callers.add(caller := threading.get_ident())
+        try:
+            ids = [self._ids(prefix + text) for text in texts]
+            if len(ids) == 1:
+                # Calls that overlap get a core each, rather than compete for one set of threads.
+                threads = self._query_threads if len(self._callers) == 1 else 1
+                return list(_run(self._session(threads), ids))
+            vectors: dict[int, Floats] = {}
 
-        def embed_batch(batch: list[int]) -> None:
-            made = _run(self._session(1), [ids[at] for at in batch])
-            vectors.update(zip(batch, made, strict=True))
+            def embed_batch(batch: list[int]) -> None:
+                made = _run(self._session(1), [ids[at] for at in batch])
+                vectors.update(zip(batch, made, strict=True))
 
-        # One call for each core is faster than one call that is spread over all of them.
-        helpers.share(embed_batch, list(batches(list(map(len, ids)), _BATCH_TOKENS)), self._cores)
-        return [vectors[at] for at in range(len(texts))]
+            # One call for each core is faster than one call that is spread over all of them.
+            helpers.share(embed_batch, list(_batches(ids)), self._cores)
+            return [vectors[at] for at in range(len(texts))]
+        finally:
+            self._callers.discard(caller)
 
     def _ids(self, text: str) -> list[int]:
         encoded = self.tokenizer.encode(text, add_special_tokens=False)
@@ -70,11 +80,21 @@ class Graph(ForkAware):
     def _session(self, threads: int) -> Any:
         if threads not in self._sessions:
             with self._lock:
-                if isinstance(self._stored, Path) and not self._stored.exists():
+                if self._remake and isinstance(self._stored, Path) and not self._stored.exists():
                     self._stored = self._remake()
                 if threads not in self._sessions:
                     self._sessions[threads] = _open(self._stored, threads)
         return self._sessions[threads]
+
+
+def _batches(texts: list[list[int]]) -> Iterator[list[int]]:
+    """Positions of texts of equal length, longest first. Padding would change their rounding."""
+    by_length = defaultdict(list)
+    for at, ids in enumerate(texts):
+        by_length[len(ids)].append(at)
+    for length, same in sorted(by_length.items(), reverse=True):
+        step = max(1, _BATCH_TOKENS // max(1, length))
+        yield from (same[start : start + step] for start in range(0, len(same), step))
 
 
 def _open(stored: Path | bytes, threads: int) -> Any:
@@ -89,11 +109,7 @@ def _open(stored: Path | bytes, threads: int) -> Any:
 
 
 def _run(session: Any, texts: list[list[int]]) -> Any:
-    """The vectors of tokenised texts, of which the first is the longest."""
-    ids, mask = np.zeros((2, len(texts), len(texts[0])), np.int64)
-    for row, text in enumerate(texts):
-        ids[row, : len(text)], mask[row, : len(text)] = text, 1
-    return session.run(None, {"input_ids": ids, "attention_mask": mask})[0]
+    return session.run(None, {"ids": np.array(texts, np.int64)})[0]
 
 
 def _cores() -> int:

@@ -26,20 +26,27 @@ _tokenizers: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 
 @dataclass(frozen=True)
 class Facts:
-    """`max_tokens` is None for a model that reads text of any length."""
+    """`max_tokens` is None for a model that reads text of any length.
+
+    `skips_prompt` says that a prompt's tokens are read, but left out of the pooling.
+    """
 
     prompts: dict[str, str]
     default_prompt: str
     similarity: str
     max_tokens: int | None
+    skips_prompt: bool
 
     @classmethod
     def of(cls, model: Any) -> "Facts":
         prompts = {name: prompt for name, prompt in model.prompts.items() if prompt}
         most = getattr(model[0], "document_length", None) or model.max_seq_length
-        default = prompts.get(model.default_prompt_name, "")
         return cls(
-            prompts, default, model.similarity_fn_name, most if most and most < 1e6 else None
+            prompts,
+            prompts.get(model.default_prompt_name, ""),
+            model.similarity_fn_name,
+            most if most and most < 1e6 else None,
+            not all(getattr(module, "include_prompt", True) for module in model),
         )
 
 
@@ -62,7 +69,7 @@ class Pipeline(ForkAware):
         encode = self.model.encode_query if task == "query" else self.model.encode_document
         embeddings: dict[int, Any] = {}
         budget = _CPU_BATCH_TOKENS if self.model.device.type == "cpu" else _GPU_BATCH_TOKENS
-        for batch in batches(list(map(self._size, texts)), budget):
+        for batch in _batches(list(map(self._size, texts)), budget):
             with self._lock:
                 part = [texts[at] for at in batch]
                 made = encode(part, prompt=prefix, batch_size=len(part), show_progress_bar=False)
@@ -84,7 +91,7 @@ def guard_torch_against_forks() -> None:
         os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
 
 
-def batches(sizes: list[int], budget: int) -> Iterator[list[int]]:
+def _batches(sizes: list[int], budget: int) -> Iterator[list[int]]:
     """Positions of texts of like length, longest first, so that little padding is computed."""
     order = sorted(range(len(sizes)), key=sizes.__getitem__, reverse=True)
     start = 0
@@ -118,6 +125,11 @@ def load_as(kind: Any, source: Source, device: str | None = None) -> Any:
 def is_transformer(model: object) -> bool:
     library = sys.modules.get("sentence_transformers")
     return bool(library and isinstance(model, library.SentenceTransformer | library.SparseEncoder))
+
+
+def name_of(model: Any) -> str:
+    """The repository or folder that a model was loaded from, if it says."""
+    return getattr(model.tokenizer, "name_or_path", "")
 
 
 def private_tokenizer(model: Any) -> Any:

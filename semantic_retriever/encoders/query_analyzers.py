@@ -9,6 +9,7 @@ from semantic_retriever.encoders import hub
 from semantic_retriever.encoders.model import Sparse
 from semantic_retriever.errors import MappingError, brief
 from semantic_retriever.text.analyzers import analyzer
+from semantic_retriever.text.unicode import normalized
 
 #: The models that publish each analyzer's vocabulary and IDF table.
 _TABLES = {
@@ -45,7 +46,7 @@ def _word_pieces(name: str) -> Callable[[str], Sparse]:
     tokenizer.no_truncation()
 
     def weights(text: str) -> Sparse:
-        pieces = tokenizer.encode(text, add_special_tokens=False).tokens
+        pieces = tokenizer.encode(normalized(text), add_special_tokens=False).tokens
         return {piece: idf.get(piece, 1.0) for piece in pieces}
 
     return weights

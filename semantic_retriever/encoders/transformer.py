@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from semantic_retriever.encoders.loading import load_model
-from semantic_retriever.encoders.pipeline import Pipeline
+from semantic_retriever.encoders.pipeline import Pipeline, name_of
 from semantic_retriever.encoders.prefixes import format_1_prefixes, prefixes
 from semantic_retriever.encoders.windows import capped, tokenizer_window
 from semantic_retriever.text.window import Window
@@ -34,9 +34,10 @@ class TransformerEncoder:
             name, commit = source.name, source.commit
         else:
             self._runner = Pipeline(model)
-            name, commit = getattr(model.tokenizer, "name_or_path", ""), None
+            name, commit = name_of(model), None
         #: The hub's commit that was loaded.
         self.revision = commit
+        self._name = name
         facts = self._runner.facts
         self.space_type = _SPACES.get(facts.similarity, facts.similarity)
 
@@ -61,8 +62,8 @@ class TransformerEncoder:
 
     @property
     def window(self) -> Window:
-        runner = self._runner
-        return tokenizer_window(runner.tokenizer, runner.facts.max_tokens, [self.passage_prefix])
+        tokenizer, most = self._runner.tokenizer, self._runner.facts.max_tokens
+        return tokenizer_window(self._name, tokenizer, most, [self.passage_prefix])
 
     @cached_property
     def with_format_1_prefixes(self) -> Self | None:

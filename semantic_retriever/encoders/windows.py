@@ -6,11 +6,12 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from semantic_retriever.encoders.pipeline import Facts, is_transformer, private_tokenizer
+from semantic_retriever.encoders.pipeline import Facts, is_transformer, name_of, private_tokenizer
+from semantic_retriever.encoders.prefixes import of_family
 from semantic_retriever.text.window import Window, estimated_window
 
-#: A longer passage blurs its vector and makes a poor citation, even if the model reads it all.
-_MOST_PASSAGE_TOKENS = 512
+#: The default model reads 32,768 tokens, but gets passages as short as all-MiniLM-L6-v2 does.
+_SHORT_PASSAGES = {"granite-embedding-97m-multilingual": 254}
 #: An object that does not show its model may be all-MiniLM-L6-v2, which reads this many.
 _UNKNOWN_WINDOW = 256
 #: Kept free for a prefix that code we cannot see may add.
@@ -30,15 +31,18 @@ def window_of(encoder: object) -> Window:
 
 
 def capped(window: Window) -> Window:
-    return replace(window, room=min(window.room, _MOST_PASSAGE_TOKENS))
+    return replace(window, room=min(window.room, window.passage))
 
 
-def tokenizer_window(tokenizer: Any, max_tokens: int | None, prefixes: list[str]) -> Window:
+def tokenizer_window(
+    name: str, tokenizer: Any, max_tokens: int | None, prefixes: list[str]
+) -> Window:
     """What is left of a model's window after the longest of the prefixes."""
     if tokenizer is None:
         return _estimated(min(max_tokens or _UNKNOWN_WINDOW, _UNKNOWN_WINDOW))
     taken = max(len(tokenizer.encode(prefix)) for prefix in prefixes)
-    return Window(max(1, (max_tokens or sys.maxsize) - taken), partial(_token_starts, tokenizer))
+    window = Window(max(1, (max_tokens or sys.maxsize) - taken), partial(_token_starts, tokenizer))
+    return replace(window, passage=of_family(name, _SHORT_PASSAGES) or window.passage)
 
 
 def attributes(holder: object) -> dict[str, Any]:
@@ -73,8 +77,8 @@ def _windows_inside(holder: object, depth: int) -> Iterator[Window]:
         windows: Iterable[Window] = ()
         if is_transformer(held):
             facts = Facts.of(held)
-            prompts = _prompts(holder, facts)
-            windows = [tokenizer_window(private_tokenizer(held), facts.max_tokens, prompts)]
+            prompts, tokenizer = _prompts(holder, facts), private_tokenizer(held)
+            windows = [tokenizer_window(name_of(held), tokenizer, facts.max_tokens, prompts)]
         elif depth and any(hasattr(held, name) for name in ("embed_query", "get_query_embedding")):
             windows = _windows_inside(held, depth - 1)
         yield from windows if known else map(_less_a_prefix, windows)

@@ -8,11 +8,14 @@ from dataclasses import dataclass
 import numpy as np
 import regex
 
+from semantic_retriever.text.unicode import normalized
+
 # Where to cut, best first: after a paragraph, a sentence, a line, a word.
 _BREAKS = [
     regex.compile(pattern, regex.REVERSE)
     for pattern in (r"\n[ \t\r]*\n", r"[.!?…।؟]['\"”’)\]]?\s|[。！？]", r"\n", r"\s")
 ]
+_GRAPHEME = regex.compile(r"\X")
 # The quarters of a token that an ASCII character is estimated to take. Any other takes a token.
 _COSTS = {
     **dict.fromkeys(string.ascii_lowercase + string.whitespace, 1),
@@ -35,17 +38,30 @@ class Window:
     """What a model reads of a passage.
 
     `room` is the number of tokens left after the model's prefix and special tokens.
-    `token_starts` gives the offset at which each token of a text begins; offsets may repeat.
-    `most_tokens` is a quick upper bound on their number.
+    `tokenize` gives the offset at which each token of a text begins; offsets may repeat.
+    `most_tokens` is a quick upper bound on their number. `passage` bounds the tokens of a passage
+    where the mapping declares no chunks, since a longer one blurs its vector and cites poorly.
     """
 
     room: int
-    token_starts: Callable[[str], list[int]]
+    tokenize: Callable[[str], list[int]]
     most_tokens: Callable[[str], float] = _most_tokens
+    passage: int = 512
+
+    def token_starts(self, text: str) -> list[int]:
+        """The tokens are those of the text in NFC, which is what the model gets."""
+        if normalized(text) == text:
+            return self.tokenize(text)
+        letters, origins = list[str](), list[int]()
+        for letter in _GRAPHEME.finditer(text):
+            letters.append(normalized(letter[0]))
+            origins += [letter.start()] * len(letters[-1])
+        origins.append(len(text))
+        return [origins[start] for start in self.tokenize("".join(letters))]
 
     def surely_fits(self, text: str) -> bool:
         """Whether that can be told without tokenising the text."""
-        return len(text) <= 4 * self.room and self.most_tokens(text) <= self.room
+        return len(text) <= 4 * self.room and self.most_tokens(normalized(text)) <= self.room
 
     def split(self, text: str) -> Iterable[tuple[int, int]]:
         if self.surely_fits(text):

@@ -1,7 +1,10 @@
+import subprocess
+import sys
 from collections import Counter
 from itertools import islice
 from pathlib import Path
 from types import SimpleNamespace
+from unicodedata import normalize
 
 import numpy as np
 import pytest
@@ -19,6 +22,7 @@ from semantic_retriever.encoders.registry import Models
 from tests.fakes import WordEncoder, field, ids
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+GRANITE = "ibm-granite/granite-embedding-97m-multilingual-r2"
 E5 = "intfloat/e5-small-v2"
 SPARSE = "opensearch-project/opensearch-neural-sparse-encoding-doc-v2-distill"
 HELP_DESK = [
@@ -33,6 +37,10 @@ FILLER = "The committee met on Tuesday and reviewed the quarterly figures. " * 6
 @pytest.fixture(scope="module")
 def minilm():
     return SentenceTransformer(MINILM)
+
+
+def lowest_cosine(made, expected):
+    return (np.array(made) * expected).sum(axis=1).min()
 
 
 def opaque(encoder):
@@ -89,10 +97,39 @@ def test_e5_gets_its_prefixes_and_the_graph_gives_the_models_own_vectors():
     model, encoder = SentenceTransformer(E5), TransformerEncoder(E5)
     texts = ["one", "", "Refund\nWINDOW?", "환불", FILLER, "two words", FILLER[:300]]
     expected = model.encode([f"passage: {text}" for text in texts])
-    assert np.allclose(encoder.embed_documents(texts), expected, atol=1e-5)
+    assert lowest_cosine(encoder.embed_documents(texts), expected) > 0.998
     assert encoder.embed_documents([]) == []
-    for query in texts:
-        assert np.allclose(encoder.embed_query(query), model.encode(f"query: {query}"), atol=1e-5)
+    expected = model.encode([f"query: {text}" for text in texts])
+    assert lowest_cosine(list(map(encoder.embed_query, texts)), expected) > 0.998
+
+
+def test_granite_runs_without_torch_and_opens_an_index_of_float_vectors(open_index, tmp_path):
+    model = SentenceTransformer(GRANITE, model_kwargs={"dtype": "float32"})
+    open_index(field(model_id=GRANITE), models={GRANITE: model}).upsert(HELP_DESK)
+    encoder = TransformerEncoder(GRANITE)
+    texts = [*(entry["text"] for entry in HELP_DESK), "", "ok", "no", FILLER * 2]
+    made = encoder.embed_documents(texts)
+    assert lowest_cosine(made, model.encode(texts, batch_size=1)) > 0.998
+    assert np.allclose(made[:-1], list(map(encoder.embed_query, texts[:-1])), atol=1e-6)
+    sizes = [len(model.tokenizer.encode(FILLER[slice(*span)])) for span in encoder.split(FILLER)]
+    assert 240 < max(sizes) <= 256
+    code = f"""if True:
+    import sys, semantic_retriever
+    scope = semantic_retriever.SemanticIndex({str(tmp_path / "index")!r}).scope()
+    assert scope.search("돈을 언제 돌려받나요", mode="semantic")[0].id in ("korean", "refund")
+    assert scope.search("word " * 1100) and "torch" not in sys.modules
+    """
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("hide", [lambda encoder: encoder, opaque])
+def test_decomposed_text_is_split_as_composed_text_is(open_index, tmp_path, hide):
+    encoder = TransformerEncoder(GRANITE)
+    encoder.embed_documents = lambda texts: np.ones((len(texts), 384))
+    text = "환불은 반품 후 열흘 안에 처리됩니다. Café déjà payé. " * 40
+    composed = passages(open_index, tmp_path / "c", hide(encoder), text)
+    decomposed = passages(open_index, tmp_path / "d", hide(encoder), normalize("NFD", text))
+    assert len(composed) > 2 and decomposed == [normalize("NFD", piece) for piece in composed]
 
 
 def test_another_model_or_a_missing_prefix_is_refused(open_index, tmp_path):
@@ -111,7 +148,7 @@ def test_an_index_of_bfloat16_vectors_opens_in_float32(open_index, tmp_path):
     open_index(field(model_id=folder), models={folder: half}).upsert(HELP_DESK)
     assert open_index(None).scope().search("money back", mode="semantic")[0].id == "refund"
     made = TransformerEncoder(folder).embed_query("money back")
-    assert np.allclose(made, half.float().encode("money back"), atol=1e-5)
+    assert made @ half.float().encode("money back") > 0.998
 
 
 def passages(open_index, path, encoder, text):

@@ -3,6 +3,7 @@
 import gc
 import json
 import threading
+import unicodedata
 import weakref
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -13,6 +14,7 @@ import pytest
 
 from semantic_retriever import DocumentError, MappingError, ModelError, QueryError, SemanticIndex
 from semantic_retriever.encoders.calls import CallLimits, TextRefused
+from semantic_retriever.encoders.fingerprints import PROBE
 from semantic_retriever.encoders.registry import Models
 from tests.fakes import MAPPING, CountEncoder, WordEncoder, field, ids
 
@@ -229,6 +231,14 @@ def test_an_output_that_is_no_vector_fails_its_own_text(monkeypatch, bad):
     with pytest.raises(TextRefused) as failure:
         model.embed(["a", "bad", "a"], LIMITS)
     assert failure.value.position == 1
+
+
+def test_a_model_gets_composed_text_and_the_index_keeps_what_was_given(index, encoder):
+    text = unicodedata.normalize("NFD", "환불 café")
+    index.upsert([{"_id": "a", "text": text}])
+    assert index.scope().search(text)[0].text == text
+    assert encoder.batches[-1] == encoder.queries[-1:] == ["환불 café"]
+    assert unicodedata.is_normalized("NFC", PROBE)
 
 
 def test_a_sparse_model_gives_dicts():

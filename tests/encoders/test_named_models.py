@@ -268,11 +268,28 @@ def test_a_model_that_cannot_be_traced_runs_in_torch(tiny, graphs, monkeypatch):
     assert not graphs.exists()
 
 
-def test_torch_gets_very_long_texts_and_batches_for_a_gpu(tmp_path, monkeypatch):
+def test_a_model_whose_graph_gives_other_vectors_is_traced_only_once(tiny, monkeypatch):
+    traces = []
+    monkeypatch.setattr(loading, "trace", lambda pipeline: traces.append(pipeline) or b"")
+    for _ in range(2):
+        assert_gives_own_vectors(TransformerEncoder(tiny), tiny)
+    assert len(traces) == 1
+
+
+def test_torch_gets_only_batches_for_a_gpu(tmp_path, monkeypatch):
     encoder = TransformerEncoder(folder := save_tiny_model(tmp_path / "long", positions=2048))
     seen, embed = [], Pipeline.embed
     monkeypatch.setattr(Pipeline, "embed", lambda *given: seen.append(given[-1]) or embed(*given))
-    for gpu, texts in [(False, TEXTS), (False, long := ["word " * 1500]), (True, TEXTS)]:
+    for gpu, texts in [(False, TEXTS), (False, ["word " * 1500]), (True, TEXTS)]:
         monkeypatch.setattr(loading, "_has_gpu", lambda gpu=gpu: gpu)
         assert_gives_own_vectors(encoder, folder, texts)
-    assert seen == [long, long, TEXTS]
+    assert seen == [TEXTS]
+
+
+def test_a_prompt_that_the_model_does_not_pool_is_left_out(tiny):
+    model = SentenceTransformer(tiny)
+    model[1].include_prompt = False
+    model.save(tiny, create_model_card=False)
+    assert_gives_own_vectors(encoder := TransformerEncoder(tiny, query_prefix=""), tiny)
+    encoder.query_prefix = "find: "
+    assert np.allclose(encoder.embed_query("a"), model.encode("a", prompt="find: "), atol=1e-5)
