@@ -1,16 +1,16 @@
 """Writes docs/api.md and docs/commands.md from the code: python scripts/references.py"""
 
-import argparse
 import ast
 import inspect
 import re
-import textwrap
 from collections.abc import Iterator
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 
-from semantic_retriever.cli.parser import parser
+import click
+
+from semantic_retriever.cli import commands
 
 ROOT = Path(__file__).resolve().parent.parent
 NOTICE = "<!-- Written by scripts/references.py. Change the code, and run that again. -->"
@@ -24,6 +24,7 @@ PACKAGES = {
 #: Members of public classes that only the library uses.
 INTERNAL = {
     "Scope.__init__",
+    *(f"Files.{name}" for name in ("files", "prefix", "items", "peek", "use_mapping")),
     "ModelError.embedded",
     "TransformerEncoder.window",
     "TransformerEncoder.with_format_1_prefixes",
@@ -46,29 +47,31 @@ def table(header: list[str], rows: list[list[str]]) -> str:
 
 
 def command_reference() -> Iterator[str]:
-    """This reads the options themselves, since each Python lays `--help` out differently."""
-    (commands,) = [action.choices for action in parser()._actions if action.choices]
     yield from ("# Commands", NOTICE)
     yield "The [guide](cli.md) shows how they fit together. `--help` prints the same as this page."
-    summaries = {name: command.description.partition("\n")[0] for name, command in commands.items()}
-    yield table(["Command", "Does"], [[f"[`{n}`](#{n})", text] for n, text in summaries.items()])
-    options = {name: option_rows(command) for name, command in commands.items()}
+    named = sorted(commands.commands.items())
+    helps = {name: inspect.cleandoc(command.help) for name, command in named}
+    summaries = [[f"[`{name}`](#{name})", text.split("\n")[0]] for name, text in helps.items()]
+    yield table(["Command", "Does"], summaries)
+    options = {name: option_rows(command) for name, command in named}
     common = [row for row in options["info"] if all(row in rows for rows in options.values())]
-    yield table(["Every command takes", "Meaning"], common)
-    for name, command in commands.items():
-        description, _, example = command.description.partition("\n\nExample:\n")
-        yield from (f"## {name}", description, f"```sh\n{textwrap.dedent(example)}\n```")
-        yield table(["Argument", "Meaning"], [row for row in options[name] if row not in common])
+    yield table(["Every command takes", "Meaning"], [["`INDEX`", "The index's folder."], *common])
+    for name, command in named:
+        arguments = [own for own in command.params if isinstance(own, click.Argument)]
+        usage = " ".join([name, *(own.human_readable_name for own in arguments)])
+        example = command.epilog.splitlines()[-1].strip()
+        yield from (f"## {name}", f"`{usage}`: {helps[name]}", f"```sh\n{example}\n```")
+        yield table(["Option", "Meaning"], [row for row in options[name] if row not in common])
 
 
-def option_rows(command: argparse.ArgumentParser) -> list[list[str]]:
+def option_rows(command: click.Command) -> list[list[str]]:
     rows = []
-    for action in command._actions:
-        value = "|".join(action.choices or ()) or (action.metavar or action.dest).upper()
-        value = {0: "", "+": f"{value}..."}.get(action.nargs, value)
-        usage = f"{', '.join(action.option_strings)} {value}".strip()
-        meaning = re.sub(r"--[a-z-]+|\$[A-Z_]+|\{.*\}", r"`\g<0>`", action.help)
-        rows.append([f"`{usage}`", f"{meaning[0].upper()}{meaning[1:]}."])
+    for option in command.params:
+        if isinstance(option, click.Option):
+            usage = option.get_help_record(click.Context(command))[0]
+            rows.append(
+                [f"`{usage}`", re.sub(r"--[a-z-]+|\$[A-Z_]+|\{.*\}", r"`\g<0>`", option.help)]
+            )
     return rows
 
 

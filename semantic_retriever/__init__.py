@@ -14,7 +14,9 @@ from semantic_retriever.errors import (
     SemanticRetrieverError,
     StorageError,
 )
+from semantic_retriever.files.reading import Files, read_files
 from semantic_retriever.index import SemanticIndex
+from semantic_retriever.ingest.loading import IngestReport
 from semantic_retriever.ingest.sync import SyncReport
 from semantic_retriever.maintenance import Report
 from semantic_retriever.scope import Scope
@@ -28,9 +30,11 @@ __all__ = [
     "DocumentError",
     "Encoder",
     "Explanation",
+    "Files",
     "FilterError",
     "Fusion",
     "Hit",
+    "IngestReport",
     "MappingError",
     "Mmr",
     "ModelError",
@@ -48,4 +52,5 @@ __all__ = [
     "TransformerEncoder",
     "chunk",
     "prune",
+    "read_files",
 ]

@@ -9,11 +9,11 @@ import threading
 import traceback
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TextIO
 
 from semantic_retriever import maintenance
 from semantic_retriever.access import (
@@ -32,7 +32,10 @@ from semantic_retriever.documents import DEFAULT_TENANT, Json, Record, allow_hit
 from semantic_retriever.encoders.registry import Models
 from semantic_retriever.engine import Engine, require_tenant
 from semantic_retriever.errors import MappingError, ScopeError, StorageError, brief
+from semantic_retriever.files.reading import Files
 from semantic_retriever.ingest.cataloguing import catalog_for
+from semantic_retriever.ingest.exports import export, replacing
+from semantic_retriever.ingest.loading import IngestReport, Loading
 from semantic_retriever.ingest.remap import update_mapping
 from semantic_retriever.ingest.store import Options, upsert
 from semantic_retriever.ledger import LEDGER_FILE, Ledger, Reader, Writer
@@ -152,6 +155,59 @@ class SemanticIndex:
     ) -> list[str]:
         """Store each document under its `tenant_id`, and return the ids. See `Scope.upsert`."""
         return upsert(self._engine, documents, Options(None, batch_size=batch_size), progress)
+
+    def ingest(
+        self,
+        files: Files,
+        *,
+        tenant: TenantName | None = None,
+        prune: bool = False,
+        replace: bool = False,
+        embed_again: bool = False,
+        progress: bool = False,
+    ) -> IngestReport:
+        """Store what has changed in the files of `read_files`, as the command `ingest` does.
+
+        Unlike `upsert`, it records each file's path, and goes on after a file that is refused.
+
+        Args:
+            tenant: Takes every document. The default is each document's `tenant_id`.
+            prune: Then deletes what earlier calls read from these sources, and they have lost.
+            replace: Lets a folder take over the name, and so the ids, of another one.
+            embed_again: Passes over the mapping and the vectors that an export holds.
+        """
+        files.use_mapping(self.mapping)
+        name = None if tenant is None else checked_tenant(tenant)
+        loading = Loading(self._engine, files, name, replace, embed_again)
+        return loading.run(prune=prune, progress=progress)
+
+    def export(
+        self, file: str | os.PathLike[str] | TextIO, tenant: TenantName | None = None
+    ) -> int:
+        """Write the documents of one tenant, or all, as JSON Lines for `ingest`. Returns how many.
+
+        A file at the path is replaced only once the new one is whole.
+        """
+        if isinstance(file, str | os.PathLike):
+            with replacing(Path(file).expanduser(), self._folder) as opened:
+                return self.export(opened, tenant)
+        tenants = self.tenants()
+        if tenant is not None and checked_tenant(tenant) not in tenants:
+            raise ScopeError(f"There is no tenant {brief(tenant)} among {brief(tenants)}.")
+        chosen = tenants if tenant is None else [checked_tenant(tenant)]
+        body = {"mappings": self.mapping, "settings": self.settings}
+        return export(self._engine, body, chosen, file)
+
+    def missing_encoders(self) -> list[str]:
+        """The ids of the encoder objects that the index was built with, and has not been given."""
+        missing = []
+        for name, fingerprint in self._engine.ledger.catalog().fingerprints_in_use.items():
+            try:
+                if fingerprint.supplied:  # Its id may name the same model.
+                    self._engine.models.get(name, fingerprint)
+            except MappingError:
+                missing.append(name)
+        return missing
 
     @property
     def mapping(self) -> Json:
@@ -289,6 +345,13 @@ def _folder(path: str | os.PathLike[str] | None, *, has_ledger: bool) -> Path:
         raise StorageError(f"The index's folder cannot be used: {error}.") from error
     require_no_remains(folder, has_ledger=has_ledger)
     return folder
+
+
+def index_exists(path: str, database_url: str | None) -> bool:
+    folder = _resolved(path)
+    require_no_remains(folder, has_ledger=database_url is None)
+    with closing(Ledger(folder, database_url)) as ledger:
+        return ledger.database.exists()
 
 
 def require_no_remains(folder: Path, *, has_ledger: bool) -> None:

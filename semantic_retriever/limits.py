@@ -1,6 +1,7 @@
 """The largest input that is accepted. docs/limits.md explains each."""
 
 DOCUMENT_BYTES = 16 * 2**20
+ARCHIVE_BYTES = 256 * 2**20
 METADATA_BYTES = 2**20
 METADATA_DEPTH = 32
 NUMBER_BITS = 1000

@@ -1,17 +1,15 @@
 """What a tool tells a model: one JSON object a line, within a number of characters."""
 
 import json
-import re
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from semantic_retriever.documents import Hit, Json
+from semantic_retriever.text.unicode import json_line as json_line
 
 _LEFT_OUT = "({} more left out for lack of room.)"
-# JSON leaves these unescaped, yet they can end a line or command a terminal.
-_CONTROLS = re.compile("[\x7f-\x9f\u2028\u2029]")
 _dumps = json.JSONEncoder(ensure_ascii=False).encode
 
 
@@ -22,11 +20,6 @@ class ToolResult:
     text: str
     hits: Sequence[Hit] = ()
     refused: bool = False
-
-
-def json_line(value: Any) -> str:
-    """One line that no string inside can end, with text in any script left readable."""
-    return _CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", _dumps(value))
 
 
 def passage_lines(hits: list[Hit], citations: list[Json], room: int) -> ToolResult:

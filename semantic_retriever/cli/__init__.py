@@ -1,35 +1,46 @@
 """The `semantic-retriever` command."""
 
 import io
+import logging
 import os
 import sys
 from collections.abc import Sequence
 
-from semantic_retriever.cli.options import CommandError, Location
-from semantic_retriever.cli.parser import parser
-from semantic_retriever.cli.terminal import in_command_terms, note
-from semantic_retriever.errors import SemanticRetrieverError
+import click
 
-__all__ = ["main"]
+from semantic_retriever import SemanticRetrieverError
+from semantic_retriever.cli import changing, reading  # noqa: F401  # They add the commands.
+from semantic_retriever.cli.options import commands
+from semantic_retriever.cli.terminal import Notes, note
+
+__all__ = ["commands", "main"]
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns the exit status: 0 when done, 1 after an error. Bad usage exits with 2."""
-    options = vars(parser().parse_args(argv))
-    command = options.pop("run")
-    location = Location(options.pop("index"), options.pop("database_url"), options.pop("chroma"))
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
+    log = logging.getLogger("semantic_retriever")
+    log.addHandler(notes := Notes(logging.WARNING))
     try:
-        command(location, **options)
+        arguments = list(sys.argv[1:] if argv is None else argv)
+        with commands.make_context(commands.name, arguments) as context:
+            commands.invoke(context)
         sys.stdout.flush()
+    except click.exceptions.Exit as done:
+        sys.exit(done.exit_code)
+    except click.UsageError as error:
+        error.show()
+        sys.exit(2)
     except BrokenPipeError:  # As after `| head`. Python would fail again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
-    except (CommandError, SemanticRetrieverError, OSError) as error:
-        note(f"error: {in_command_terms(error)}")
+    except (click.ClickException, SemanticRetrieverError, OSError) as error:
+        note(" ".join([f"error: {error}", *getattr(error, "__notes__", ())]))
         return 1
     except KeyboardInterrupt:
         note("Interrupted. Run the command again to finish.")
         return 130
+    finally:
+        log.removeHandler(notes)
     return 0

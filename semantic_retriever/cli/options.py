@@ -1,128 +1,106 @@
-"""From the options that several commands share to an index and a scope."""
+"""The options that several commands share, and the index and scope that they stand for."""
 
-import json
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
-from pathlib import Path
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
-from semantic_retriever import Scope, SemanticIndex
-from semantic_retriever.access import OMITTED, Roles
+import click
+from click import ClickException, argument, option
+
+from semantic_retriever import ALL_ROLES, Scope, SemanticIndex
+from semantic_retriever.access import OMITTED
 from semantic_retriever.cli.terminal import note
 from semantic_retriever.documents import DEFAULT_TENANT, Json
-from semantic_retriever.encoders.model import ModelFingerprint
-from semantic_retriever.errors import MappingError, brief
-from semantic_retriever.index import require_no_remains
-from semantic_retriever.ledger import Ledger
-from semantic_retriever.schema.catalog import Catalog
-from semantic_retriever.schema.fields import EXTERNAL
-from semantic_retriever.search.request import Mode
+from semantic_retriever.errors import brief
+from semantic_retriever.files.lines import parsed
+from semantic_retriever.index import index_exists
+
+flag = partial(option, is_flag=True)
+commands = click.version_option(package_name="semantic-retriever", message="%(prog)s %(version)s")(
+    click.Group("semantic-retriever", context_settings={"help_option_names": ["-h", "--help"]})
+)
+commands.help = "Fill, search and maintain an index."
 
 
-class CommandError(Exception):
-    """Something that the person at the terminal can put right."""
+def repeated(*names: str, metavar: str, help: str) -> Any:
+    return option(*names, multiple=True, metavar=metavar, help=f"{help} May be repeated.")
 
 
-class Location(NamedTuple):
-    """Where an index is kept."""
+def _server(name: str, what: str) -> Any:
+    variable = f"SEMANTIC_RETRIEVER_{name.upper().replace('-', '_')}"
+    summary = f"{what}, in place of the folder (or ${variable})."
+    return option(f"--{name}", metavar="URL", envvar=variable, help=summary)
+
+
+_SERVERS = [
+    _server("database-url", "PostgreSQL for the ledger"),
+    _server("chroma", "A Chroma server for the vectors"),
+]
+SCOPE = [
+    option("--tenant", help="Whose documents; needed once there is a tenant other than 'default'."),
+    repeated("--role", metavar="ROLE", help="A role to hold, to see restricted documents."),
+    flag("--all-roles", help="See every restricted document too."),
+    repeated("--filter", metavar="JSON", help='A filter that must hold, as {"language": "en"}.'),
+]
+
+
+class Place(NamedTuple):
+    """Where an index is kept. What it opens is closed when the command ends."""
 
     folder: str
     database_url: str | None
     chroma: str | None
 
+    def exists(self) -> bool:
+        return index_exists(self.folder, self.database_url)
 
-@contextmanager
-def located(place: str) -> Iterator[None]:
-    """Says where in the input a ValueError arose."""
-    try:
-        yield
-    except ValueError as error:
-        raise CommandError(f"{place}: {str(error).rstrip('.')}.") from None
+    def open_or_create(self, mapping: Json | None) -> SemanticIndex:
+        folder, url, chroma = self
+        index = SemanticIndex(folder, mapping, database_url=url, chroma=chroma)
+        return click.get_current_context().with_resource(index)
 
-
-def open_or_create(
-    location: Location, mapping: Json | None, models: Mapping[str, object] | None = None
-) -> SemanticIndex:
-    return SemanticIndex(
-        location.folder,
-        mapping,
-        models=models,
-        database_url=location.database_url,
-        chroma=location.chroma,
-    )
+    def open(self) -> SemanticIndex:
+        """Unlike `SemanticIndex`, this makes no index at a mistyped path."""
+        if not self.exists():
+            place = "that database" if self.database_url else os.path.abspath(self.folder)
+            raise ClickException(f"There is no index in {place}. Make one with ingest.")
+        return self.open_or_create(None)
 
 
-def exists(location: Location) -> bool:
-    folder = Path(location.folder).expanduser().resolve()
-    require_no_remains(folder, has_ledger=location.database_url is None)
-    with closing(Ledger(folder, location.database_url)) as ledger:
-        return ledger.database.exists()
+def command(example: str, *options: Any) -> Callable[[Callable[..., None]], None]:
+    """Adds a function as a command, which takes the index first. Its docstring is the help."""
+
+    def add(run: Callable[..., None]) -> None:
+        def located(index: str, database_url: str | None, chroma: str | None, **rest: Any) -> None:
+            if rest.get("all_roles") and rest["role"]:
+                raise click.UsageError("--role and --all-roles exclude each other.")
+            run(Place(index, database_url, chroma), **rest)
+
+        for decorate in reversed([argument("index"), *options, *_SERVERS]):
+            decorate(located)
+        epilog = f"\b\nExample:\n  semantic-retriever {example}"
+        commands.command(example.split()[0], help=run.__doc__, epilog=epilog)(located)
+
+    return add
 
 
-def open_existing(location: Location) -> SemanticIndex:
-    """Unlike `SemanticIndex`, this makes no index at a mistyped path."""
-    if not exists(location):
-        place = "that database" if location.database_url else os.path.abspath(location.folder)
-        raise CommandError(f"There is no index in {place}. Make one with ingest or import-chroma.")
-    return open_or_create(location, None)
-
-
-def chosen_scope(
-    index: SemanticIndex,
-    tenant: str | None,
-    roles: Roles,
-    filters: Sequence[str] = (),
-    shared: Sequence[str] = (),
-) -> Scope:
-    tenants = index.tenants()
+def scope_of(index: SemanticIndex, options: Json) -> Scope:
+    """Takes the options that make the scope out of `options`."""
+    tenant, roles, tenants = options.pop("tenant"), options.pop("role"), index.tenants()
     if tenant is None and set(tenants) - {DEFAULT_TENANT}:
-        raise CommandError(f"Choose a tenant with --tenant. The index has {brief(tenants)}.")
-    scope = index.scope(OMITTED if tenant is None else tenant, roles, shared=shared)
-    for name in (scope.tenant, *scope.shared):
-        if name not in tenants:
-            note(f"Tenant {brief(name)} has no documents.")
-    # Each is kept, so that a second --filter cannot lift the first.
-    return scope.narrow(filter={"$and": [parsed_json(text, "--filter") for text in filters]})
+        raise ClickException(f"Choose a tenant with --tenant. The index has {brief(tenants)}.")
+    scope = index.scope(
+        OMITTED if tenant is None else tenant,
+        ALL_ROLES if options.pop("all_roles") else roles,
+        all_of(options.pop("filter", ())),
+        shared=options.pop("shared", ()),
+    )
+    for name in sorted({scope.tenant, *scope.shared} - {*tenants}):
+        note(f"Tenant {brief(name)} has no documents.")
+    return scope
 
 
-def chosen_mode(scope: Scope, mode: Mode | None, fields: Sequence[str]) -> Mode:
-    if mode or fields:
-        return mode or "hybrid"
-    if EXTERNAL in scope.semantic_fields.values():
-        note("Searching by keyword, since the vectors are external and no model embeds queries.")
-        return "keyword"
-    for name, fingerprint in encoder_objects(scope.catalog).items():
-        try:
-            scope._engine.models.get(name, fingerprint)  # Its id may name the same model.
-        except MappingError:
-            note(f"Searching by keyword, since only Python has the encoder object {brief(name)}.")
-            return "keyword"
-    return "hybrid"
-
-
-def encoder_objects(catalog: Catalog) -> dict[str, ModelFingerprint]:
-    """By `model_id`, the models that the index was given as objects."""
-    return {name: model for name, model in catalog.fingerprints_in_use.items() if model.supplied}
-
-
-def model_id(name: str) -> str:
-    """A folder is stored by its full path, so that the index opens from anywhere."""
-    return os.path.abspath(name) if os.path.isdir(name) else name
-
-
-def parsed_json(text: str | bytes, what: str) -> Any:
-    try:
-        return json.loads(text, object_pairs_hook=without_repeats)
-    except (ValueError, RecursionError) as error:
-        raise CommandError(f"{what} is not valid JSON: {error}.") from None
-
-
-def without_repeats(pairs: Iterable[tuple[str, Any]]) -> Json:
-    """Keeping only the last of a repeated key would drop a condition or a change."""
-    found: Json = {}
-    for key, value in pairs:
-        if key in found:
-            raise ValueError(f"the key {brief(key)} is repeated")
-        found[key] = value
-    return found
+def all_of(texts: Sequence[str]) -> Json:
+    """Each is kept, so that a second --filter cannot lift the first."""
+    return {"$and": [parsed(text, "--filter") for text in texts]}

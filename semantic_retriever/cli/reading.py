@@ -1,249 +1,208 @@
-"""From source files of every kind to the entries to store."""
+"""The commands that search and show what an index holds."""
 
-import io
-import json
-import re
+import os
 import sys
-from collections.abc import Iterable, Iterator
-from contextlib import nullcontext, suppress
-from dataclasses import replace
-from itertools import chain
+from dataclasses import asdict
+from datetime import timedelta
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, get_args
 
-from semantic_retriever.cli import formats
-from semantic_retriever.cli.access_values import ACCESS_KEYS, with_typed_access
-from semantic_retriever.cli.decoding import text_lines
-from semantic_retriever.cli.files import HTML, KINDS, LINES, TEXT, SourceFile
-from semantic_retriever.cli.front_matter import split_front_matter
-from semantic_retriever.cli.layout import PAGE_KEY, Layout
-from semantic_retriever.cli.lines import (
-    BESIDE_TENANT,
-    MAPPING_KEY,
-    MODELS_KEY,
-    Entry,
-    MappingLine,
-    entry_of,
-)
-from semantic_retriever.cli.options import CommandError, located
-from semantic_retriever.cli.tables import Cells, csv_cells, named_rows, sheet_cells
-from semantic_retriever.cli.terminal import counted, note
-from semantic_retriever.documents import Json, checked_name
+from click import Choice, ClickException, UsageError, argument, option
+
+from semantic_retriever import ALL_ROLES, Hit, Recency, SemanticIndex
+from semantic_retriever.cli.options import SCOPE, Place, all_of, command, flag, repeated, scope_of
+from semantic_retriever.cli.terminal import excerpt, note, printable
+from semantic_retriever.documents import Json
 from semantic_retriever.errors import brief
-from semantic_retriever.schema.values import check_values
+from semantic_retriever.files.lines import line_of
+from semantic_retriever.files.messages import counted
+from semantic_retriever.schema.mapping import parse_mapping
+from semantic_retriever.search.request import Mode, Plan, Unit
+from semantic_retriever.text.highlighting import matches
+from semantic_retriever.text.unicode import json_line
 
-Item = Entry | MappingLine
-
-_DELIMITERS = {".csv": ",", ".tsv": "\t"}
-_ONE_A_LINE = " JSON Lines has one whole object on each line."
-
-
-class _Row(NamedTuple):
-    place: str
-    part: str
-    values: Json
-
-
-class Reader:
-    """One run over the sources. Its `layout` changes once the index has been made."""
-
-    def __init__(self, layout: Layout) -> None:
-        self.layout = layout
-
-    def read(self, files: Iterable[SourceFile]) -> Iterator[Item]:
-        for file in files:
-            if file.named or file.kind in TEXT + LINES:
-                yield from _items(file, self.layout)
-            else:
-                yield from self._whole_or_nothing(file)
-
-    def _whole_or_nothing(self, file: SourceFile) -> list[Item]:
-        """A folder may hold such files for any purpose, so a bad one does not end the run."""
-        try:
-            items = list(_items(file, self.layout))
-            for item in items:
-                if isinstance(item, Entry):
-                    with located(item.place):
-                        checked_name(item.record.id, "the id")
-                        check_values(self.layout.mapping, item.record.source)
-        except CommandError as error:
-            note(f"left out {error}")
-            return []
-        return items
+_SHARED = repeated("--shared", metavar="TENANT", help="Also read this tenant's open documents.")
+_OFFSET = option("--offset", default=0, metavar="N", help="Skip this many.")
+_RANKING = [
+    *SCOPE,
+    _SHARED,
+    option("--mode", type=Choice(get_args(Mode)), help="How to rank (default: hybrid, if it can)."),
+    repeated("--field", "fields", metavar="FIELD[^WEIGHT]", help="Search this field, not all."),
+    option("--min-relevance", type=float, metavar="0..1", help="Leave out less relevant hits."),
+    option("--rerank", metavar="MODEL", help="A cross-encoder that reorders the best hits."),
+]
+_HTTP = "host port audience issuer jwks_url public_key tenant_claim roles_claim"
 
 
-def _items(file: SourceFile, layout: Layout) -> Iterator[Item]:
-    path = file.path
-    try:
-        if path is None or file.kind in LINES:
-            yield from _json_lines(file, _lines(file), layout)
-        elif file.kind in TEXT:
-            metadata, text = split_front_matter("".join(_lines(file)), file.name)
-            yield _document(file, text, metadata, layout)
-        elif file.kind in HTML:
-            yield _web_page(file, path, layout)
-        elif file.kind == ".docx":
-            yield _document(file, _required(file, formats.docx_markdown(path)), {}, layout)
-        elif file.kind == ".pdf":
-            yield from _pages(file, formats.pdf_pages(path), layout)
-        elif file.kind in _DELIMITERS:
-            cells = csv_cells(_lines(file), file.name, _DELIMITERS[file.kind], layout.columns)
-            yield from _table(file, cells, file.name, "#", layout)
-        elif file.kind == ".xlsx":
-            for title, grid in formats.xlsx_sheets(path).items():
-                name = f"{file.name}[{title}]"
-                yield from _table(file, sheet_cells(grid, name), name, f"#sheet={title}&", layout)
-        elif file.kind == ".json":
-            yield from _json(file, layout)
-        else:
-            yield from _unknown(file, layout)
-    except OSError as error:
-        raise CommandError(f"{file.name}: {error.strerror}.") from None
-
-
-def _lines(file: SourceFile) -> Iterator[str]:
-    with nullcontext(sys.stdin.buffer) if file.path is None else file.path.open("rb") as stream:
-        yield from text_lines(stream, file.name)
-
-
-def _document(file: SourceFile, text: str, metadata: Json, layout: Layout) -> Entry:
-    tenant = metadata.pop(BESIDE_TENANT, None)
-    return Entry(file.name, layout.record(file.id, text, metadata), tenant, file.origin(""))
-
-
-def _required(file: SourceFile, text: str) -> str:
-    if not text.strip():
-        raise CommandError(f"{file.name}: there is no text in it. If it is a scan, run OCR first.")
-    return text
-
-
-def _web_page(file: SourceFile, path: Path, layout: Layout) -> Entry:
-    lines = text_lines(io.BytesIO(formats.html_bytes(path)), file.name)
-    metadata, html = split_front_matter("".join(lines), file.name)
-    access, text = formats.html_markdown(html, path)
-    with located(file.name):
-        if both := sorted(access.keys() & metadata):
-            raise ValueError(f"both the front matter and a <meta> tag give {brief(both[0])}")
-        return _document(file, _required(file, text), metadata | with_typed_access(access), layout)
-
-
-def _pages(file: SourceFile, pages: list[str], layout: Layout) -> Iterator[Entry]:
-    _required(file, "".join(pages))
-    if blank := [page for page, text in enumerate(pages, start=1) if not text.strip()]:
-        note(f"{file.name}: left out {counted(len(blank), 'page')} with no text, {brief(blank)}.")
-    for page, text in enumerate(pages, start=1):
-        if text.strip():
-            part = f"#page={page}"
-            record = layout.record(file.id + part, text, {PAGE_KEY: page})
-            yield Entry(file.name + part, record, origin=file.origin(part))
-
-
-def _table(
-    file: SourceFile, cells: Iterator[Cells], name: str, prefix: str, layout: Layout
-) -> Iterator[Entry]:
-    rows = (
-        _Row(row.place, f"{prefix}row={row.number}", layout.typed(named))
-        for row, named in named_rows(cells, name, layout.columns)
-    )
-    return _rows(file, rows, layout)
-
-
-def _rows(file: SourceFile, rows: Iterable[_Row], layout: Layout) -> Iterator[Entry]:
-    noted = False
-    for place, part, values in rows:
-        with located(place):
-            entry = entry_of(values, place, layout.id_field, file.id + part)
-        record = entry.record
-        explicit = record.id != file.id + part
-        if text := layout.row_text(record.source):
-            record = replace(record, source=layout.record(record.id, text, record.source).source)
-        if layout.id_field and not explicit and not noted:
-            noted = True
-            note(f"{place}: there is no {brief(layout.id_field)}, so such rows get numbered ids.")
-        yield entry._replace(record=record, origin=file.origin(None if explicit else part))
-
-
-def _json(file: SourceFile, layout: Layout) -> Iterator[Item]:
-    lines = _lines(file)
-    head = _head(lines, 2)
-    filled = [line for line in head if line.strip()]
-    exported = bool(filled) and filled[0].startswith(f'{{"{MAPPING_KEY}"')
-    if not filled or ((exported or len(filled) == 2) and _is_object(filled[0])):
-        yield from _json_lines(file, chain(head, lines), layout)
+@command(
+    'search ./helpdesk "refund window" --tenant acme --role agent',
+    argument("query"),
+    *_RANKING,
+    option("-k", "--k", default=10, help="How many hits (default: 10)."),
+    _OFFSET,
+    option("--group-by", metavar="KEY", help="Keep only the best hit for each value of this key."),
+    option("--recency", metavar="KEY", help="Favour documents with a later date under this key."),
+    option("--half-life", type=float, metavar="DAYS", help="That of --recency (default: 90)."),
+    option("--context", default=0, metavar="N", help="Widen each hit by N passages a side."),
+    option("--unit", type=Choice(get_args(Unit)), default="document", help="What a hit is."),
+    option("--plan", type=Choice(get_args(Plan)), default="auto", help="How vectors are searched."),
+    flag("--json", help="Print the hits as one JSON array, each with its whole source."),
+    flag("--explain", help="Add the plan, the number of matching documents, and each leg's score."),
+    option("--color", type=Choice(["auto", "always", "never"]), help="Colour the matching words."),
+)
+def search(at: Place, json: bool, explain: bool, color: str | None, **options: Any) -> None:
+    """Search a tenant's documents, and those that are shared with it."""
+    scope = scope_of(index := at.open(), options)
+    options["recency"] = _recency(options["recency"], options.pop("half_life"))
+    found = scope.explain(**_with_mode(index, options))
+    if json:
+        print(json_line(asdict(found) if explain else asdict(found)["hits"]))
         return
-    value = _parsed("".join(chain(head, lines)), file.name, 1)
-    if isinstance(value, dict):
-        if not file.named and not layout.has_text(value):
-            raise CommandError(f"{file.name}: this JSON has no text under {brief(layout.field)}.")
-        yield from _rows(file, [_Row(file.name, "", value)], layout)
-    elif isinstance(value, list) and all(isinstance(row, dict) for row in value):
-        rows = (_Row(f"{file.name}#row={n}", f"#row={n}", row) for n, row in enumerate(value, 1))
-        yield from _rows(file, rows, layout)
-    else:
-        raise CommandError(f"{file.name}: this JSON is not an object or an array of objects.")
+    if explain:
+        plans = ", ".join(f"{plan} on {field}" for field, plan in found.plans.items())
+        print(f"plan: {printable(plans) or 'no dense leg ran'}")
+        print(f"where: {json_line(found.where)}\nmatching: {counted(found.matching, 'document')}\n")
+    if not found.hits:
+        print("No hits.")
+    wanted = (sys.stdout.isatty() or os.environ.get("FORCE_COLOR")) and not os.getenv("NO_COLOR")
+    colored = color == "always" or (color != "never" and bool(wanted))
+    for rank, hit in enumerate(found.hits, start=options["offset"] + 1):
+        field = scope.catalog.fields[hit.field].options
+        spans = matches(options["query"], hit.text, field.analyzer, field.search_analyzer)
+        print(printable(f"{rank}. {hit.id}  ({_facts(hit, scope.tenant)})"))
+        if hit.headings:
+            print(f"   {printable(' > '.join(hit.headings))}")
+        print(f"   {excerpt(hit.text, spans, color=colored, whole=options['context'] > 0)}")
+        if spans and not colored:
+            words = dict.fromkeys(hit.text[start:end] for start, end in spans)
+            print(f"   matched: {printable(', '.join(words))}")
+        if explain:
+            legs = ", ".join(f"{leg} {score:.3f}" for leg, score in hit.scores.items())
+            print(printable(f"   legs: {legs}; passage: {hit.field}[{hit.start}:{hit.end}]"))
+        print()
 
 
-def _unknown(file: SourceFile, layout: Layout) -> Iterator[Item]:
-    lines, head = _lines(file), []
-    with suppress(CommandError):  # It is not even text.
-        head = _head(lines, 1)
-    if not head or not re.match(r'\s*\{\s*"', head[-1]):
-        kind = f"{file.kind} files" if file.kind else "a file with no ending"
-        raise CommandError(
-            f"{file.name}: ingest cannot read {kind}. It reads JSON Lines, and files that end in "
-            f"{', '.join(KINDS)}."
-        )
-    yield from _json_lines(file, chain(head, lines), layout)
+@command(
+    "list ./helpdesk --tenant acme --order-by updated --desc --limit 20",
+    *SCOPE,
+    option("--order-by", metavar="KEY", help="Sort by this key; documents without it come last."),
+    flag("--desc", help="Start with the highest value."),
+    _OFFSET,
+    option("--limit", type=int, metavar="N", help="List no more than this many."),
+    flag("--json", help="Print whole documents, as JSON Lines."),
+)
+def list_ids(at: Place, order_by: str | None, desc: bool, json: bool, **options: Any) -> None:
+    """List the ids of a tenant's documents, in order."""
+    if desc and order_by is None:
+        raise ClickException("--desc needs --order-by. The key of the ids is _id.")
+    order_by = f"-{order_by.removeprefix('-')}" if desc and order_by else order_by
+    scope = scope_of(at.open(), options)
+    for record in scope.scan(order_by=order_by, **options):
+        print(json_line(line_of(record, scope.tenant)) if json else printable(record.id))
 
 
-def _json_lines(file: SourceFile, lines: Iterable[str], layout: Layout) -> Iterator[Item]:
-    origin = file.origin(None)
-    for number, line in enumerate(lines, start=1):
-        if not line.strip():
-            continue
-        place = f"{file.name}:{number}"
-        value = _parsed(line.rstrip(), file.name, number, _ONE_A_LINE)
-        if isinstance(value, dict) and value.keys() - {MODELS_KEY} == {MAPPING_KEY}:
-            yield MappingLine(place, value[MAPPING_KEY], value.get(MODELS_KEY))
-        else:
-            with located(place):
-                entry = entry_of(value, place, layout.id_field)
-            yield entry._replace(origin=origin)
+@command(
+    "facets ./helpdesk language --tenant acme",
+    argument("key"),
+    *SCOPE,
+    _SHARED,
+    flag("--json", help="Print one JSON array of objects with a value and a count."),
+)
+def facets(at: Place, key: str, json: bool, **options: Any) -> None:
+    """Count the documents that have each value of a key, commonest first."""
+    counts = scope_of(at.open(), options).facets(key).items()
+    if json:
+        print(json_line([{"value": value, "count": count} for value, count in counts]))
+    for value, count in () if json else counts:
+        print(f"{count}\t{printable(value if isinstance(value, str) else json_line(value))}")
 
 
-def _head(lines: Iterator[str], count: int) -> list[str]:
-    """The first lines, until `count` of them are not blank."""
-    head = []
-    while count and (line := next(lines, "")):
-        head.append(line)
-        count -= bool(line.strip())
-    return head
+@command("info ./helpdesk --json", flag("--json", help="Print JSON, with mapping and settings."))
+def info(at: Place, json: bool) -> None:
+    """Show the fields, and the tenants with their document counts."""
+    index = at.open()
+    tenants = {name: index.scope(name, ALL_ROLES).count() for name in index.tenants()}
+    if json:
+        facts = {"documents": sum(tenants.values()), "tenants": tenants}
+        print(json_line({**facts, "mapping": index.mapping, "settings": index.settings}))
+        return
+    print(f"{counted(sum(tenants.values()), 'document')} of {counted(len(tenants), 'tenant')}")
+    print("\nFields")
+    for path, field in parse_mapping(index.mapping)[0].fields.items():
+        model = f", {field.semantic.model_id}" if field.semantic else ""
+        print(printable(f"  {path}: {field.options.type}{model}"))
+    print("\nTenants")
+    for name, count in tenants.items():
+        print(printable(f"  {name}: {counted(count, 'document')}"))
 
 
-def _is_object(line: str) -> bool:
-    with suppress(ValueError, RecursionError):
-        return isinstance(json.loads(line), dict)
-    return False
+@command(
+    "mcp ./helpdesk --tenant acme --filterable language:keyword",
+    *_RANKING,
+    option("-k", "--k", default=4, help="How many hits (default: 4)."),
+    option("--description", help="Tells the model what the documents are about."),
+    repeated("--filterable", metavar="FIELD[:TYPE]", help="A field that the model may filter on."),
+    repeated("--metadata", metavar="FIELD", help="A field that the model is shown."),
+    option("--max-chars", default=8000, metavar="N", help="The longest answer (default: 8000)."),
+    flag("--http", help="Serve every tenant at /mcp. A caller's JWT names the tenant and roles."),
+    option("--host", help="Where to listen (default: 127.0.0.1)."),
+    option("--port", type=int, help="The port to listen on (default: 8000)."),
+    option("--audience", help="What a token's aud must be."),
+    option("--issuer", help="What a token's iss must be."),
+    option("--jwks-url", metavar="URL", help="The address of the issuer's public keys."),
+    option("--public-key", metavar="FILE", help="A PEM file with the issuer's public key."),
+    option("--tenant-claim", metavar="CLAIM", help="The one with the tenant (default: tenant)."),
+    option("--roles-claim", metavar="CLAIM", help="The one with the roles (default: roles)."),
+)
+def mcp(at: Place, http: bool, filterable: list[str], **options: Any) -> None:
+    """Serve search and fetch tools to an MCP client, over stdio or HTTP.
 
-
-def _parsed(text: str, name: str, line: int, advice: str = "") -> Any:
+    Over stdio, the tenants, the roles and the filters are fixed at launch. Over HTTP, tokens are
+    checked with --jwks-url, --public-key or the secret in $SEMANTIC_RETRIEVER_JWT_SECRET.
+    """
+    server = {key: value for key in _HTTP.split() if (value := options.pop(key)) is not None}
+    scoped = [options.pop(key) for key in ("tenant", "role", "all_roles") if http]
+    if any(scoped) or (server and not http):
+        raise UsageError("Give either --tenant and roles, or --http and its options.")
     try:
-        return json.loads(text, object_pairs_hook=_object)
-    except json.JSONDecodeError as error:
-        raise CommandError(
-            f"{name}:{line + error.lineno - 1}: not valid JSON at column {error.colno} "
-            f"({error.msg}).{advice}"
-        ) from None
-    except KeyError as error:
-        raise CommandError(f"{name}:{line}: an object repeats the key {error}.") from None
-    except (ValueError, RecursionError):
-        raise CommandError(f"{name}:{line}: a number is too long, or nesting too deep.") from None
+        from semantic_retriever.adapters import mcp_http, mcp_server
+    except ImportError as error:
+        raise ClickException(str(error)) from None
+    typed = (field.partition(":") for field in filterable)
+    options["filterable"] = {name: kind or None for name, _, kind in typed}
+    options = _with_mode(index := at.open(), options)
+    if not http:
+        mcp_server.serve(scope_of(index, options).narrow(read_only=True), **options)
+        return
+    if "public_key" in server:
+        server["public_key"] = Path(server["public_key"]).read_text("latin-1")
+    options |= {"filter": all_of(options["filter"]), "audience": None, "issuer": None}
+    secret = os.getenv("SEMANTIC_RETRIEVER_JWT_SECRET") or None
+    mcp_http.serve_http(index, secret=secret, **options | server)
 
 
-def _object(pairs: list[tuple[str, Any]]) -> Json:
-    """JSON keeps the last of a repeated key, which would drop a restriction."""
-    found = dict(pairs)
-    for key in ACCESS_KEYS if len(found) < len(pairs) else ():
-        if sum(name == key for name, _ in pairs) > 1:
-            raise KeyError(key)
-    return found
+def _with_mode(index: SemanticIndex, options: Json) -> Json:
+    mode, fields = options["mode"], options["fields"]
+    models = [field.model_id for field in parse_mapping(index.mapping)[0].semantic.values()]
+    if not (mode or fields) and "external" in models:
+        note("Searching by keyword, since the vectors are external and no model embeds queries.")
+        mode = "keyword"
+    elif not (mode or fields) and (missing := index.missing_encoders()):
+        note(f"Searching by keyword, since only Python has the encoder object {brief(missing[0])}.")
+        mode = "keyword"
+    return options | {"mode": mode or "hybrid", "fields": fields or None}
+
+
+def _recency(key: str | None, days: float | None) -> Recency | None:
+    if key is None and days is not None:
+        raise ClickException("--half-life needs --recency, which names the key with the date.")
+    if days is not None and not 0 < days <= timedelta.max.days:
+        raise ClickException(f"--half-life must be a positive number of days, not {days:g}.")
+    return None if key is None else Recency(key, timedelta(days or 90))
+
+
+def _facts(hit: Hit, own_tenant: str) -> str:
+    tenant = "" if hit.tenant == own_tenant else f"tenant {hit.tenant}, "
+    page = f"page {number}, " if type(number := hit.source.get("page")) is int else ""
+    relevance = "" if hit.relevance is None else f", relevance {hit.relevance:.2f}"
+    return f"{tenant}{page}score {hit.score:.3f}{relevance}"

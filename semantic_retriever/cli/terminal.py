@@ -1,35 +1,24 @@
 """Showing other people's text in a terminal, where it must not act as a command."""
 
-import os
+import logging
 import sys
 
 import regex
 
 # Control characters, line separators, and the overrides that reverse the text after them.
 _UNSAFE = regex.compile(r"[\p{Cc}\p{Cs}\u2028\u2029\u202a-\u202e\u2066-\u2069]")
-
-#: The library's advice names Python calls and arguments. These are their counterparts here.
-_COMMAND_TERMS = {
-    "a scope with ALL_ROLES": "--all-roles",
-    "repair()": "`semantic-retriever repair`",
-    "check()": "`semantic-retriever check`",
-    "update()": "update",
-    "upsert()": "the ingest command",
-    "update_mapping()": "Python's index.update_mapping()",
-    "without chroma=": "without --chroma",
-    "database_url and chroma": "--database-url and --chroma",
-    "with fields=": "with --field",
-    "pass vector=, or use mode='keyword'": "use --mode keyword",
-    "pass its object in models=": "use Python to pass its object in models=",
-    "Pass it again in models=": "Only Python can pass it again, in models=",
-}
+_SHOWN_CHARS, _LEAD_CHARS = 500, 100
 
 
-def in_command_terms(message: object) -> str:
-    text = str(message)
-    for python, command in _COMMAND_TERMS.items():
-        text = text.replace(python, command)
-    return text
+class Notes(logging.Handler):
+    """Prints each warning of the library once, though a file may be read twice."""
+
+    said: frozenset[str] = frozenset()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if (message := record.getMessage()) not in self.said:
+            self.said |= {message}
+            note(f"warning: {message}")
 
 
 def printable(text: str) -> str:
@@ -41,13 +30,17 @@ def note(message: str) -> None:
     print(printable(message), file=sys.stderr)
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + ("" if count == 1 else "s")
+def excerpt(text: str, spans: list[tuple[int, int]], *, color: bool, whole: bool) -> str:
+    """The passage on one line. Unless `whole`, a long one is cut to show its first match."""
+    length = len(text) if whole else _SHOWN_CHARS
+    first = max(0, min(spans[0][0] - _LEAD_CHARS, len(text) - length)) if spans else 0
+    shown, at, last = "… " if first else "", first, first + length
+    for start, end in spans if color else ():
+        if end <= last:
+            shown += f"{_plain(text[at:start])}\x1b[1;33m{_plain(text[start:end])}\x1b[0m"
+            at = end
+    return (shown + _plain(text[at:last]) + (" …" if last < len(text) else "")).strip()
 
 
-def wants_color(choice: str) -> bool:
-    if choice != "auto":
-        return choice == "always"
-    return not os.environ.get("NO_COLOR") and (
-        sys.stdout.isatty() or bool(os.environ.get("FORCE_COLOR"))
-    )
+def _plain(text: str) -> str:
+    return printable(regex.sub(r"\s+", " ", text))

@@ -1,8 +1,9 @@
 """Progress bars."""
 
+import sys
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from tqdm.auto import tqdm
 
@@ -13,4 +14,10 @@ def progress_bar(
     items: Iterable[T], label: str, *, shown: bool, total: int | None = None
 ) -> AbstractContextManager[Iterable[T]]:
     # Even a disabled tqdm starts a thread and makes a lock between processes.
-    return tqdm(items, label, total, unit=" documents") if shown else nullcontext(items)
+    if not shown:
+        return nullcontext(items)
+    interval = 0.1 if sys.stderr.isatty() or "ipykernel" in sys.modules else 10  # A log keeps all.
+    return cast(
+        AbstractContextManager[Iterable[T]],
+        tqdm(items, label, total, unit=" documents", mininterval=interval),
+    )

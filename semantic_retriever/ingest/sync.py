@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cached_property
 
 from semantic_retriever.access import Access
 from semantic_retriever.documents import Record, name_of, strings_at
@@ -37,38 +37,48 @@ def sync(
     return SyncReport(len(outcome.stored), len(outcome.unchanged), deleted)
 
 
-def following_renames(
-    engine: Engine, access: Access, held: Collection[bytes], documents: Iterable[object]
-) -> Iterator[object]:
+class Renames:
     """A new id with the very text of a document that the source has lost takes over its roles.
 
     `held` has the ids that the source had. Only the end of the stream tells which of them it has
-    lost, so a document that may be one of them comes last.
+    `lost`, so a document that may be one of them has to come last.
     """
-    catalog, lost = engine.ledger.latest_catalog, set(held)
-    known, waiting = frozenset(held), []
 
-    def digest(record: Record) -> int:
-        fields = [field for field in catalog.fields.values() if field.semantic]
-        own = [strings_at(record.source, f.source_path) for f in fields or catalog.fields.values()]
-        return hash(tuple(map(tuple, own)))
+    def __init__(self, engine: Engine, access: Access, held: Collection[bytes]) -> None:
+        self._engine, self._access, self._catalog = engine, access, engine.ledger.latest_catalog
+        self._held, self.lost = frozenset(held), set(held)
 
-    @cache
-    def holders() -> dict[int, list[bytes]]:
+    def candidates(self, document: object) -> list[bytes]:
+        """Note that the source has this document. If it is new, give those held with its text."""
+        name = str(name_of(as_record(document).id)).encode(errors="replace")
+        self.lost.discard(name)
+        if name in self._held or not self.lost:
+            return []
+        record = validate(document, self._catalog, scoped=True).record
+        return self._holders.get(self._digest(record), [])
+
+    @cached_property
+    def _holders(self) -> dict[int, list[bytes]]:
         found = defaultdict(list)
-        for record in records(engine, access, held):
-            found[digest(record)].append(record.id.encode())
+        for record in records(self._engine, self._access, self._held):
+            found[self._digest(record)].append(record.id.encode())
         return found
 
+    def _digest(self, record: Record) -> int:
+        fields = self._catalog.fields.values()
+        chosen = [field for field in fields if field.semantic] or fields
+        return hash(tuple(tuple(strings_at(record.source, f.source_path)) for f in chosen))
+
+
+def following_renames(
+    engine: Engine, access: Access, held: Collection[bytes], documents: Iterable[object]
+) -> Iterator[object]:
+    renames, waiting = Renames(engine, access, held), []
     for given in documents:
-        file = given if isinstance(given, FromFile) else FromFile(given)
-        name = str(name_of(as_record(file.document).id)).encode(errors="replace")
-        lost.discard(name)
-        if name not in known and lost:
-            record = validate(file.document, catalog, scoped=True).record
-            if formerly := holders().get(digest(record)):
-                waiting.append((file._replace(document=record), formerly))
-                continue
-        yield given
-    for file, formerly in waiting:
-        yield file._replace(formerly=[name for name in formerly if name in lost])
+        if formerly := renames.candidates(given):  # The caller may change its object meanwhile.
+            copy = validate(given, engine.ledger.latest_catalog, scoped=True).record
+            waiting.append((copy, formerly))
+        else:
+            yield given
+    for copy, formerly in waiting:
+        yield FromFile(copy, formerly=[name for name in formerly if name in renames.lost])

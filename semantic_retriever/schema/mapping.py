@@ -23,7 +23,13 @@ from semantic_retriever.schema.fields import AnyField, PlainField, SemanticField
 from semantic_retriever.schema.settings import flat_settings, parse_settings
 
 DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
-DEFAULT_MAPPING = {"properties": {"text": {"type": "semantic", "model_id": DEFAULT_MODEL}}}
+
+
+def default_mapping(model_id: str = DEFAULT_MODEL, field: str = "text") -> Json:
+    return {"properties": {field: {"type": "semantic", "model_id": model_id}}}
+
+
+DEFAULT_MAPPING = default_mapping()
 
 
 class _Object(Options):

@@ -1,7 +1,8 @@
-"""Unicode normalisation in linear time, and what counts as blank."""
+"""Unicode normalisation in linear time, what counts as blank, and JSON that stays on its line."""
 
+import json
 import unicodedata
-from typing import Literal
+from typing import Any, Literal
 
 import regex
 
@@ -10,6 +11,14 @@ import regex
 _MARK = r"[\p{M}\uff9e\uff9f--\u034f]"
 _LONG_RUN = regex.compile(rf"{_MARK}{{30}}(?={_MARK})", regex.V1)
 _VISIBLE = regex.compile(r"[^\s\p{Cc}\p{Default_Ignorable_Code_Point}]")
+# JSON leaves these unescaped, yet they can end a line or command a terminal.
+_CONTROLS = regex.compile("[\x7f-\x9f\u2028\u2029]")
+
+
+def json_line(value: Any) -> str:
+    """One line that no string inside can end, with text in any script left readable."""
+    line = json.dumps(value, ensure_ascii=False)
+    return str(_CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", line))
 
 
 def is_blank(text: str) -> bool:

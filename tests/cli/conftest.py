@@ -5,11 +5,7 @@ import pytest
 
 from semantic_retriever import ALL_ROLES, SemanticIndex
 from semantic_retriever.cli import main
-from semantic_retriever.cli.files import find_files
-from semantic_retriever.cli.layout import Layout
-from semantic_retriever.cli.reading import Reader
 from semantic_retriever.encoders import registry
-from semantic_retriever.schema.mapping import DEFAULT_MAPPING
 from tests.fakes import WordEncoder
 
 
@@ -40,18 +36,6 @@ def run(capsys):
         return outcome
 
     return run
-
-
-@pytest.fixture
-def read():
-    """The sources that `ingest` would store from a file, by the rest of their ids."""
-
-    def read(name, id_field=None, mapping=DEFAULT_MAPPING):
-        (file,) = find_files(name)
-        entries = Reader(Layout(mapping, None, id_field)).read([file])
-        return {entry.record.id.removeprefix(file.id): entry.record.source for entry in entries}
-
-    return read
 
 
 @pytest.fixture

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from semantic_retriever import ALL_ROLES, SemanticIndex
+from semantic_retriever import ALL_ROLES, DocumentError, SemanticIndex, read_files
+from semantic_retriever.ingest import exports
 from semantic_retriever.schema import validation
 from tests.fakes import MAPPING
 
@@ -43,12 +44,12 @@ def test_without_a_clear_selection_nothing_changes(run, stored, command):
     assert "Select documents" in run(command, status=1).err
     for text, cause in {
         "{}": "Select documents",
-        "null": "Select documents",
+        "null": "A filter is a dict",
         "": "not valid JSON",
         '{"$and": []}': "Select documents",
         '{"bool": {}}': "Select documents",
         '{"team": {"$like": "b"}}': "$like",
-        '{"team": "sales", "team": {"$exists": true}}': "'team' is repeated",
+        '{"team": "sales", "team": {"$exists": true}}': "repeats the key 'team'",
     }.items():
         assert cause in run(command, "--filter", text, status=1).err
     assert " 0 documents" in run(command, "--filter", '{"_id": {"$in": []}}').out
@@ -88,15 +89,15 @@ def test_a_bad_update_names_its_cause(run, stored):
         ([], "Say what to change"),
         (["--set", "team=tax"], "--set is not valid JSON"),
         (["--add", '["new"]'], "--add: it takes a JSON object"),
-        (["--add", '{"tags": "x"}', "--add", '{"tags": "y"}'], "'tags' is repeated"),
+        (["--add", '{"tags": "x"}', "--add", '{"tags": "y"}'], "repeats the key 'tags'"),
         (["--set", '{"text": "new"}'], "semantic field"),
         (
             ["--set", '{"allowed_roles": ["lead"]}'],
-            "could no longer read it; to do that, use --all-roles",
+            "could no longer read it",
         ),
         (
             ["--set", '{"tenant_id": "x"}'],
-            "update cannot change 'tenant_id'. Use the ingest command",
+            "cannot change 'tenant_id'",
         ),
     ]:
         assert cause in run("update index --tenant acme --id a", *changes, status=1).err
@@ -120,6 +121,40 @@ def test_a_backup_opens_as_an_index_and_overwrites_none(run):
     run("delete index --tenant acme --id a")
     assert "already holds an index" in run("backup index backups/monday", status=1).err
     assert run("export backups/monday").out == exported
+
+
+def test_an_interrupted_export_leaves_the_earlier_file(run, monkeypatch):
+    def interrupted(*arguments, original=exports.with_passages):
+        yield next(original(*arguments))
+        raise KeyboardInterrupt
+
+    run("export index -o all.jsonl")
+    earlier = Path("all.jsonl").read_bytes()
+    monkeypatch.setattr(exports, "with_passages", interrupted)
+    run("export index -o all.jsonl", status=130)
+    assert Path("all.jsonl").read_bytes() == earlier
+    assert sorted(path.name for path in Path().iterdir()) == ["all.jsonl", "index"]
+
+
+def test_an_export_that_was_cut_short_is_refused(run, write):
+    lines = run("export index").out.splitlines(keepends=True)
+    for kept in (lines[:1], lines[:-1], [*lines[:-1], lines[-1][:9]]):
+        write("cut.jsonl", *kept)
+        assert re.search("cut short|not valid JSON", run("ingest copy cut.jsonl", status=1).err)
+    assert not Path("copy").exists()
+    write("older.jsonl", {"_mapping": json.loads(lines[0])["_mapping"]}, *lines[1:3])
+    assert "Stored 2 " in run("ingest copy older.jsonl").out
+
+
+def test_an_export_keeps_the_record_of_revoked_roles(run, write):
+    run("update index --tenant acme --all-roles --id c --remove", '{"allowed_roles": "temp"}')
+    run("export index -o all.jsonl")
+    run("ingest copy all.jsonl")
+    write("stale.jsonl", {"_id": "c", "text": "three", "allowed_roles": ["lead", "temp"]})
+    assert "took away" in run("ingest copy stale.jsonl --tenant acme").err
+    assert "c" not in run("list copy --tenant acme --role temp").out.split()
+    with pytest.raises(DocumentError, match="only ingest keeps"):
+        list(read_files("all.jsonl"))
 
 
 def test_an_export_overwrites_no_file_of_the_index(run):

@@ -77,11 +77,12 @@ def test_only_an_index_of_the_same_model_takes_the_vectors(run):
     assert hits("same") == hits("index")
     message = run("ingest different all.jsonl", status=1).err
     assert "all.jsonl:1: the export's model 'dense' is not that" in message
-    assert "Nothing was stored" in message
+    assert "0 documents" in run("info different").out
 
 
 def test_metadata_may_be_edited_but_not_text_or_vectors(run, write, exported):
     header, first, *_ = exported
+    del header["_count"]
     embeddings = first["_embeddings"]
     swapped = embeddings | {"text": embeddings["text"] | {"vectors": "AAAA"}}
     for change in ({"text": "no refund"}, {"_embeddings": swapped}, {"_embeddings": 5}):

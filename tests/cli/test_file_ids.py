@@ -51,7 +51,7 @@ def two_projects(write):
 @pytest.mark.parametrize("option", ["", "--replace"])
 def test_two_files_of_one_run_never_share_an_id(two_projects, run, texts, option):
     message = run(f"ingest index p1/docs p2/docs {option}", status=1).err
-    assert "'docs/index.md', belongs to another file" in message
+    assert "'docs' belongs to another folder" in message
     assert texts() == {"docs/index.md": "one"}
 
 
@@ -87,22 +87,18 @@ def test_replace_hands_the_id_over(run, write, texts):
     run("ingest index p1/docs")
     run("ingest index p2/docs --replace")
     restrict("docs/a.csv#row=3", "lead")
-    assert "belongs to another file" in run("ingest index p1/docs", status=1).err
+    assert "belongs to another folder" in run("ingest index p1/docs", status=1).err
     assert "deleted 1" in run("ingest index p2/docs --prune").out
     assert texts() == {"docs/a.csv#row=2": "new"}
 
 
-def test_a_copy_does_not_take_over_from_the_original(run, write, texts):
+def test_one_name_has_one_folder(run, write, texts):
     write("p1/docs/index.md", "same")
     write("p2/docs/index.md", "same")
     write("p2/docs/other.md", "other")
     run("ingest index p1/docs")
-    assert "skipped 1 unchanged" in run("ingest index p2/docs").out
-    write("p2/docs/index.md", "changed")
-    assert "belongs to another file" in run("ingest index p2/docs", status=1).err
-    os.remove("p2/docs/index.md")
-    run("ingest index p2/docs --prune")
-    assert texts() == {"docs/index.md": "same", "docs/other.md": "other"}
+    assert run("ingest index p2/docs --prune", status=1).err.count("belongs to another") == 1
+    assert texts() == {"docs/index.md": "same"}
 
 
 @pytest.mark.parametrize("first", ["docs", "docs/deep", "docs/deep/er/a.md"])
@@ -143,11 +139,11 @@ def test_ids_are_in_nfc(run, write, texts):
     assert texts() == {f"docs/{NFC}": "text"}
 
 
-def test_a_document_stored_under_an_nfd_name_moves_with_its_roles(run, write, roles):
+def test_a_document_stored_under_an_nfd_name_keeps_its_id_and_roles(run, write, roles):
     upsert({"_id": f"docs/{NFD}", "text": "text", ROLES: ["lead"]})
     write(f"docs/{NFD}", "text")
     run("ingest index docs")
-    assert roles() == {f"docs/{NFC}": ["lead"]}
+    assert roles() == {f"docs/{NFD}": ["lead"]}
 
 
 def test_a_moved_folder_keeps_its_ids_and_roles(run, write, roles):
@@ -156,9 +152,10 @@ def test_a_moved_folder_keeps_its_ids_and_roles(run, write, roles):
     run("ingest index old/docs")
     restrict("docs/a.md", "lead")
     os.rename("old", "new")
-    assert run("ingest index new/docs -q")[1:] == ("Stored 0 documents, skipped 2 unchanged.\n", "")
+    assert "--replace" in run("ingest index new/docs", status=1).err
     os.remove("new/docs/b.md")
-    run("ingest index new/docs --prune")
+    assert "skipped 1 unchanged, deleted 1" in run("ingest index new/docs --replace --prune").out
+    run("ingest index new/docs")
     assert roles() == {"docs/a.md": ["lead"]}
 
 
@@ -185,25 +182,6 @@ def test_a_file_that_names_no_roles_keeps_the_stored_ones(run, write, roles, tex
     run("ingest index docs")
     assert roles() == {"docs/a.md": kept, "docs/b": kept}
     assert set(texts().values()) == {"new"}
-
-
-def test_a_new_part_of_a_restricted_file_is_restricted(run, write, roles):
-    files = {
-        "all": "text\n1\n2\n",
-        "some": "text\n1\n2\n",
-        "own": f"text,{ROLES}\n1,lead\n2,lead\n",
-    }
-    for name, content in files.items():
-        write(f"t/{name}.csv", content)
-    run("ingest index t")
-    restrict("t/all.csv#row=2", "lead", "agent")
-    restrict("t/all.csv#row=3", "lead")
-    restrict("t/some.csv#row=3", "lead")
-    for name, content in files.items():
-        write(f"t/{name}.csv", content, "3,\n" if name == "own" else "3\n")
-    run("ingest index t")
-    assert [roles()[f"t/{name}.csv#row=4"] for name in files] == [["lead"], None, None]
-    assert roles()["t/all.csv#row=2"] == ["lead", "agent"]
 
 
 def test_role_is_for_documents_that_name_none(run, write, roles):
@@ -236,7 +214,7 @@ def test_prune_deletes_the_files_rows_and_lines_that_have_gone(run, write, texts
 
 
 def test_prune_spares_what_came_from_elsewhere(run, write, texts, monkeypatch):
-    elsewhere = ["docs-old/a.md", "p2/docs/b.md", "docs/.hidden.md", "docs/link/c.md"]
+    elsewhere = ["docs-old/a.md", "p2/wiki/b.md", "docs/.hidden.md", "docs/link/c.md"]
     write("docs/kept.md", "text")
     Path("linked").mkdir()
     os.symlink("../linked", "docs/link")
@@ -274,15 +252,21 @@ def test_prune_follows_a_file_to_another_tenant(run, write, texts):
     assert (texts("acme"), texts("globex")) == ({}, {"docs/a.md": "a"})
 
 
-def test_prune_deletes_nothing_after_a_failure(run, write, texts):
+def test_prune_goes_on_beside_an_odd_file_but_forgets_no_restriction(run, write, texts):
     write("docs/a.md", "a")
     write("docs/gone.md", "gone")
+    write("docs/z.jsonl", {"_id": "x", "text": "x"})
+    write("docs/moved.md", "secret")
     run("ingest index docs")
+    restrict("docs/moved", "lead")
     os.remove("docs/gone.md")
-    for bad in ("{broken\n", {"_id": "x", "text": 7}):
-        write("docs/z.jsonl", bad)
-        run("ingest index docs --prune", status=1)
-    assert list(texts()) == ["docs/a.md", "docs/gone.md"]
+    os.remove("docs/moved.md")
+    write("docs/z.jsonl", {"_id": "y", "text": "secret"}, "{broken\n")
+    run("ingest index docs --prune", status=1)
+    assert list(texts()) == ["docs/a.md", "docs/moved.md", "x"]
+    write("docs/z.jsonl", {"_id": "y", "text": "secret"})
+    run("ingest index docs --prune")
+    assert (list(texts()), list(texts("default", []))) == (["docs/a.md", "y"], ["docs/a.md"])
 
 
 def test_prune_spares_a_file_that_could_not_be_read(run, write, texts):
@@ -293,7 +277,7 @@ def test_prune_spares_a_file_that_could_not_be_read(run, write, texts):
     run("ingest index docs")
     write("docs/b.json", "[{")
     os.remove("target.md")
-    assert "left out docs/b.json" in run("ingest index docs --prune").err
+    assert "docs/b.json:1" in run("ingest index docs --prune", status=1).err
     assert len(texts()) == 3
 
 
@@ -326,5 +310,5 @@ def test_an_id_from_another_file_is_replaced_with_a_warning(
     for name, text, warned in (("a", "old", False), ("a", "new", False), ("b", "other", True)):
         write(f"{name}.{kind}", content.format(text))
         assert ("another file" in run(f"ingest index {name}.{kind} {option}").err) == warned
-    assert "--prefix is for" in run(f"ingest index a.{kind} {option} --prefix p", status=1).err
+    assert "is for ids made" in run(f"ingest index a.{kind} {option} --prefix p", status=1).err
     assert texts() == {"1": "other"}

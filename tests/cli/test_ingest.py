@@ -6,7 +6,7 @@ import pytest
 
 from semantic_retriever import ALL_ROLES, Record, SemanticIndex
 from semantic_retriever.chroma.embedded import _sealed_changes
-from semantic_retriever.ingest import store
+from semantic_retriever.ingest import loading, store
 
 A, B, C = ({"_id": name, "text": f"about {name}"} for name in "abc")
 
@@ -57,7 +57,7 @@ def test_folders(run, write):
     write("wiki/README.md", "Another")
     assert "left out 1 file of other kinds, ['.png']" in run("ingest index docs wiki/").err
     assert ids() == ["a", "docs/README.md", "docs/deep/환불.TXT", "wiki/README.md"]
-    assert contents()["default", "docs/README.md"].source == {"text": "# Title\n\nBody"}
+    assert contents()["default", "docs/README.md"].source["text"] == "# Title\n\nBody"
     assert "skipped 1 " in run("ingest index", str(Path("wiki/README.md").resolve())).out
 
 
@@ -66,7 +66,7 @@ def test_other_shapes_of_line(run, write, monkeypatch):
     write(
         "in.jsonl", "\ufeff", {"_id": 7, "text": "seven"}, " \r\n", hit, {"_id": "x", "text": " "}
     )
-    assert "1 document had no text in ['text']" in run("ingest index in.jsonl").err
+    assert "no text in a searched field" in run("ingest index in.jsonl").err
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(b'{"sku": "s", "text": "t"}')))
     run("ingest index - --id-field sku")
     assert ids() == ["7", "hit", "s", "x"]
@@ -81,26 +81,30 @@ def test_other_shapes_of_line(run, write, monkeypatch):
         ('{"_id": "x", "allowed_roles": [], "allowed_roles": "all"}\n', "repeats the key"),
         ("[" * 100_000 + "\n", "too deep"),
         ([1], "one JSON object"),
-        ({"id": "x"}, "--id-field"),
         ({"_id": 1.5}, "the id must be"),
         ({"_id": "x", "tenant_id": ["a"]}, "the tenant must be"),
         ({"_id": "x", "text": 3}, "takes strings"),
         ({"_id": "x", "allowed_roles": None}, "allowed_roles"),
         ({"_mapping": {"properties": {"year": {"type": "long"}}}}, "not in the stored mapping"),
     ],
-    ids=range(11),
+    ids=range(10),
 )
-def test_a_bad_line_is_located_and_ends_the_run(run, write, monkeypatch, bad, cause):
+def test_a_bad_line_is_located_and_ends_its_file(run, write, monkeypatch, bad, cause):
     monkeypatch.setattr(store, "_BATCH_DOCUMENTS", 2)
     write("in.jsonl", B)
     run("ingest index in.jsonl")
-    write("in.jsonl", A, {"_id": "a2"}, "\n", B, bad, C)
-    message = run("ingest index in.jsonl -q", status=1).err
-    assert message.startswith("error: in.jsonl:5: ") and message.count("\n") == 1
-    assert cause in message
-    assert "Stored 2 documents, skipped 1 unchanged." in message
-    assert "Nothing was stored" not in message
-    assert ids() == ["a", "a2", "b"]
+    write("in.jsonl", A, A | {"_id": "a2"}, "\n", B, bad, C)
+    write("next.jsonl", A | {"_id": "next"})
+    _, out, message = run("ingest index in.jsonl next.jsonl -q", status=1)
+    assert message.startswith("error: in.jsonl:5: ") and cause in message
+    assert out == "Stored 3 documents, skipped 1 unchanged.\n"
+    assert ids() == ["a", "a2", "b", "next"]
+
+
+def test_a_run_takes_as_many_calls_as_it_needs(run, write, monkeypatch):
+    monkeypatch.setattr(loading, "_CALL_DOCUMENTS", 2)
+    write("in.jsonl", A, B, C)
+    assert "Stored 3 " in run("ingest index in.jsonl").out
 
 
 def test_a_source_that_cannot_be_read_makes_no_index(run, write):
@@ -127,9 +131,9 @@ def test_mapping_and_model(run, write):
     write("a.md", "words")
     write("mapping.json", {"properties": {"body": {"type": "semantic", "model_id": "words"}}})
     run("ingest index a.md --mapping mapping.json")
-    assert [record.source for record in contents().values()] == [{"body": "words"}]
+    assert [record.source["body"] for record in contents().values()] == ["words"]
     assert "model_id" in run("ingest index a.md --model other --field body", status=1).err
-    assert "--field must be" in run("ingest index a.md --field title", status=1).err
+    assert "must be one of" in run("ingest index a.md --field title", status=1).err
 
 
 def test_ingest_reads_an_export_back_whole(run, write):

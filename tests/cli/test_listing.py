@@ -5,7 +5,7 @@ import json
 import pytest
 
 from semantic_retriever import SemanticIndex
-from semantic_retriever.adapters import mcp_server
+from semantic_retriever.adapters import mcp_http, mcp_server
 from tests.fakes import PARAGRAPHS, field
 
 pytestmark = pytest.mark.usefixtures("filled")
@@ -93,3 +93,22 @@ def test_mcp_serves_a_read_only_scope_with_its_shared_tenants(run, monkeypatch):
     monkeypatch.setattr(mcp_server, "serve", serve)
     run("mcp index --tenant acme --shared help")
     assert served == [(True, ("help",), 5)]
+
+
+def test_mcp_over_http_passes_its_options_on(run, write, monkeypatch):
+    served = []
+    monkeypatch.setattr(mcp_http, "serve_http", lambda index, **options: served.append(options))
+    write("key.pem", "PEM")
+    run("mcp index --http --port 9 --audience a --issuer i --public-key key.pem --shared help")
+    wanted = {
+        "port": 9,
+        "audience": "a",
+        "public_key": "PEM",
+        "shared": ("help",),
+        "mode": "hybrid",
+    }
+    assert wanted.items() <= served[0].items() and "tenant" not in served[0]
+
+
+def test_mcp_over_http_names_what_is_missing(run):
+    assert "audience" in run("mcp index --http", status=1).err

@@ -1,6 +1,4 @@
-import inspect
 import json
-import re
 import shlex
 import subprocess
 import sys
@@ -11,7 +9,7 @@ import pytest
 
 from semantic_retriever import Report, Scope, SemanticIndex
 from semantic_retriever.cli import main
-from semantic_retriever.cli.parser import parser
+from semantic_retriever.cli.options import commands
 
 DOCUMENTS = [
     {"_id": "en", "tenant_id": "acme", "text": "Refunds take\n30 days", "lang": "en"},
@@ -65,21 +63,29 @@ def test_a_hit_shows_its_page_and_headings(run, write, monkeypatch):
     assert rest[:2] == ["   Plans > Pro", "   Refunds"]
 
 
-@pytest.mark.parametrize("command", re.findall(r"^ {4}([a-z-]+)", parser().format_help(), re.M))
-def test_the_help_has_an_example_that_fits_the_function(capsys, command):
+@pytest.mark.parametrize("command", commands.commands)
+def test_the_help_has_an_example_that_parses(capsys, command):
     with pytest.raises(SystemExit, match="0"):
         main([command, "--help"])
-    example = capsys.readouterr().out.partition("Example:\n")[2].partition("\n\n")[0]
-    example = example.replace("\\\n", "")
-    assert shlex.split(example)[1] == command
-    options = vars(parser().parse_args(shlex.split(example)[1:]))
-    parameters = inspect.signature(options.pop("run")).parameters
-    assert options.keys() ^ parameters.keys() == {"location", "index", "database_url", "chroma"}
+    _, name, *arguments = shlex.split(capsys.readouterr().out.partition("Example:\n")[2])
+    assert commands.commands[name].make_context(command, arguments).params["index"] == "./helpdesk"
 
 
-def test_bad_usage_exits_with_2():
+@pytest.mark.parametrize(
+    "words",
+    [
+        *("", "serch", "search index", "search index x --role a --all-roles", "list index --lim 1"),
+        *("ingest x a --model m --mapping f", "mcp x --http --tenant a", "mcp x --port 1"),
+    ],
+)
+def test_bad_usage_exits_with_2(words):
     with pytest.raises(SystemExit, match="2"):
-        main(["search", "index", "x", "--role", "a", "--all-roles"])
+        main(words.split())
+
+
+def test_an_id_in_an_error_is_not_rewritten(run, write):
+    write("in.jsonl", {"_id": "update() first", "_vector": [1]})
+    assert "'update() first'" in run("ingest index in.jsonl", status=1).err
 
 
 def test_documents_cannot_command_the_terminal(filled, run):
@@ -106,7 +112,7 @@ def test_info_check_and_repair(filled, run, monkeypatch):
     run("repair index")
     assert run("check index").out == "5 documents, 12 passages.\nChroma agrees with the ledger.\n"
     monkeypatch.setattr(SemanticIndex, "check", lambda _: Report(5, 5, True, ("Run repair().",)))
-    assert "semantic-retriever repair" in run("check index", status=1).out
+    assert "semantic-retriever repair" in run("check index", status=1).err
 
 
 @pytest.mark.parametrize(
@@ -139,7 +145,7 @@ import sys
 from semantic_retriever.cli import main
 for command in "info index", "export index", "check index", "search index x --tenant acme --mode keyword":
     assert main(command.split()) == 0
-assert not {"torch", "sentence_transformers", "chardet", "pypdf", "openpyxl", "bs4"} & sys.modules.keys()
+assert not {"torch", "sentence_transformers", "chardet", "pypdfium2", "openpyxl", "lxml"} & sys.modules.keys()
 """  # noqa: E501
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
@@ -149,8 +155,8 @@ def test_the_help_imports_nothing_heavy():
     command = [sys.executable, "-X", "importtime", "-m", "semantic_retriever", "--help"]
     log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     imported = {line.split()[-1] for line in log.splitlines()}
-    assert "semantic_retriever.cli.parser" in imported
-    assert not imported & {"torch", "chromadb", "onnxruntime", "psycopg", "mcp", "pypdf"}
+    assert "semantic_retriever.cli.options" in imported
+    assert not imported & {"torch", "chromadb", "onnxruntime", "psycopg", "mcp", "pypdfium2"}
 
 
 def test_a_closed_pipe_is_no_error_message(filled):

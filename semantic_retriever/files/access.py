@@ -1,4 +1,4 @@
-"""Tenants and roles as people type them, in a cell or in front matter."""
+"""Tenants and roles as people type them, in a cell, a tag or front matter."""
 
 import re
 from contextlib import suppress
@@ -8,13 +8,19 @@ import yaml
 
 from semantic_retriever.documents import ROLES_KEY, TENANT_KEY, Json
 from semantic_retriever.errors import brief
+from semantic_retriever.schema.access_keys import lookalikes
 
 ACCESS_KEYS = (ROLES_KEY, TENANT_KEY)
-#: A pattern for either key, however it is spelt.
-ANY_ACCESS_KEY = r"(?i:allow(?:ed)?[ _-]?roles?|tenant[ _-]?ids?)"
+#: A pattern for either key, however it is spelt, and for what is meant as one.
+ANY_ACCESS_KEY = r"(?i:(?:allow(?:ed)?|den(?:y|ied))[ _-]?roles?|tenant[ _-]?ids?|_tenant)"
+MENTIONS_ACCESS = re.compile(rf"\b{ANY_ACCESS_KEY}\b")
 
 
-def with_typed_access(metadata: Json) -> Json:
+def is_access_key(key: str) -> bool:
+    return key in ACCESS_KEYS or any(lookalikes({key: None}))
+
+
+def typed_access(metadata: Json) -> Json:
     """Makes names of numbers, and a list of "a, b". Raises a ValueError."""
     typed = {key: _name(metadata[key]) for key in ACCESS_KEYS if key in metadata}
     roles = typed.get(ROLES_KEY)

@@ -1,6 +1,6 @@
 import pytest
 
-from semantic_retriever.cli.options import CommandError
+from semantic_retriever import DocumentError
 
 YAML = "---\nallowed_roles: [hr]\nday: 2024-03-01\n---\n\n# Pay\n"
 TOML = '+++\nallowed_roles = ["hr"]\nday = 2024-03-01\n+++\n# Pay\n'
@@ -39,7 +39,6 @@ def test_values_stay_as_typed(read, write):
     [
         ("---\ntitle: a: b\nallowed_roles: [hr]\n---\nPay", 2),
         ("\n---\nallowed_roles: [hr]\nPay", 2),
-        ("---\ntitle: Pay\n\nPay", 1),
         ("---\nTitle: Pay\nallowed_roles: [hr]\n+++\nPay", 1),
         ("\n\n---\nallowed_roles: [hr]\nallowed_roles: [all]\n---\n", 5),
         ("---\nallowed_roles:[hr]\n---\nPay", 1),
@@ -51,17 +50,16 @@ def test_values_stay_as_typed(read, write):
         ("allowed_roles: [hr]\n---\nPay", 1),
         ("----\ntitle: Pay\nallowed_roles: [hr]\n----\nPay", 3),
         ('{"title": "Pay", "allowed_roles": ["hr"]}\n\nPay', 1),
-        ("---\nday: !!timestamp soon\n---\n", 1),
         (":allowed_roles: hr\n\nPay", 1),
         ("<!-- Draft -->\n\n---\nallowed_roles: [hr]\n---\nPay", 4),
         ("---\ntitle: Pay\n---\n\n---\nallowedRoles: [hr]\n---\nPay", 6),
         ("---\n# Who may read it\n\ntitle: [\nallowed_roles: hr\n---\n", 6),
-        ("---\na: &a [*a]\n---\n", 1),
+        ("---\ncreated: {{date}}\nDenied-Roles: bob\n---\n", 2),
     ],
 )
 def test_what_cannot_be_applied_is_refused(read, write, text, line):
     write("a.md", text)
-    with pytest.raises(CommandError, match=f"^a.md:{line}: "):
+    with pytest.raises(DocumentError, match=f" a.md:{line}: "):
         read("a.md")
 
 
@@ -70,6 +68,7 @@ def test_what_cannot_be_applied_is_refused(read, write, text, line):
     [
         "",
         "---\nSome prose.\n",
+        "---\ntitle: Pay\n\nPay",
         "---\n\nSome prose.\n\n---\nMore.",
         "---\n# Slide\n---\n# Next",
         "---\nNote: read this first.\n\nThen this.",
@@ -83,9 +82,18 @@ def test_other_text_stays_text(read, write, text):
     assert read("a.md") == {"": {"text": text}}
 
 
+@pytest.mark.parametrize(
+    "line", ["created: {{date}}", "title: Setup: part two", "day: !!timestamp soon", "a: &a [*a]"]
+)
+def test_odd_front_matter_costs_only_its_metadata(read, write, caplog, line):
+    write("a.md", f"---\ntags: [x]\n{line}\n---\nBody")
+    assert read("a.md") == {"": {"text": "Body"}}
+    assert "without its metadata" in caplog.text
+
+
 def test_colliding_keys_are_kept(run, write, stored):
     write("docs/a.md", "---\n_id: mine\ntext: teaser\n---\nBody")
     run("ingest index docs")
     record = stored()["docs/a.md"]
-    assert record.source == {"_id": "mine", "text": "Body"}
+    assert record.source == {"_id": "mine", "file_name": "a.md", "text": "Body"}
     assert record.attachment == {"metadata": {"text": "teaser"}}

@@ -1,22 +1,9 @@
-from datetime import date, time
-
 import pytest
-from openpyxl import Workbook
 
-from semantic_retriever.cli.options import CommandError
+from semantic_retriever import DocumentError
 from tests.fakes import MAPPING
 
 ROWS = [{"sku": "007", "text": "Red, large"}, {"sku": "8", "text": "Blue; small"}]
-
-
-def workbook(**sheets):
-    book = Workbook()
-    book.remove(book.active)
-    for title, rows in sheets.items():
-        sheet = book.create_sheet(title)
-        for row in rows:
-            sheet.append(row)
-    return book
 
 
 @pytest.mark.parametrize(
@@ -31,11 +18,13 @@ def workbook(**sheets):
 )
 def test_csv_as_it_comes(read, write, text):
     write("a.csv", text)
-    assert list(read("a.csv").values()) == ROWS
+    assert [
+        {key: row[key] for key in row if key != "caption"} for row in read("a.csv").values()
+    ] == ROWS
     assert list(read("a.csv", id_field="sku")) == ["007", "8"]
 
 
-def test_ids_are_given_or_numbered(read, write, capsys):
+def test_ids_are_given_or_numbered(read, write, caplog):
     write("a.csv", '_id,text\nx,"two\nlines"\n\n,\n,b\ny,\n')
     assert read("a.csv") == {
         "x": {"text": "two\nlines"},
@@ -44,7 +33,64 @@ def test_ids_are_given_or_numbered(read, write, capsys):
     }
     write("a.json", [{"_id": 7, "text": "a"}, {"text": "b", "n": None}])
     assert read("a.json", "sku") == {"7": {"text": "a"}, "#row=2": {"text": "b", "n": None}}
-    assert "there is no 'sku'" in capsys.readouterr().err
+    assert "rows that have no 'sku'" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("cells", "delimiter", "values"),
+    [
+        (["40", "-1.50", "0"], ",", [40, -1.5, 0]),
+        (["1.200", "3"], ",", [1.2, 3]),
+        (["19,90", "7"], ";", [19.9, 7]),
+        *(([odd, "8"], ",", [odd, "8"]) for odd in ("007", "1e5", "+4912", "1" * 16, "n/a", "٣")),
+        *(([odd, "8"], ";", [odd, "8"]) for odd in ("1.200", "1,200", "1.200,50")),
+    ],
+)
+def test_a_column_of_plain_numbers_holds_numbers(read, write, cells, delimiter, values):
+    write("a.csv", f"name{delimiter}n\n", *(f"x{delimiter}{cell}\n" for cell in cells))
+    rows = read("a.csv").values()
+    assert [row["n"] for row in rows] == values
+    assert [row["text"] for row in rows] == [f"name: x\nn: {cell}" for cell in cells]
+
+
+def test_numbers_and_dates_can_be_filtered_on(run, write):
+    write("a.csv", "_id,price,day\n1,9,2025년 2월 3일\n2,100,2025-02-03 오후 2:30:00\n")
+    run("ingest index a.csv")
+    assert run("list index --filter", '{"price": {"$gt": 40}}').out == "2\n"
+    assert run("list index --filter", '{"day": {"$lt": "2025-02-03T14:00"}}').out == "1\n"
+
+
+def test_thousands_are_never_taken_for_decimals(read, write, caplog):
+    write("a.csv", "name;price\nLamp;1.200\n")
+    assert read("a.csv")["#row=2"]["price"] == "1.200"
+    assert "a.csv:2: 1.200 may be thousands or decimals" in caplog.text
+    with pytest.raises(DocumentError, match="thousands or decimals"):
+        read("a.csv", mapping={"properties": MAPPING["properties"] | {"price": {"type": "float"}}})
+
+
+@pytest.mark.parametrize(
+    "first", ["Lamp,40", "Kim,kim@example.com", "Pay?,We take any major card."]
+)
+def test_a_table_with_no_header_loses_no_row(read, write, first):
+    write("a.csv", f"{first}\nVase,9\n")
+    with pytest.raises(DocumentError, match=r"a\.csv:1: .*--header-row"):
+        read("a.csv")
+    assert [row["column 1"] for row in read("a.csv", header_row=0).values()] == [
+        first.split(",")[0],
+        "Vase",
+    ]
+    assert list(read("a.csv", header_row=1)) == ["#row=2"]
+
+
+def test_options_settle_what_is_unclear(run, write, read):
+    write("a.csv", "Made by,Kim\nregion,2023,2024\nNorth,1,2\n")
+    assert read("a.csv", header_row=2)["#row=3"]["caption"] == "Made by Kim"
+    assert "row 9 is empty" in run("ingest index a.csv --header-row 9", status=1).err
+    write("a.csv", "region,2023,2024\nNorth,1,2\n")
+    assert read("a.csv")["#row=2"]["2024"] == 2
+    write("a.csv", "name;size, cm\nLamp;1,5\n")
+    assert "--delimiter" in run("ingest index a.csv", status=1).err
+    assert read("a.csv", delimiter=";")["#row=2"]["size, cm"] == 1.5
 
 
 def test_one_column(read, write):
@@ -57,7 +103,8 @@ def test_a_table_with_no_text_column_is_searchable(run, write, stored):
     write("docs/a.csv", f"name,price,tenant_id,allowed_roles\n{rows}")
     run("ingest index docs")
     assert stored("acme")["docs/a.csv#row=3"].source == {
-        **{"name": "Lamp", "price": "9", "tenant_id": "acme", "allowed_roles": ["hr", "boss"]},
+        **{"name": "Lamp", "price": 9, "tenant_id": "acme", "allowed_roles": ["hr", "boss"]},
+        "file_name": "a.csv",
         "text": "name: Lamp\nprice: 9",
     }
     assert [record.source["name"] for record in stored("acme", ["a;b"]).values()] == [
@@ -95,44 +142,8 @@ def test_cells_take_the_declared_types(read, write):
 )
 def test_a_doubtful_table_is_refused(read, write, text, cause):
     write("a.csv", text)
-    with pytest.raises(CommandError, match=cause):
+    with pytest.raises(DocumentError, match=cause):
         read("a.csv")
-
-
-def test_sheets(read, capsys):
-    book = workbook(
-        Pay=[
-            ["Salaries"],
-            [],
-            ["text", "allowed_roles", "tenant_id"],
-            ["a", "hr", 42],
-            [7, None, 42],
-        ],
-        Days=[["day", "at", "n", "n"], [date(2024, 3, 1), time(9), 1.5, True]],
-        Old=[["text"], ["hidden"]],
-        Empty=[],
-    )
-    book["Pay"].merge_cells("A1:C1")
-    book["Pay"].merge_cells("B4:B5")
-    book["Old"].sheet_state = "hidden"
-    book.save("a.xlsx")
-    access = {"allowed_roles": ["hr"], "tenant_id": "42"}
-    assert read("a.xlsx") == {
-        "#sheet=Pay&row=4": {"text": "a", **access},
-        "#sheet=Pay&row=5": {"text": "7", **access},
-        "#sheet=Days&row=2": {
-            **{"day": "2024-03-01", "at": "09:00:00", "n": 1.5, "n (column 4)": True},
-            "text": "day: 2024-03-01\nat: 09:00:00\nn: 1.5\nn (column 4): true",
-        },
-    }
-    notes = capsys.readouterr().err
-    assert "hidden sheet 'Old'" in notes and "left out 1 row above" in notes
-
-
-def test_a_role_that_was_never_calculated_is_refused(read):
-    workbook(Pay=[["text", "allowed_roles"], ["a", '=LOWER("HR")']]).save("a.xlsx")
-    with pytest.raises(CommandError, match=r"a.xlsx\[Pay\]:2: .* formula"):
-        read("a.xlsx")
 
 
 def test_shapes_of_json(read, write):
@@ -145,7 +156,7 @@ def test_shapes_of_json(read, write):
         write(name, "\n", {"_id": "a"}, {"_id": "b"})
         assert read(name) == {"a": {}, "b": {}}
     write("bad.json", '[\n{"text": "a"},\n]')
-    with pytest.raises(CommandError, match="json:3: not valid JSON"):
+    with pytest.raises(DocumentError, match="json:3: not valid JSON"):
         read("bad.json")
 
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import yaml
 
-from semantic_retriever.cli.access_values import ANY_ACCESS_KEY, with_typed_access
-from semantic_retriever.cli.options import CommandError
 from semantic_retriever.documents import Json, json_copy
-from semantic_retriever.errors import brief
+from semantic_retriever.errors import DocumentError, brief
+from semantic_retriever.files.access import ANY_ACCESS_KEY, MENTIONS_ACCESS, typed_access
+from semantic_retriever.files.messages import note
 
 _OPENING = re.compile(r"\s*^(---|\+\+\+)[ \t]*(yaml|toml)?[ \t]*$", re.MULTILINE)
 _CLOSING = {
@@ -18,11 +18,8 @@ _CLOSING = {
     "+++": re.compile(r"^\+\+\+[ \t]*$", re.MULTILINE),
 }
 # Prose such as "Note: ..." starts with a capital.
-_FIRST_KEY = re.compile(r"\n[a-z_][\w.-]*[ \t]*(=|:\s)")
+_FIRST_KEY = re.compile(r"\n(?![A-Z])\w[\w.-]*[ \t]*(=|:\s)")
 _PROSE = re.compile(r"(\n#.*)?\n[ \t]*\n\s*(#.*\n\s*)?[A-Z]")
-_ACCESS = re.compile(
-    rf"""^[ \t]*{ANY_ACCESS_KEY}\b|\b{ANY_ACCESS_KEY}["']?[ \t]*[:=]""", re.MULTILINE
-)
 _ACCESS_LINE = re.compile(rf"""\s*(<!--\s*|[-—]+\s*|:|\{{.*)?["']?{ANY_ACCESS_KEY}["']?\s*[:=]""")
 
 
@@ -65,7 +62,7 @@ def _front_matter(text: str, name: str) -> tuple[Json, int]:
         return {}, 0
     closing = _CLOSING[opening[1]].search(text, opening.end())
     block = text[opening.end() : closing.start() if closing else None]
-    if _PROSE.match(block) and not _ACCESS.search(block):
+    if _PROSE.match(block) and not MENTIONS_ACCESS.search(block):
         return {}, 0
     line = text.count("\n", 0, opening.end()) + 1
     cause = f"it is not closed by a line of {opening[1]}"
@@ -78,16 +75,20 @@ def _front_matter(text: str, name: str) -> tuple[Json, int]:
             else:
                 parsed = yaml.load(padded, _Loader) if block.strip() else {}
             if isinstance(parsed, dict):
-                return with_typed_access(json_copy(parsed)), closing.end()
+                return typed_access(json_copy(parsed)), closing.end()
             cause = "it must be lines of 'key: value'"
         # PyYAML raises an AttributeError for a value that does not fit its explicit tag.
         except (yaml.YAMLError, ValueError, AttributeError, RecursionError) as error:
             cause = getattr(error, "problem", None) or str(error)
             with suppress(IndexError):  # Both parsers name the failing line last.
                 line = int(re.findall(r"line (\d+), column", str(error))[-1])
-    if _FIRST_KEY.match(block) or _ACCESS.search(block):
-        raise CommandError(f"{name}:{line}: the front matter cannot be read: {cause}.")
-    return {}, 0  # It was a thematic break.
+    problem = f"{name}:{line}: the front matter cannot be read: {cause}"
+    if MENTIONS_ACCESS.search(block):
+        raise DocumentError(f"{problem}. It may hold an access key.")
+    keyed = _FIRST_KEY.match(block)
+    if keyed:  # Otherwise it was a thematic break.
+        note(f"{problem}. The text is stored without its metadata.")
+    return {}, closing.end() if keyed and closing else 0
 
 
 def _refuse_stray_access(text: str, start: int, name: str) -> None:
@@ -98,7 +99,7 @@ def _refuse_stray_access(text: str, start: int, name: str) -> None:
         if line.lstrip().startswith(("```", "~~~")):
             return  # Code may show the keys as an example.
         if watching and _ACCESS_LINE.match(line):
-            raise CommandError(
+            raise DocumentError(
                 f"{name}:{number}: this is outside the front matter, so it would restrict "
                 "nothing. Put it between two lines of --- at the very top, or under a heading "
                 "if it is only text."

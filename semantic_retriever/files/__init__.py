@@ -1,0 +1,1 @@
+"""From files to records. It prints nothing: what it leaves out goes to the log."""

@@ -1,0 +1,192 @@
+"""What each kind of file becomes: one document, or one for each page, row or line."""
+
+import re
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+from semantic_retriever.documents import ID_KEY, Json
+from semantic_retriever.errors import DocumentError, brief, needs_extra
+from semantic_retriever.files import lines, sources
+from semantic_retriever.files.access import MENTIONS_ACCESS
+from semantic_retriever.files.decoding import text_lines
+from semantic_retriever.files.front_matter import split_front_matter
+from semantic_retriever.files.layout import PAGE_KEY, Layout
+from semantic_retriever.files.lines import Entry, ExportHeader, entry_of, parsed
+from semantic_retriever.files.messages import located, note
+from semantic_retriever.files.tables import Named, csv_rows
+
+Item = Entry | ExportHeader
+_Entries = Iterator[Entry]
+
+_DATA_URL = re.compile(r"""(?a)data:[\w/+.;=-]{0,99};base64,[\w+/=%]+(\n[\w+/=]+(?=[\n)"']))*""")
+_NO_TEXT = "there is no text in it. If it is a scan, run OCR first"
+
+
+@dataclass(frozen=True)
+class Reader:
+    """Reads one file. Its methods raise a ValueError or an OSError."""
+
+    file: sources.SourceFile
+    layout: Layout
+    encoding: str | None
+    delimiter: str | None
+    header_row: int | None
+
+    def items(self) -> Iterator[Item]:
+        kind, name = self.file.kind, self.file.name
+        if kind in sources.TEXT:
+            metadata, text = split_front_matter("".join(self._lines()), name)
+            yield self._document(_DATA_URL.sub("", text), metadata)
+        elif kind in (".csv", ".tsv"):
+            options = self.layout, self.delimiter, self.header_row
+            yield from self._table(csv_rows(self._lines, name, *options))
+        elif kind == ".json":
+            yield from self._json()
+        elif kind in sources.LINES:
+            yield from self._json_lines()
+        elif kind not in sources.KINDS:
+            first, items = [], self._json_lines()
+            with suppress(ValueError):
+                first = list(islice(items, 1))
+            if not first:
+                kinds = f"JSON Lines, and files that end in {', '.join(sources.KINDS)}"
+                raise ValueError(f"ingest cannot read {kind or 'such'} files. It reads {kinds}")
+            yield from chain(first, items)
+        else:
+            with _converting(kind):
+                converted = list(self._converted(Path(name), kind))
+            yield from converted
+
+    def _lines(self) -> Iterator[str]:
+        return text_lines(self.file, self.encoding)
+
+    def _converted(self, path: Path, kind: str) -> Iterator[Entry]:
+        from semantic_retriever.files import markup, office, pdf, sheets
+
+        if kind in sources.WORKBOOKS:
+            book = sheets.workbook(path, self.layout, self.header_row)
+            for title, rows in book.items():
+                yield from self._table(rows, title, several=len(book) > 1)
+            return
+        if kind == ".pdf":
+            title, pages = pdf.pdf_pages(path)
+            if not pages:
+                raise ValueError(_NO_TEXT)
+            for page, text in pages.items():
+                yield self._document(text, {PAGE_KEY: page}, title, f"#page={page}")
+            return
+        metadata: Json = {}
+        if kind in sources.HTML:
+            metadata, html = split_front_matter("".join(self._lines()), self.file.name)
+            text, title, access = markup.web_page(html)
+            if both := sorted(access.keys() & metadata):
+                raise ValueError(f"both the front matter and a <meta> tag give {brief(both[0])}")
+            metadata |= access
+        else:
+            text, title = (office.hangul_document if "hwp" in kind else office.office_document)(
+                path
+            )
+        if not text:
+            raise ValueError(_NO_TEXT)
+        yield self._document(text, metadata, title)
+
+    def _document(self, text: str, metadata: Json, title: str = "", part: str = "") -> Entry:
+        file, tenant = self.file, metadata.pop(lines.BESIDE_TENANT, None)
+        metadata = self.layout.described(metadata, title=title, file_name=file.id.split("/")[-1])
+        record = replace(self.layout.record(file.id + part, text, metadata), whole=file.id)
+        return Entry(file.name + part, file, record, part, tenant)
+
+    def _table(self, rows: Iterable[Named], sheet: str = "", several: bool = False) -> _Entries:
+        for row, cells, caption in rows:
+            part = f"#sheet={sheet}&row={row.number}" if sheet else f"#row={row.number}"
+            shown = {key: cell.text for key, cell in cells.items() if cell}
+            # Whoever reads a hit needs these too, to know what the row's numbers mean.
+            context = {"sheet": sheet if several else "", "note": sheet and caption}
+            shown |= {key: text for key, text in context.items() if text and key not in shown}
+            values = self.layout.typed(cells)
+            yield self._row(row.place, part, values, shown, sheet=sheet, caption=caption)
+
+    def _row(self, place: str, part: str, values: Any, shown: Json | None, **facts: str) -> Entry:
+        with located(place):
+            entry = entry_of(values, place, self.file, part, self.layout.id_field)
+        source = entry.record.source
+        if shown is not None:
+            shown = {key: shown[key] for key in shown if key in source or key not in values}
+            source = self.layout.with_text(source, source if "_source" in values else shown)
+        if entry.part is not None:
+            facts["file_name"] = self.file.id.split("/")[-1]
+            if self.layout.id_field:
+                missing = brief(self.layout.id_field)
+                note(f"{self.file.name}: rows that have no {missing} get numbered ids.")
+        source = self.layout.described(source, **facts)
+        return entry._replace(record=replace(entry.record, source=source))
+
+    def _json(self) -> Iterator[Item]:
+        name, layout = self.file.name, self.layout
+        head = [line.strip() for line in islice(filter(str.strip, self._lines()), 2)]
+        if re.match(r'{"_mapping"|{.*}\n{|$', "\n".join(head)):
+            yield from self._json_lines()
+            return
+        value, access, caption = parsed("".join(self._lines()), name, 1), {}, ""
+        if isinstance(value, dict):
+            named = layout.has_text(value) or value.keys() & {ID_KEY, layout.id_field}
+            lists = [] if named else [key for key in value if value[key] and _are_rows(value[key])]
+            if len(lists) == 1:  # As in {"faqs": [...]}. Access keys beside the list hold for it.
+                around, value = value, value.pop(lists[0])
+                access = {k: v for k, v in around.items() if MENTIONS_ACCESS.search(f"{k} {v}")}
+                caption = "\n".join(str(around[key]) for key in around if key not in access)[:1000]
+            elif self.file.folder and not layout.has_text(value):
+                note(f"left out {name}: this JSON has no text under {brief(layout.field)}.")
+                return
+            else:
+                yield self._row(name, "", value, value)
+                return
+        if not _are_rows(value):
+            raise ValueError("this JSON is not an object or an array of objects")
+        for number, row in enumerate(value, start=1):
+            part = f"#row={number}"
+            yield self._row(name + part, part, access | row, row, caption=caption)
+
+    def _json_lines(self) -> Iterator[Item]:
+        file, count, promised = self.file, 0, 0
+        for number, line in enumerate(self._lines(), start=1):
+            if not line.strip():
+                continue
+            place, advice = f"{file.name}:{number}", " JSON Lines has a whole object on each line."
+            value = parsed(line.rstrip(), file.name, number, advice)
+            keys = value.keys() if isinstance(value, dict) else set()
+            if keys - {lines.MODELS_KEY, lines.COUNT_KEY} == {lines.MAPPING_KEY}:
+                promised += value[lines.COUNT_KEY] if type(value.get(lines.COUNT_KEY)) is int else 0
+                yield ExportHeader(
+                    place, file, value[lines.MAPPING_KEY], value.get(lines.MODELS_KEY)
+                )
+            else:
+                count += 1
+                yield self._row(place, f"#row={count}", value, None if ID_KEY in keys else value)
+        if count < promised:
+            raise ValueError(
+                f"this export was cut short: it has {count:,} of {promised:,} documents. If you "
+                f"took the others out, remove {lines.COUNT_KEY!r} from its first line"
+            )
+
+
+def _are_rows(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(row, dict) for row in value)
+
+
+@contextmanager
+def _converting(kind: str) -> Iterator[None]:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    except ImportError:
+        raise ValueError(needs_extra(f"Reading {kind}", "files")) from None
+    except Exception as error:  # These libraries raise almost anything on a damaged file.
+        if type(error) in (ValueError, DocumentError, PermissionError):
+            raise
+        raise ValueError(f"it is damaged, encrypted or not {kind} ({brief(str(error))})") from None
