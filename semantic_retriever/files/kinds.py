@@ -9,7 +9,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from semantic_retriever.documents import ID_KEY, Json
+from semantic_retriever.documents import ID_KEY, ROLES_KEY, Json
 from semantic_retriever.errors import DocumentError, brief, needs_extra
 from semantic_retriever.files import lines, sources
 from semantic_retriever.files.access import MENTIONS_ACCESS
@@ -153,7 +153,7 @@ class Reader:
             yield self._row(name + part, part, access | row, row, caption=caption)
 
     def _json_lines(self) -> Iterator[Item]:
-        file, count, promised = self.file, 0, 0
+        file, count, promised, older = self.file, 0, 0, False
         for number, line in enumerate(self._lines(), start=1):
             if not line.strip():
                 continue
@@ -162,11 +162,14 @@ class Reader:
             keys = value.keys() if isinstance(value, dict) else set()
             if keys - {lines.MODELS_KEY, lines.COUNT_KEY} == {lines.MAPPING_KEY}:
                 promised += value[lines.COUNT_KEY] if type(value.get(lines.COUNT_KEY)) is int else 0
+                older = lines.COUNT_KEY not in keys
                 yield ExportHeader(
                     place, file, value[lines.MAPPING_KEY], value.get(lines.MODELS_KEY)
                 )
             else:
                 count += 1
+                if older and ROLES_KEY in keys:  # Those did not say which roles an update set.
+                    value.setdefault(lines.REVOKED_KEY, [])
                 yield self._row(place, f"#row={count}", value, None if ID_KEY in keys else value)
         if count < promised:
             raise ValueError(

@@ -157,6 +157,16 @@ def test_the_rows_of_a_restored_export_are_parts_of_their_file(run, write, roles
     assert roles() == {"new": ["hr"], "alpha": ["hr"], "pay": ["hr"]}
 
 
+def test_a_row_that_an_older_export_restricts_is_not_opened_by_moving(run, write, roles):
+    rows = {2: {"text": "alpha"}, 3: {"text": "pay", ROLES: ["hr"]}}
+    header = {"_mapping": {"properties": {"text": {"type": "text"}}}}
+    write("all.jsonl", header, *({"_id": f"t/a.csv#row={n}", **row} for n, row in rows.items()))
+    run("ingest index all.jsonl")
+    write("t/a.csv", "text\npay\nalpha\n")
+    run("ingest index t", status=1)
+    assert roles() == {"alpha": None, "pay": ["hr"]}
+
+
 def test_upsert_is_as_safe(write, restrict, roles):
     with SemanticIndex("index") as index:
         write("t/a.csv", "text\npay")
