@@ -1,8 +1,12 @@
 """The size of a model call, and what its failure means."""
 
+import logging
 import re
+import time
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
+
+_log = logging.getLogger(__name__)
 
 #: Clients share no base classes, but they name their exceptions alike.
 _OUTAGE_TYPES = re.compile(
@@ -15,6 +19,12 @@ _OUTAGE_WORDS = re.compile(
     "|quota.{0,30}(exceeded|exhausted|reached)|(exceeded|insufficient|out of).{0,30}quota",
     re.I,
 )
+_RATE_LIMIT = re.compile(
+    "rate.?limit|too.?many.?requests|throttl|resource.?exhausted|per min", re.I
+)
+#: The seconds to wait after each rate limit in a row. Together they outlast a minute's quota.
+_PAUSES = (0.5, 1, 2, 4, 8, 16, 32)
+_LONGEST_PAUSE = 120
 #: A limit is about a call's size only if the message also names something that a call holds.
 _LIMIT = r"(too many|exceed|\bmax|limit|at most|more than|less than)"
 _MEASURE = r"(token|input|text|item|instance|document|character|byte|size|length|payload)"
@@ -32,6 +42,47 @@ class CallLimits(NamedTuple):
 
     inputs: int
     size: int
+
+
+class Pace:
+    """How many texts to send to a model that has a rate limit. It is not shared between threads.
+
+    Each refusal in a row quarters the call, so that one passes in the end. Calls then start from
+    half of the size that was refused, or from the largest that passed, since the limit may be on
+    their number. From there they grow again.
+    """
+
+    def __init__(self, usual: int | None) -> None:
+        self.usual, self._refusals, self._largest = usual, 0, 0
+
+    def most(self, wanted: int) -> int:
+        return max(1, min(wanted, (self.usual or wanted) >> 2 * self._refusals))
+
+    def passed(self, sent: int) -> None:
+        self._largest = max(self._largest, sent)
+        if self.usual and self._refusals:
+            self.usual = max(self.usual // 2, self._largest)
+        elif self.usual:
+            self.usual = max(self.usual, sent * 3 // 2 + 1)
+        self._refusals = 0
+
+    def waited_out(self, error: BaseException, sent: int) -> bool:
+        """Waits if the outage is a rate limit, unless waiting has not helped or takes too long."""
+        said = " ".join(f"{type(cause).__name__} {cause}" for cause in _causes(error))
+        limited = _RATE_LIMIT.search(said) or 429 in map(_status, _causes(error))
+        if not limited or "insufficient_quota" in said:  # OpenAI's 429 for an unpaid account.
+            return False
+        if self._refusals == len(_PAUSES) or _retry_after(error) > _LONGEST_PAUSE:
+            self.usual = max(1, sent // 4)
+            return False
+        pause = max(_PAUSES[self._refusals], _retry_after(error))
+        if not self._refusals:
+            level = logging.INFO if self.usual else logging.WARNING
+            _log.log(level, "The model has reached its rate limit. Calls wait, and get smaller.")
+            self.usual = sent
+        self._refusals += 1
+        time.sleep(pause)
+        return True
 
 
 class TextRefused(Exception):
@@ -70,6 +121,14 @@ def is_internal(error: BaseException) -> bool:
 
 def is_about_size(error: BaseException) -> bool:
     return any(_status(cause) == 413 or _SIZE_WORDS.search(str(cause)) for cause in _causes(error))
+
+
+def _retry_after(error: BaseException) -> float:
+    for cause in _causes(error):
+        headers = getattr(getattr(cause, "response", cause), "headers", None) or {}
+        if (seconds := str(headers.get("Retry-After", ""))).isdecimal():
+            return float(seconds)
+    return 0
 
 
 def _opening(text: str) -> str:

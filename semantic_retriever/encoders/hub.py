@@ -3,9 +3,12 @@
 import logging
 import os
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
+
+from semantic_retriever.errors import MappingError
 
 T = TypeVar("T")
 
@@ -34,6 +37,19 @@ class Source:
         return str(self.folder or self.name)
 
 
+@contextmanager
+def needing_packages() -> Iterator[None]:
+    try:
+        yield
+    except ImportError as error:
+        raise MappingError(
+            f"A model that is given by name needs a package that is missing ({error}). Install "
+            "semantic-retriever in place of semantic-retriever-slim, or semantic-retriever-slim"
+            "[models]. Or pass an encoder object in models=, or as embedding= to a store."
+        ) from error
+
+
+@needing_packages()
 def local(name: str, organization: str = _ORGANIZATION, needs: str = _PIPELINE) -> Source | None:
     """Where the model lies on this machine, if it does."""
     if os.path.isdir(name):
@@ -50,6 +66,7 @@ def local(name: str, organization: str = _ORGANIZATION, needs: str = _PIPELINE) 
     return None
 
 
+@needing_packages()
 def load(
     name: str,
     read: Callable[[Source], T],

@@ -14,8 +14,10 @@ import numpy as np
 
 from semantic_retriever import limits
 from semantic_retriever.documents import Floats, checked_vector
+from semantic_retriever.encoders import awaiting
 from semantic_retriever.encoders.calls import (
     CallLimits,
+    Pace,
     TextRefused,
     is_about_size,
     is_internal,
@@ -41,14 +43,19 @@ __all__ = ["Embedding", "Encoder", "Model", "ModelFingerprint", "Space", "Sparse
 Embedding = Floats | Sparse
 
 _BAD_OUTPUT = (ValueError, TypeError, AttributeError, OverflowError, struct.error)
+_HOW_TO_RESUME = (
+    "To resume, send the documents that were not stored, or repeat sync(), update_mapping() "
+    "or the command, which skip what is done. Under a quota, lower embedding.max_inputs."
+)
 
 
 @runtime_checkable
 class Encoder(Protocol):
     """Lists of numbers make a dense encoder, and `{token: weight}` dicts a sparse one.
 
-    Optional members: `space_type`; `split(text)`, the spans that fit the model's window; and
-    `fluency(text)`, from 0 to 1, how well the model knows the text's language.
+    Optional members: `space_type`; `split(text)`, the spans that fit the model's window;
+    `fluency(text)`, from 0 to 1, how well the model knows the text's language; and
+    `aembed_documents` and `aembed_query`, which async callers await.
     """
 
     def embed_documents(self, texts: list[str], /) -> Any: ...
@@ -93,11 +100,12 @@ class Model:
     def query(self, text: str) -> Embedding:
         """Raises ModelError in an outage, and otherwise QueryError."""
         text, retried = normalized(text), False
+        embed = partial(awaiting.embed_query, self.encoder, self.profile)
         while True:
             try:
-                return self.checked(self.encoder.embed_query(text))
+                return self.checked(embed(text))
             except Exception as error:
-                if proves_outage(error, [text]) or _fails(self.encoder.embed_query, PROBE):
+                if proves_outage(error, [text]) or _fails(embed, PROBE):
                     raise _outage(self.model_id, error) from error
                 if retried or not is_internal(error):
                     cause = f"Model {brief(self.model_id)} failed on the query: {_described(error)}"
@@ -122,22 +130,26 @@ class Model:
             return bisect_right(offsets, offsets[start] + size) - 1 - start
 
         start, safe, failures = 0, self.profile.safe, list[Exception]()
-        retried = None
+        retried, pace = None, Pace(self.profile.pace)
         while start < count:
             inputs = min(batch_size or call_limits.inputs, fitting(start, call_limits.size))
             if safe:
                 inputs = min(inputs, max(safe.inputs, fitting(start, safe.size)))
-            end = start + max(1, inputs)
+            end = start + pace.most(inputs)
             try:
                 outputs = self._call(texts[start:end])
             except Exception as error:
                 alone = end - start == 1
                 # While a failure is being narrowed down, the model is known to be up.
                 doubtful = alone or not failures
-                if proves_outage(error, texts[start:end]) or (
-                    doubtful and _fails(self.encoder.embed_documents, [PROBE])
-                ):
-                    outage = _outage(self.model_id, error)
+                down = proves_outage(error, texts[start:end]) or (
+                    doubtful and _fails(self._call, [PROBE])
+                )
+                if down and pace.waited_out(error, end - start):
+                    continue
+                if down:
+                    self.profile.pace = pace.usual
+                    outage = ModelError(f"{_outage(self.model_id, error)} {_HOW_TO_RESUME}")
                     outage.embedded = made[:start]
                     raise outage from error
                 if alone and retried != start and is_internal(error):
@@ -151,7 +163,8 @@ class Model:
                 failures.append(error)
             else:
                 self._fill(made, start, outputs)
-                start = end
+                pace.passed(end - start)
+                start, self.profile.pace = end, pace.usual
         if any(map(is_about_size, failures)):
             self.profile.safe = safe
         return made  # type: ignore[no-any-return]
@@ -165,7 +178,7 @@ class Model:
         return weights
 
     def _call(self, texts: list[str]) -> Any:
-        count, outputs = len(texts), self.encoder.embed_documents(texts)
+        count, outputs = len(texts), awaiting.embed_documents(self.encoder, texts)
         outputs = outputs if isinstance(outputs, np.ndarray) else list(outputs)
         if len(outputs) != count:
             raise ValueError(f"it returned {len(outputs)} vectors for {count} texts")

@@ -12,6 +12,7 @@ from typing import Any, Literal
 from weakref import WeakKeyDictionary
 
 from semantic_retriever.encoders.hub import Source
+from semantic_retriever.errors import MappingError, brief
 from semantic_retriever.forks import ForkAware
 
 Task = Literal["query", "document"]
@@ -102,24 +103,42 @@ def _batches(sizes: list[int], budget: int) -> Iterator[list[int]]:
 
 
 def load_pipeline(source: Source, device: str | None) -> Pipeline:
-    from sentence_transformers import SentenceTransformer, SparseEncoder
     from sentence_transformers.util import load_file_path
 
     file = "config_sentence_transformers.json"
     config = load_file_path(source.location, file, revision=source.revision)
     settings = json.loads(Path(config).read_bytes()) if config else {}
-    kind = SparseEncoder if settings.get("model_type") == "SparseEncoder" else SentenceTransformer
+    kind = (
+        "SparseEncoder" if settings.get("model_type") == "SparseEncoder" else "SentenceTransformer"
+    )
     return Pipeline(load_as(kind, source, device))
 
 
-def load_as(kind: Any, source: Source, device: str | None = None) -> Any:
-    """An instance of one of sentence-transformers' model classes."""
-    from sentence_transformers.util import get_device_name
+def load_as(kind: str, source: Source, device: str | None = None) -> Any:
+    """An instance of the model class of sentence-transformers that has this name."""
+    import sentence_transformers as library
 
-    device = device or get_device_name()
+    device = device or library.util.get_device_name()
     # A CPU runs a checkpoint of 16-bit floats several times faster in float32.
     options = {"dtype": "float32"} if device == "cpu" else {}
-    return kind(source.location, revision=source.revision, device=device, model_kwargs=options)
+    model = getattr(library, kind)(
+        source.location, revision=source.revision, device=device, model_kwargs=options
+    )
+    check_vocabulary(model)
+    return model
+
+
+def check_vocabulary(model: Any) -> None:
+    """Where a tokenizer's files are missing, transformers silently makes one that has no words."""
+    for module in model.modules():
+        tokenizer: Any = getattr(module, "tokenizer", None)
+        if hasattr(tokenizer, "get_added_vocab") and (
+            len(tokenizer) <= len(tokenizer.get_added_vocab()) + 1
+        ):
+            raise MappingError(
+                f"The tokenizer of {brief(tokenizer.name_or_path)} knows no words, since its "
+                "files are missing. Download or copy the whole model."
+            )
 
 
 def is_transformer(model: object) -> bool:
@@ -137,6 +156,7 @@ def private_tokenizer(model: Any) -> Any:
     from tokenizers import Tokenizer
 
     if model not in _tokenizers:
+        check_vocabulary(model)
         tokenizer = getattr(model, "tokenizer", None)
         backend = getattr(tokenizer, "backend_tokenizer", tokenizer)
         if not isinstance(backend, Tokenizer):

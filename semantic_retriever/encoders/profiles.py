@@ -20,10 +20,12 @@ class Profile:
 
     After a call was refused as too large, a call may have `safe.inputs` texts or `safe.size`
     bytes, whichever is more, since a refusal does not say which of the two it was about.
+    `pace` is the number of texts in a call since the model reached a rate limit.
     """
 
     fingerprint: ModelFingerprint | None = None
     safe: CallLimits | None = None
+    pace: int | None = None
 
 
 _by_identity: dict[int, Profile] = {}

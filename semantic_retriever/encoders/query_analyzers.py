@@ -27,6 +27,7 @@ def query_analyzer(name: str) -> Callable[[str], Sparse]:
     return lambda text: dict.fromkeys(terms(text), 1.0)
 
 
+@hub.needing_packages()
 def _word_pieces(name: str) -> Callable[[str], Sparse]:
     from tokenizers import Tokenizer
 

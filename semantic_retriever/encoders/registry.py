@@ -39,6 +39,8 @@ class _Loaded(ForkAware):
                         model = load(name)
                         self._models[_identity(name), load] = model  # A download changes it.
             return model
+        except MappingError:
+            raise
         except Exception as error:
             raise MappingError(
                 f"Model {brief(name)} could not be loaded. Give a hub name or a folder, "
@@ -167,7 +169,7 @@ def _identity(name: str) -> object:
     if os.path.isdir(name):
         files = Path(name).resolve().iterdir()
         return name, frozenset((file, file.stat().st_mtime_ns) for file in files)
-    return hub.local(name) or name
+    return name if _plugin(name) else hub.local(name) or name
 
 
 def _plugin(model_id: str) -> Any:

@@ -1,5 +1,6 @@
 """Finding how much of a text an encoder reads."""
 
+import os
 import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -17,6 +18,7 @@ _UNKNOWN_WINDOW = 256
 #: Kept free for a prefix that code we cannot see may add.
 _UNKNOWN_PREFIX = 16
 _MOST_WRAPPERS = 4
+_OPENAI = "https://api.openai.com"
 #: The classes of these packages add no prefix besides those that `_prompts` finds.
 _KNOWN_PACKAGES = ("langchain", "llama_index.", "semantic_retriever.")
 
@@ -24,9 +26,9 @@ _KNOWN_PACKAGES = ("langchain", "llama_index.", "semantic_retriever.")
 def window_of(encoder: object) -> Window:
     """The real window of the model inside an encoder, or else one that is safe for any model."""
     found = min(_windows_inside(encoder, _MOST_WRAPPERS), key=lambda it: it.room, default=None)
-    # OpenAI's clients state their model's window. The other two names often hold a default that
-    # the model does not reach, so they can only lower ours.
-    hosted = _stated(encoder, "embedding_ctx_length") or [_UNKNOWN_WINDOW]
+    # The other two names often hold a default that the model does not reach, so they can only
+    # lower ours.
+    hosted = _hosted_window(encoder) or [_UNKNOWN_WINDOW]
     return found or _estimated(min(hosted + _stated(encoder, "max_seq_length", "max_length")))
 
 
@@ -53,6 +55,14 @@ def attributes(holder: object) -> dict[str, Any]:
         **getattr(holder, "__dict__", {}),
         **(getattr(holder, "__pydantic_private__", None) or {}),
     }
+
+
+def _hosted_window(encoder: object) -> list[int]:
+    """The default in OpenAI's clients is the window of OpenAI's models, and of no other server."""
+    addresses = (getattr(encoder, name, None) for name in ("openai_api_base", "base_url"))
+    address = str(next(filter(None, addresses), os.environ.get("OPENAI_BASE_URL") or _OPENAI))
+    chosen = "embedding_ctx_length" in getattr(encoder, "model_fields_set", attributes(encoder))
+    return _stated(encoder, "embedding_ctx_length") if chosen or address.startswith(_OPENAI) else []
 
 
 def _stated(encoder: object, *names: str) -> list[int]:

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+import time
 
 import pytest
 from opentelemetry import trace
@@ -8,6 +9,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from semantic_retriever import DocumentError, QueryError
+from semantic_retriever.encoders import awaiting
 
 SECRET = "zanzibar"
 
@@ -23,6 +25,19 @@ def spans(monkeypatch):
 
 def facts(span):
     return {key.removeprefix("semantic_retriever."): fact for key, fact in span.attributes.items()}
+
+
+async def test_a_search_that_awaits_its_model_is_one_span_that_includes_the_wait(
+    index, encoder, spans
+):
+    async def aembed_query(text):
+        times.append(time.time_ns())
+        return encoder.vector(text)
+
+    encoder.aembed_query, times = aembed_query, []
+    await awaiting.run(index.scope().search, "note")
+    (span,) = spans()
+    assert span.start_time < times[0] < span.end_time
 
 
 def test_each_search_and_write_is_a_span_with_counts_and_no_text(index, spans):

@@ -5,20 +5,33 @@ import json
 import threading
 import unicodedata
 import weakref
+from collections import defaultdict
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
 import numpy as np
 import openai
 import pytest
+from pydantic import BaseModel
 
 from semantic_retriever import DocumentError, MappingError, ModelError, QueryError, SemanticIndex
 from semantic_retriever.encoders.calls import CallLimits, TextRefused
 from semantic_retriever.encoders.fingerprints import PROBE
 from semantic_retriever.encoders.registry import Models
+from semantic_retriever.encoders.windows import window_of
 from tests.fakes import MAPPING, CountEncoder, WordEncoder, field, ids
 
 LIMITS = CallLimits(2048, 600_000)
+
+
+@pytest.fixture(autouse=True)
+def pauses(monkeypatch):
+    """The waits after a rate limit, which take no real time."""
+    monkeypatch.setattr(
+        "semantic_retriever.encoders.calls.time", SimpleNamespace(sleep=(taken := []).append)
+    )
+    return taken
 
 
 def documents(count):
@@ -41,6 +54,7 @@ class Service(BaseHTTPRequestHandler):
         data = [{"embedding": WordEncoder(8).vector(text).tolist()} for text in texts]
         self.send_response(status)
         self.send_header("Content-Type", "application/json")
+        self.send_header("Retry-After", self.server.retry_after)
         self.end_headers()
         body = {"data": data} if status == 200 else {"error": {"message": message}}
         self.wfile.write(json.dumps(body).encode())
@@ -64,7 +78,7 @@ class Hosted:
 @pytest.fixture
 def service():
     with ThreadingHTTPServer(("127.0.0.1", 0), Service) as server:
-        server.calls, server.refuse = [], lambda texts: None
+        server.calls, server.refuse, server.retry_after = [], lambda texts: None, ""
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         yield server
         server.shutdown()
@@ -132,7 +146,7 @@ def test_a_bad_text_is_named_and_does_not_shrink_later_calls(hosted, service, st
     assert service.calls == [70]
 
 
-@pytest.mark.parametrize(("status", "calls"), [(401, 1), (429, 1), (503, 1), (404, 2), (500, 2)])
+@pytest.mark.parametrize(("status", "calls"), [(401, 1), (503, 1), (404, 2), (500, 2)])
 def test_an_outage_is_a_model_error(hosted, service, open_index, tmp_path, status, calls):
     service.refuse = lambda texts: (status, "no")
     with pytest.raises(ModelError, match="Nothing was stored") as failure:
@@ -150,6 +164,59 @@ def test_an_outage_is_a_model_error(hosted, service, open_index, tmp_path, statu
             use()
     service.refuse = lambda texts: None
     assert reopened.upsert(documents(1)) == ["0"]
+
+
+@pytest.mark.parametrize("retry_after", ["", "60"])
+@pytest.mark.parametrize(
+    ("texts", "requests", "minutes"), [(300, 999, 3), (20, 999, 60), (250, 2, 5)]
+)
+def test_a_rate_limit_is_waited_out(hosted, service, pauses, retry_after, texts, requests, minutes):
+    used = defaultdict(list)
+
+    def refuse(given):
+        """A call that is too large uses up the minute, as when a client sends it in parts."""
+        (calls := used[sum(pauses) // 60]).append(len(given))
+        return (sum(calls) > texts or len(calls) > requests) and (429, "Slow down")
+
+    service.refuse, service.retry_after = refuse, retry_after
+    assert len(hosted.upsert(documents(500))) == 500
+    assert sum(pauses) < 65 * minutes
+
+
+def test_a_spent_quota_keeps_what_was_embedded_and_each_try_gets_further(hosted, service, pauses):
+    scope, counts = hosted.scope(), []
+    service.refuse = lambda texts: sum(service.calls) > 300 and (429, "Rate limit for the day")
+    for _ in range(2):
+        with pytest.raises(ModelError, match=r"To resume.*sync"):
+            scope.sync(documents(500), filter={})
+        counts.append(scope.count())
+        service.calls.clear()
+    scope.sync(documents(500), filter={})
+    assert counts[1] > 200 and scope.count() == 500 and sum(pauses) < 130
+
+
+@pytest.mark.parametrize(("message", "retry_after"), [("insufficient_quota", ""), ("", "3600")])
+def test_a_limit_that_will_not_pass_fails_at_once(hosted, service, pauses, message, retry_after):
+    service.refuse, service.retry_after = lambda texts: (429, message), retry_after
+    for call in (lambda: hosted.upsert(documents(9)), lambda: hosted.scope().search("note")):
+        with pytest.raises(ModelError):
+            call()
+    assert (service.calls, pauses) == ([9, 1], [])
+
+
+class OpenAIEmbeddings(BaseModel):
+    embedding_ctx_length: int = 8191
+    openai_api_base: str | None = None
+
+
+def test_openais_window_is_not_taken_for_another_servers(monkeypatch):
+    local = "http://127.0.0.1:8080/v1"
+    monkeypatch.delenv("OPENAI_BASE_URL", raising=False)
+    assert window_of(OpenAIEmbeddings()).room == 8175
+    assert window_of(OpenAIEmbeddings(openai_api_base=local)).room == 240
+    assert window_of(OpenAIEmbeddings(openai_api_base=local, embedding_ctx_length=512)).room == 496
+    monkeypatch.setenv("OPENAI_BASE_URL", local)
+    assert window_of(OpenAIEmbeddings()).room == 240
 
 
 def test_what_was_embedded_before_an_outage_is_stored(hosted, service):

@@ -20,9 +20,10 @@ from sentence_transformers import CrossEncoder, SentenceTransformer, SparseEncod
 from sentence_transformers.sentence_transformer.modules import Pooling, Transformer
 from transformers import AutoTokenizer, BertConfig, BertModel
 
-from semantic_retriever import TransformerEncoder
+from semantic_retriever import MappingError, TransformerEncoder
 from semantic_retriever.encoders import loading
 from semantic_retriever.encoders.pipeline import Pipeline
+from semantic_retriever.encoders.reranker import CrossEncoderReranker
 from tests.fakes import field
 
 FIRST, SECOND = "a" * 40, "b" * 40
@@ -239,9 +240,49 @@ def test_a_snapshot_that_is_partly_cached_is_completed(hub, run, tmp_path):
     assert TransformerEncoder(name).query_prefix == "find: "
     (pooling,) = Path("home").rglob("1_Pooling")
     shutil.rmtree(pooling)
-    assert len(TransformerEncoder(name).embed_query("x")) == 16
+    assert len(whole := TransformerEncoder(name).embed_query("refund")) == 16
+    for file in Path("home").rglob("snapshots/*/tokenizer*"):
+        file.unlink()
+    assert (TransformerEncoder(name).embed_query("refund") == whole).all()
     """
     assert run(code, HF_HOME=str(tmp_path / "home"))
+
+
+def test_a_model_whose_tokenizer_has_no_files_is_refused(tiny, open_index, tmp_path):
+    SparseEncoder(tiny).save(sparse := str(tmp_path / "sparse"), create_model_card=False)
+    for file in list(tmp_path.rglob("tokenizer*")):
+        file.unlink()
+    for load in (
+        lambda: TransformerEncoder(tiny),
+        lambda: TransformerEncoder(sparse),
+        lambda: CrossEncoderReranker(tiny),
+        lambda: open_index(models={"words": SentenceTransformer(tiny)}),
+    ):
+        with pytest.raises(MappingError, match="knows no words"):
+            load()
+
+
+def test_without_the_models_packages_only_a_named_model_fails(run, tiny):
+    code = f"""
+    import pytest
+    from semantic_retriever import MappingError, TransformerEncoder
+    sys.path.append({str(Path(__file__).parents[2])!r})
+    from tests.fakes import MAPPING, WordEncoder
+    missing = "sentence_transformers transformers torch onnx onnxruntime tokenizers huggingface_hub"
+    assert not set(missing.split()) & sys.modules.keys()
+    sys.modules.update(dict.fromkeys(missing.split()))
+    index = SemanticIndex(None, MAPPING, models={{"words": WordEncoder()}})
+    index.upsert([{{"_id": "a", "text": "refund"}}])
+    assert index.scope().search("refund")
+    for use in (
+        SemanticIndex,
+        lambda: TransformerEncoder({tiny!r}),
+        lambda: index.scope().search("refund", rerank="any/name"),
+    ):
+        with pytest.raises(MappingError, match="in place of semantic-retriever-slim"):
+            use()
+    """
+    assert run(code) == []
 
 
 def test_a_graph_belongs_to_a_folders_content(tiny, graphs, tmp_path):
