@@ -25,9 +25,10 @@ from semantic_retriever.access import (
     checked_roles,
     checked_tenant,
 )
-from semantic_retriever.chroma.collections import ServerCollections
-from semantic_retriever.chroma.folder import FolderCollections
-from semantic_retriever.chroma.follower import Follower
+from semantic_retriever.chroma.client import require_chromadb
+from semantic_retriever.chroma.folder import Folder
+from semantic_retriever.chroma.follower import BACKLOG_SECONDS, Follower
+from semantic_retriever.chroma.server import Server
 from semantic_retriever.documents import DEFAULT_TENANT, Json, Record, allow_hits_in_checkpoints
 from semantic_retriever.encoders.registry import Models
 from semantic_retriever.engine import Engine, require_tenant
@@ -49,8 +50,6 @@ from semantic_retriever.scope import Scope
 from semantic_retriever.segments.store import SegmentStore
 from semantic_retriever.tracing import traced
 
-#: A process that only asks a question or two should not start Chroma for an old backlog.
-_BACKLOG_SECONDS = 10
 #: The modules below the public handles. Those above them call `close` in the ordinary way.
 _TAKES_LOCKS = re.compile(r"semantic_retriever\.(?!index|adapters|cli|__main__)")
 
@@ -65,6 +64,7 @@ class SemanticIndex:
         models: Encoder objects by `model_id`. Any other id is a hub name or a folder.
         database_url: A PostgreSQL URL, in place of SQLite in the folder.
         chroma: A Chroma server's URL or a client, in place of Chroma embedded in the folder.
+            With `False`, or if Chroma is not installed, every search scans.
         memory_budget: The most bytes that this handle keeps in memory to speed up searches.
         max_connections: The most connections that this handle has to PostgreSQL.
     """
@@ -86,7 +86,10 @@ class SemanticIndex:
             raise MappingError(f"max_connections must be 2 or more, not {brief(max_connections)}.")
         allow_hits_in_checkpoints()  # For a process that resumes a graph before it searches.
         declared, settings = parse_mapping(DEFAULT_MAPPING if mapping is None else mapping)
-        registry, server = Models(models), None if chroma is None else ServerCollections(chroma)
+        registry = Models(models)
+        server = None if chroma is None or type(chroma) is bool else Server(chroma)
+        if server:
+            require_chromadb("A Chroma server")
         self._folder = folder = _folder(path, has_ledger=database_url is None)
         temporary = folder if path is None else None
         try:
@@ -95,8 +98,9 @@ class SemanticIndex:
             if temporary:
                 temporary.rmdir()
             raise
-        embedded = FolderCollections(folder)
-        follower = Follower(ledger, server or embedded, embedded)
+        embedded = Folder(folder)
+        enabled = server is not None or (chroma is not False and embedded.is_installed())
+        follower = Follower(ledger, server or embedded, embedded, enabled=enabled)
         segments = SegmentStore(ledger, folder / "segments", memory_budget)
         self._engine = Engine(ledger, segments, follower, registry)
         # Scopes share the engine, so this runs when the last of them has gone, or at exit.
@@ -114,7 +118,7 @@ class SemanticIndex:
                 self.update_settings(settings)
             registry.verify_supplied(catalog.fingerprints_in_use)
             if catalog.index_id != new.index_id:
-                follower.notify(_BACKLOG_SECONDS)
+                follower.notify(BACKLOG_SECONDS)
         except BaseException:
             self.close()
             raise
@@ -406,7 +410,7 @@ def _release(
         elif removing and orphans:
             follower.abandon_collections()
     segments.cache.clear()
-    follower.collections.close()
+    follower.store.close()
     ledger.close()
     if removing:
         shutil.rmtree(removing, ignore_errors=True)

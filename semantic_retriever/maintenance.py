@@ -7,9 +7,11 @@ from functools import partial
 
 from semantic_retriever.chroma.check import problems_of
 from semantic_retriever.chroma.client import ChromaUnavailable
+from semantic_retriever.chroma.server import Server
 from semantic_retriever.engine import Engine
 from semantic_retriever.errors import StorageError, brief
 from semantic_retriever.ledger import Reader, Writer
+from semantic_retriever.ledger.placements import Usage
 from semantic_retriever.ledger.rows import DAMAGE_ADVICE, Tenant, checksum
 from semantic_retriever.schema.values import texts
 from semantic_retriever.segments.store import OPTIMIZING
@@ -19,7 +21,7 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Report:
-    """What `check` found. Chroma is not compared if it is down, or no field has dense vectors."""
+    """What `check` found. Chroma is not compared if it is off or down, or no field is dense."""
 
     documents: int
     passages: int
@@ -46,7 +48,7 @@ def check(engine: Engine) -> Report:
             engine.segments.verify(tenant)
     except StorageError as error:
         problems.append(str(error))
-    if problems or ledger.database.read_only:
+    if problems or not engine.follower.active:
         return Report(documents, passages, False, tuple(problems))
     try:
         engine.follower.catch_up()
@@ -89,8 +91,7 @@ def optimize(engine: Engine) -> None:
     for tenant in engine.ledger.read(Reader.tenants):
         if tenant.size >= OPTIMIZING.least_tail:
             engine.segments.upkeep(tenant, OPTIMIZING)
-    if not engine.ledger.database.read_only:
-        engine.follower.catch_up()
+    engine.follower.catch_up()
 
 
 def drop_tenant(engine: Engine, name: str) -> int:
@@ -108,14 +109,21 @@ def drop_tenant(engine: Engine, name: str) -> int:
 def repair(engine: Engine) -> None:
     follower = engine.follower
 
-    def forget_doubtful_collections() -> None:
-        """Only a collection whose seal agrees with the ledger stays."""
-        changes = follower.collections.inventory()
-        recorded = follower.read(lambda reader: reader.placements.collections())
-        doubtful = [name for name, use in recorded.items() if changes.get(name) != use.added]
-        follower.write(lambda writer: writer.placements.forget(doubtful))
+    def count_live(collection: str, reader: Reader) -> int:
+        return sum(map(reader.placements.count_live, reader.placements.within(collection)))
 
-    engine.ledger.write(lambda writer: writer.placements.forget_collections_with_deletions())
+    def has_to_go(collection: str, usage: Usage) -> bool:
+        """Chroma's files keep a deleted record, and nothing vouches for a server's collections."""
+        return usage.store == Server.name or usage.sent != follower.read(
+            partial(count_live, collection)
+        )
+
+    def forget_doubtful_collections() -> None:
+        follower.forget(has_to_go)
+        if follower.active:
+            sealed = follower.store.ask("inventory")
+            follower.forget(lambda name, usage: sealed.get(name, usage.sent) != usage.sent)
+
     try:
         follower.alone(forget_doubtful_collections)
     except ChromaUnavailable as error:
@@ -137,7 +145,7 @@ def _erase(engine: Engine, tenants: list[Tenant]) -> None:
     except OSError as error:
         raise StorageError(f"The segments cannot be erased: {error}. Run repair().") from error
     try:
-        engine.follower.alone(engine.follower.reconcile)
+        engine.follower.alone(engine.follower.erase)
     except ChromaUnavailable as error:
         raise StorageError(
             f"{error} The ledger is up to date, but Chroma may still hold deleted vectors. "

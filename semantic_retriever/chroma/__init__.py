@@ -1,1 +1,1 @@
-"""Chroma, which follows the ledger on its own time, in collections of bounded size."""
+"""Chroma, the graph index for large tenants. It follows the ledger on its own time."""

@@ -1,22 +1,25 @@
 """Every call to Chroma. Only this module imports `chromadb`."""
 
 import re
-import threading
+import time
 from base64 import b64encode
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 import numpy as np
-from tenacity import retry, retry_if_not_exception_type, stop_after_attempt, wait_fixed
 
-from semantic_retriever.documents import Floats, Json
-from semantic_retriever.errors import StorageError, brief
+from semantic_retriever.chroma import calls
+from semantic_retriever.documents import Floats, Ints, Json
+from semantic_retriever.errors import StorageError, brief, needs_extra
 
+PREFIX = "semantic-retriever-"
+#: The methods of `Client` that a folder or a server can be asked for.
+Method = Literal["inventory", "create", "add", "nearest", "count", "faults", "drop"]
 #: Chroma Cloud's quota for the records of one write, and for the results of one read.
 QUOTA = 300
 TIMEOUT_SECONDS = 10.0
@@ -24,156 +27,168 @@ TIMEOUT_SECONDS = 10.0
 CONNECT_SECONDS = 3.0
 
 _EMBEDDED_BATCH = 5400
-_RECORD_ID = re.compile(r"([0-7]?[0-9a-f]{1,15})-([0-9a-f]{1,15})-([0-9a-f]{1,8})")
+#: A record's id is this, in hexadecimal: the tenant's key, the content number and the ordinal.
+_ID = np.dtype([("tenant", ">i8"), ("content", ">i8"), ("ordinal", ">u4")])
+_HEX_ID = re.compile("[0-9a-f]{40}")
 
 
 class ChromaUnavailable(StorageError):
     """A call failed. Of a server's failure only the kind is told: the rest may hold secrets."""
 
 
-class Entry(NamedTuple):
-    id: str
-    vector: Floats
+class Records(NamedTuple):
+    """Passages of one tenant."""
+
+    ids: list[str]
+    vectors: Floats
     metadata: Json
 
 
-def record_id(tenant_key: int, serial: int, ordinal: int) -> str:
-    return f"{tenant_key:x}-{serial:x}-{ordinal:x}"
+def tenant_where(key: int) -> Json:
+    """The metadata of a tenant's records, which is also the `where` that finds them."""
+    return {"tenant": str(key)}
 
 
-def parse_record_id(name: str) -> tuple[int, int, int]:
-    """A record that someone else added belongs to no tenant."""
-    found = _RECORD_ID.fullmatch(name)
-    return (int(found[1], 16), int(found[2], 16), int(found[3], 16)) if found else (-1, 0, 0)
+def records_of(key: int, vectors: Mapping[int, bytes], dimension: int) -> Records:
+    ids = [
+        f"{key:016x}{content:016x}{ordinal:08x}"
+        for content, values in vectors.items()
+        for ordinal in range(len(values) // (4 * dimension))
+    ]
+    matrix = np.frombuffer(b"".join(vectors.values()), "<f4").reshape(-1, dimension)
+    return Records(ids, matrix, tenant_where(key))
+
+
+def parse_ids(key: int, ids: list[str]) -> tuple[Ints, Ints]:
+    """The content numbers and ordinals of a tenant's records. Someone may have added others."""
+    parsed = np.frombuffer(bytes.fromhex("".join(filter(_HEX_ID.fullmatch, ids))), _ID)
+    own = parsed[parsed["tenant"] == key]
+    return own["content"].astype(np.int64), own["ordinal"].astype(np.int64)
 
 
 class Client:
-    def __init__(self, connect: Callable[[], Any], name: str, *, embedded: bool) -> None:
-        self.embedded = embedded
-        self.batch = _EMBEDDED_BATCH if embedded else QUOTA
-        self._name = name
-        self._client = self._call(connect, CONNECT_SECONDS)
+    """Chroma in a folder, at a URL, or behind a client that the caller made."""
 
-    @classmethod
-    def in_folder(cls, folder: Path) -> "Client":
-        import chromadb
+    def __init__(self, source: Any) -> None:
+        self._embedded = isinstance(source, Path)
+        self.batch = _EMBEDDED_BATCH if self._embedded else QUOTA
+        self._name = "Embedded Chroma" if self._embedded else "Chroma"
+        if isinstance(source, str):
+            self._name = f"Chroma at {server_options(source)['host']}"
+        self._handles: dict[str, Any] = {}
+        self._client = self._call(_connector(source), CONNECT_SECONDS)
 
-        # Chroma takes whatever is not set here from the environment, and from a .env file.
-        settings = chromadb.Settings(
-            anonymized_telemetry=False, chroma_api_impl="chromadb.api.rust.RustBindingsAPI"
-        )
-        connect = partial(chromadb.PersistentClient, folder, settings)
-        return cls(connect, "Embedded Chroma", embedded=True)
+    def inventory(self) -> dict[str, None]:
+        """The collections' names. Only a folder's seals also give their sizes."""
+        self._handles, names = {}, list[str]()
+        while True:
+            listing = partial(self._client.list_collections, limit=100, offset=len(names))
+            page = self._call(listing)
+            names += [collection.name for collection in page]
+            if len(page) < 100:
+                return dict.fromkeys(names)
 
-    @classmethod
-    def at_url(cls, url: str) -> "Client":
-        import chromadb
-        import httpx
+    def create(self, name: str, hnsw: Json) -> None:
+        options = {"configuration": {"hnsw": hnsw}, "embedding_function": None}
+        self._call(partial(self._client.get_or_create_collection, name, **options))
 
-        options = server_options(url)
+    def add(self, name: str, parts: list[Records]) -> int:
+        ids = [record for part in parts for record in part.ids]
+        vectors = np.concatenate([part.vectors for part in parts])
+        metadatas = [part.metadata for part in parts for _ in part.ids]
+        for start in range(0, len(ids), self.batch):
+            at = slice(start, start + self.batch)
+            self.on(name, "add", ids=ids[at], embeddings=vectors[at], metadatas=metadatas[at])
+        return len(ids)
 
-        def connect() -> Any:
-            settings = chromadb.Settings(
-                anonymized_telemetry=False, chroma_server_host=None, chroma_server_http_port=None
-            )
-            client: Any = chromadb.HttpClient(**options, settings=settings)
-            # No setting does this. It ends the threads of calls that were given up on.
-            client._server._session.timeout = httpx.Timeout(2 * TIMEOUT_SECONDS)
-            return client
+    def nearest(self, name: str, vector: Floats, count: int, where: Json | None) -> Any:
+        question = {"query_embeddings": [vector], "n_results": count, "where": where}
+        return self.on(name, "query", **question, include=[])["ids"][0]
 
-        return cls(connect, f"Chroma at {options['host']}", embedded=False)
+    def count(self, name: str) -> int:
+        return int(self.on(name, "count"))
 
-    @classmethod
-    def around(cls, client: Any) -> "Client":
-        def connect() -> Any:
-            client.heartbeat()
-            return client
+    def faults(self, name: str, true: Records) -> dict[str, int]:
+        """Chroma does not give vectors back bit for bit, so they only have to be close."""
+        expected, wrong = dict(zip(true.ids, true.vectors, strict=True)), 0
+        parts = ["embeddings", "metadatas"]
+        for start in range(0, len(true.ids), self.batch):
+            got = self.on(name, "get", ids=true.ids[start : start + self.batch], include=parts)
+            for record, found, metadata in zip(got["ids"], *map(got.get, parts), strict=True):
+                vector = expected.pop(record)
+                close = np.linalg.norm(vector - found) <= np.linalg.norm(vector) / 1000
+                wrong += not close or metadata != true.metadata
+        return {"are missing": len(expected), "are wrong": wrong}
 
-        return cls(connect, "Chroma", embedded=False)
+    def drop(self, name: str) -> None:
+        # Chroma hands a dropped collection's lists on to other records, and format 2 stored lists.
+        with suppress(ChromaUnavailable):  # A damaged one cannot be emptied, and still has to go.
+            get = partial(self.on, name, "get", limit=QUOTA)
+            while any("tags" in (metadata or {}) for metadata in get()["metadatas"]):
+                self.on(name, "delete", ids=get()["ids"])
+        self._call(partial(self._client.delete_collection, name))
 
-    def call(self, function: Callable[..., Any], **arguments: Any) -> Any:
-        return self._call(partial(function, **arguments), TIMEOUT_SECONDS)
+    def on(self, name: str, method: str, **arguments: Any) -> Any:
+        """Call a method of one of Chroma's collections."""
+        if not (handle := self._handles.get(name)):
+            opening = partial(self._client.get_collection, name, embedding_function=None)
+            handle = self._handles[name] = self._call(opening)
+        return self._call(partial(getattr(handle, method), **arguments))
 
-    def _call(self, function: Callable[[], Any], seconds: float) -> Any:
+    def close(self) -> None:
+        if not self._embedded:
+            self._client._server._session.close()  # Chroma's own close leaves the sockets open.
+        self._client.close()
+
+    def _call(self, function: Callable[[], Any], seconds: float = 0) -> Any:
         try:
-            return function() if self.embedded else _with_retry(function, seconds)
+            if self._embedded:
+                return function()
+            seconds = seconds or TIMEOUT_SECONDS
+            if (answer := calls.start(function)).exception(
+                seconds
+            ):  # A timeout is not tried again.
+                time.sleep(0.05)
+                answer = calls.start(function)
+            return answer.result(seconds)
         except BaseException as error:
             # A panic in Chroma's Rust arrives as a BaseException that cannot be imported.
             if not isinstance(error, Exception) and type(error).__name__ != "PanicException":
                 raise
-            cause = brief(str(error)) if self.embedded else _kind(error)
+            # Chroma's constructor turns each failure, a refused connection too, into a ValueError.
+            kind = type((type(error) is ValueError and error.__context__) or error)
+            cause = brief(str(error)) if self._embedded else kind.__name__
         # Raised out here, so that the original, which may hold secrets, is not chained to it.
         raise ChromaUnavailable(f"{self._name} failed with {cause}.")
 
-    def names(self) -> list[str]:
-        names: list[str] = []
-        while True:
-            page = self.call(self._client.list_collections, limit=100, offset=len(names))
-            names += [collection.name for collection in page]
-            if len(page) < 100:
-                return names
 
-    def create(self, name: str, hnsw: Json) -> None:
-        create = self._client.get_or_create_collection
-        self.call(create, name=name, configuration={"hnsw": hnsw}, embedding_function=None)
+def _connector(source: Any) -> Callable[[], Any]:
+    """The imports come first, as they may take longer than connecting is allowed to."""
+    import chromadb
+    import httpx
 
-    def collection(self, name: str) -> "Collection":
-        found = self.call(self._client.get_collection, name=name, embedding_function=None)
-        return Collection(self, found)
+    # Chroma takes whatever is not set here from the environment, and from a .env file.
+    settings = partial(chromadb.Settings, anonymized_telemetry=False)
 
-    def drop(self, name: str) -> None:
-        # Dropping a collection leaves its list values behind, for other collections to inherit.
-        with suppress(ChromaUnavailable):  # A damaged one cannot be emptied, and still has to go.
-            collection = self.collection(name)
-            collection.apply(collection.ids(), [])
-        self.call(self._client.delete_collection, name=name)
+    def connect() -> Any:
+        if isinstance(source, Path):
+            embedded = settings(chroma_api_impl="chromadb.api.rust.RustBindingsAPI")
+            return chromadb.PersistentClient(source, embedded)
+        if not isinstance(source, str):
+            source.heartbeat()
+            return source
+        remote = settings(chroma_server_host=None, chroma_server_http_port=None)
+        client = chromadb.HttpClient(**server_options(source), settings=remote)
+        # No setting does this. It frees the threads of calls that were given up on.
+        client._server._session.timeout = httpx.Timeout(2 * TIMEOUT_SECONDS)
+        return client
 
-    def close(self) -> None:
-        if not self.embedded:
-            self._client._server._session.close()  # Chroma's own close leaves the sockets open.
-        self._client.close()
+    return connect
 
 
-class Collection:
-    def __init__(self, client: Client, collection: Any) -> None:
-        self.client = client
-        self.raw = collection
-
-    def apply(self, deleted: list[str], added: list[Entry]) -> None:
-        for ids in self._batches(deleted):
-            self.client.call(self.raw.delete, ids=ids)
-        for entries in self._batches(added):
-            ids, vectors, metadatas = map(list, zip(*entries, strict=True))
-            embeddings = np.array(vectors)
-            self.client.call(self.raw.add, ids=ids, embeddings=embeddings, metadatas=metadatas)
-
-    def nearest(self, vector: Floats, count: int, where: Json | None) -> list[str]:
-        answer = self.client.call(
-            self.raw.query, query_embeddings=[vector], n_results=count, where=where, include=[]
-        )
-        return list(answer["ids"][0])
-
-    def count(self) -> int:
-        return int(self.client.call(self.raw.count))
-
-    def ids(self) -> list[str]:
-        ids: list[str] = []
-        get = partial(self.client.call, self.raw.get, limit=self.client.batch, include=[])
-        while page := get(offset=len(ids))["ids"]:
-            ids += page
-        return ids
-
-    def entries(self, ids: list[str]) -> list[Entry]:
-        """Those of these records that exist."""
-        entries: list[Entry] = []
-        for batch in self._batches(ids):
-            found = self.client.call(self.raw.get, ids=batch, include=["embeddings", "metadatas"])
-            entries += map(Entry, found["ids"], found["embeddings"], found["metadatas"])
-        return entries
-
-    def _batches(self, items: list[Any]) -> Iterator[list[Any]]:
-        size = self.client.batch
-        return (items[start : start + size] for start in range(0, len(items), size))
+def require_chromadb(what: str) -> None:
+    if not find_spec("chromadb"):
+        raise StorageError(needs_extra(what, "chroma"))
 
 
 def server_options(url: str) -> Json:
@@ -197,32 +212,3 @@ def server_options(url: str) -> Json:
         "'chroma' must be a synchronous Chroma client, or a URL such as http://host:8000, "
         "which may end in ?tenant=...&database=..."
     )
-
-
-@retry(
-    stop=stop_after_attempt(2),
-    wait=wait_fixed(0.05),
-    retry=retry_if_not_exception_type((TimeoutError, KeyboardInterrupt, SystemExit)),
-    reraise=True,
-)
-def _with_retry(function: Callable[[], Any], seconds: float) -> Any:
-    return within(seconds, function)
-
-
-def within(seconds: float, function: Callable[[], Any]) -> Any:
-    """Raise TimeoutError after `seconds`. Chroma's clients would wait for ever."""
-    outcome: Future[Any] = Future()
-
-    def run() -> None:
-        try:
-            outcome.set_result(function())
-        except BaseException as error:
-            outcome.set_exception(error)
-
-    threading.Thread(target=run, name="semantic-retriever-chroma", daemon=True).start()
-    return outcome.result(seconds)
-
-
-def _kind(error: BaseException) -> str:
-    """Chroma's constructor turns each failure, a refused connection too, into a ValueError."""
-    return type((type(error) is ValueError and error.__context__) or error).__name__

@@ -4,36 +4,69 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future
+from contextlib import suppress
 from functools import partial
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
-from semantic_retriever.chroma.client import ChromaUnavailable
-from semantic_retriever.chroma.collections import Collections
-from semantic_retriever.chroma.folder import FolderCollections
-from semantic_retriever.chroma.replay import forget, prefix_of, replay_round
-from semantic_retriever.documents import Floats, Json
-from semantic_retriever.errors import StorageError
+from semantic_retriever.chroma import calls
+from semantic_retriever.chroma.client import QUOTA, ChromaUnavailable, parse_ids, tenant_where
+from semantic_retriever.chroma.filling import fill_round, is_own, prefix_of, today
+from semantic_retriever.chroma.folder import Folder
+from semantic_retriever.chroma.server import Server
+from semantic_retriever.documents import Floats, Ints
+from semantic_retriever.errors import QueryError, StorageError, needs_extra
 from semantic_retriever.forks import ForkAware
-from semantic_retriever.ledger import Ledger, Reader, Writer
+from semantic_retriever.ledger import Ledger, Reader
+from semantic_retriever.ledger.placements import Placement, Placements, Usage
+from semantic_retriever.ledger.rows import Tenant
+from semantic_retriever.schema.catalog import IndexedField
 
 T = TypeVar("T")
 _log = logging.getLogger(__name__)
 
 #: Chroma catches up once writes have paused for the first of these, or at latest after the second.
 _QUIET_SECONDS, _LONGEST_DELAY = 3.0, 30.0
+#: A process that only asks a question or two should not start Chroma for an old backlog.
+BACKLOG_SECONDS = 10.0
 _LONGEST_PAUSE = 30.0
 #: How long searches that ask for the Chroma plan wait for a tenant that Chroma does not have yet.
 _PATIENCE_SECONDS = 5.0
+#: Other searches wait this long for an answer, and then scan until it has come.
+_ANSWER_SECONDS = 0.25
+#: The placements of a machine's folder are forgotten once it has not been used for this long.
+_ABANDONED_DAYS = 7
+
+
+class Coverage(NamedTuple):
+    """The graph holds the tenant's passages whose content number is at most `upto`.
+
+    `records` includes deleted ones. Unless it is `ready`, a search gets no answer without waiting.
+    """
+
+    upto: int
+    records: int
+    ready: bool
+
+
+class Nearest(NamedTuple):
+    """The nearest records, deleted ones too, among the content numbers in the `covered` ranges."""
+
+    covered: list[tuple[int, int]]
+    contents: Ints
+    ordinals: Ints
 
 
 class Follower(ForkAware):
-    """`collections` are those of `folder`, or a server's."""
+    """`store` is `folder` or a server. Unless `enabled`, it only erases."""
 
-    def __init__(self, ledger: Ledger, collections: Collections, folder: FolderCollections) -> None:
+    def __init__(
+        self, ledger: Ledger, store: Folder | Server, folder: Folder, *, enabled: bool
+    ) -> None:
         super().__init__()
-        self.collections, self._folder, self._ledger = collections, folder, ledger
-        self._closed = False
+        self.store, self._folder, self._ledger = store, folder, ledger
+        self._enabled, self._closed = enabled, False
         self.after_fork()
 
     def before_fork(self) -> None:
@@ -51,35 +84,69 @@ class Follower(ForkAware):
         self._thread: threading.Thread | None = None
         self._due = self._overdue = self._patience = math.inf
         self._paused_until = self._pause = 0.0
+        #: The last question that was not answered in time.
+        self._late: Future[Nearest | None] = Future()
+        self._late.set_result(None)
+
+    @property
+    def active(self) -> bool:
+        return self._enabled and not self._ledger.database.read_only
 
     @property
     def available(self) -> bool:
-        return not self._ledger.database.read_only and time.monotonic() >= self._paused_until
+        return self.active and time.monotonic() >= self._paused_until
 
-    def store_to_ask(self, *, patient: bool) -> str | None:
-        """The store's name, if it can be asked. One that is not running is started for later."""
+    def require(self) -> None:
+        if not self._enabled:
+            raise QueryError(
+                "plan='chroma' needs Chroma, and this index was opened with chroma=False."
+                if self._folder.is_installed()
+                else needs_extra("plan='chroma'", "chroma")
+            )
+
+    def coverage(self, tenant: Tenant, field: IndexedField) -> Coverage:
+        """Also has Chroma catch up with what other machines have written."""
+        if not (placement := self._placement(tenant.key, field)):
+            return Coverage(0, 0, False)
+        if not self._thread and (placement.upto < tenant.version or placement.day < today()):
+            self.notify(BACKLOG_SECONDS)
+        return Coverage(placement.upto, placement.sent, self._is_ready())
+
+    def nearest(
+        self, tenant_key: int, field: IndexedField, vector: Floats, count: int, *, patient: bool
+    ) -> Nearest | None:
+        """None if Chroma cannot answer now. What has to start first is started for later calls."""
+        placement = self._placement(tenant_key, field)
+        if patient and placement and not placement.live:
+            self._hurry()
+            placement = self._placement(tenant_key, field)
+        if not (placement and placement.live):
+            return None
+        ask = partial(self._ask, placement, vector, min(count, QUOTA))
+        if patient:
+            return ask()
+        if not self._late.done():
+            return None
+        seconds, answer = _ANSWER_SECONDS * self._is_ready(), calls.start(ask)
         try:
-            idle = self._due == math.inf or self._thread is None
-            if self.available and (patient or (idle and self.collections.is_ready())):
-                return self.collections.store()
-        except (StorageError, OSError) as error:
-            self._fail(error)
-        return None
+            return answer.result(seconds)
+        except TimeoutError:
+            self._late = answer
+            return None
 
     def check_pairing(self) -> None:
         """Refuse a Chroma that holds only other indexes' collections, as a sign of a mistake."""
         own = prefix_of(self._ledger.latest_catalog)
-        if self.collections is self._folder:
-            if any(not name.startswith(own) for name in self._folder.names()):
+        if self.store is self._folder:
+            if any(not name.startswith(own) for name in self._folder.collections()):
                 raise StorageError(
                     "The folder 'chroma' belongs to another index than this ledger. Check the path "
                     "and database_url, or delete that folder: it is rebuilt from the ledger."
                 )
             return
-        recorded = self.read(lambda reader: reader.placements.collections()).values()
+        paired = any(use.store == Server.name for use in self.usage().values())
         try:
-            paired = any(usage.store == self.collections.store() for usage in recorded)
-            names = self.collections.inventory() if paired else {}
+            names = self.store.ask("inventory") if paired else {}
         except ChromaUnavailable as error:
             return self._fail(error)
         if names and not any(name.startswith(own) for name in names):
@@ -91,7 +158,7 @@ class Follower(ForkAware):
 
     def notify(self, delay: float = _QUIET_SECONDS) -> None:
         """Have Chroma catch up soon."""
-        if self._ledger.database.read_only:
+        if not self.active:
             return
         with self._lock:
             now = time.monotonic()
@@ -108,49 +175,50 @@ class Follower(ForkAware):
         with self._lock:
             self._overdue = math.inf
 
-    def hurry(self) -> None:
-        """Catch up now, and wait a little for it. All callers share one deadline."""
-        with self._lock:
-            self._patience = min(self._patience, time.monotonic() + _PATIENCE_SECONDS)
-            self.notify(0)
-            patience = self._patience - time.monotonic()
-            self._changed.wait_for(lambda: not (self._thread and self.available), patience)
-
-    def nearest(
-        self, name: str, vector: Floats, count: int, where: Json | None
-    ) -> list[str] | None:
-        """The ids of a collection's nearest records, or None if Chroma cannot answer now."""
-        if self.available:
-            try:
-                return list(self.collections.call(name, "nearest", vector, count, where))
-            except (StorageError, OSError) as error:
-                self._fail(error)
-        return None
-
     def catch_up(self) -> None:
-        """Apply all that has been written so far, in the caller's thread."""
+        """Add all that has been written so far, in the caller's thread."""
+        if not self.active:
+            return
         self.alone(self.reconcile)
         for field in self._ledger.latest_catalog.fields.values():
-            replay = partial(replay_round, self, self.collections, field)
-            while field.dense and not self._closed and self.alone(replay):
+            fill = partial(fill_round, self, self.store, field)
+            while field.dense and not self._closed and self.alone(fill):
                 time.sleep(0.005)  # Others poll for the lock.
         self._paused_until = self._pause = 0.0
 
     def reconcile(self) -> None:
-        """Forget the collections that are lost or of a retired field, and remove unknown ones."""
-        catalog, recorded = self.read(lambda r: (r.catalog, r.placements.collections()))
-        if self._folder is not self.collections:  # The index may have moved to a server.
-            self._remove_unknown(self._folder, self._folder.inventory().keys() - recorded.keys())
-        store, present = self.collections.store(), self.collections.inventory()
-        lost = [
-            name
-            for name, usage in recorded.items()
-            if usage.field not in catalog.field_ids.values()
-            or (usage.store == store and name not in present)
-        ]
-        if lost:
-            self.write(partial(forget, lost))
-        self._remove_unknown(self.collections, present.keys() - (recorded.keys() - lost))
+        """Forget the collections that are lost or of no more use, and remove the unknown ones."""
+        catalog, store, day = self.read(lambda r: r.catalog), self.store.name, today()
+        present = self.store.ask("inventory")
+
+        def is_useless(name: str, usage: Usage) -> bool:
+            if usage.dropped or usage.field not in catalog.field_ids.values():
+                return True
+            if usage.store != store:
+                return usage.store != Server.name and usage.day < day - _ABANDONED_DAYS
+            return (count := present.get(name, -1)) is not None and count < usage.live
+
+        kept = self.forget(is_useless)
+        self._remove(self.store, present.keys() - kept.keys())
+        if any(usage.store == store and usage.day < day for usage in kept.values()):
+            self.write(lambda placements: placements.renew(store, day))
+
+    def erase(self) -> None:
+        """Remove what is forgotten or dropped, and the folder's collections if they are unused."""
+        if not (self._enabled and self.store is self._folder):
+            self._remove(self._folder, self._folder.collections())
+        if self._enabled:
+            self.reconcile()
+
+    def forget(self, test: Callable[[str, Usage], bool]) -> dict[str, Usage]:
+        """Forget the collections that pass a test. Returns the others."""
+        recorded = self.usage()
+        if names := {name for name, usage in recorded.items() if test(name, usage)}:
+            self.write(lambda placements: placements.forget(names))
+        return {name: usage for name, usage in recorded.items() if name not in names}
+
+    def usage(self) -> dict[str, Usage]:
+        return self.read(lambda reader: reader.placements.collections())
 
     def alone(self, work: Callable[[], T]) -> T:
         """Run `work` while nobody else changes this index's collections."""
@@ -163,17 +231,16 @@ class Follower(ForkAware):
         with self._in_ledger:
             return self._ledger.read(work)
 
-    def write(self, work: Callable[[Writer], T]) -> T:
+    def write(self, work: Callable[[Placements], object]) -> None:
         with self._in_ledger:
-            return self._ledger.write(work)
+            self._ledger.write(lambda writer: work(writer.placements))
 
     def abandon_collections(self) -> None:
         """For a temporary folder, whose collections nobody could use again."""
-        store, recorded = self.collections.store(), self.read(lambda r: r.placements.collections())
-        own = [name for name, usage in recorded.items() if usage.store == store]
-        self.write(partial(forget, own))
-        for name in own if self.collections is not self._folder else ():
-            self.collections.drop(name)
+        if self.store is self._folder:
+            self.forget(lambda _, usage: usage.store == self._folder.name)
+        else:
+            self._remove(self.store, self.store.ask("inventory"))
 
     def stop(self) -> None:
         """End the thread, and this handle's worker, once the round that is under way is over."""
@@ -184,10 +251,37 @@ class Follower(ForkAware):
         if thread and thread is not threading.current_thread():
             thread.join(_PATIENCE_SECONDS)
 
-    def _remove_unknown(self, collections: Collections, names: set[str]) -> None:
+    def _remove(self, store: Folder | Server, names: Iterable[str]) -> None:
         for name in names:
             if name.startswith(prefix_of(self._ledger.latest_catalog)):
-                collections.drop(name)
+                store.ask("drop", name)
+
+    def _placement(self, key: int, field: IndexedField) -> Placement | None:
+        with suppress(OSError):  # The folder may have gone.
+            if self.available:
+                place = self.store.name, field.id, key
+                return self._ledger.read(lambda reader: reader.placements.of(*place))
+        return None
+
+    def _is_ready(self) -> bool:
+        return self._late.done() and self.store.is_ready()
+
+    def _ask(self, placement: Placement, vector: Floats, count: int) -> Nearest | None:
+        where = None if is_own(placement.collection) else tenant_where(placement.tenant)
+        try:
+            ids = self.store.ask("nearest", placement.collection, vector, count, where)
+        except (StorageError, OSError) as error:
+            self._fail(error)
+            return None
+        return Nearest([(0, placement.upto)], *parse_ids(placement.tenant, ids))
+
+    def _hurry(self) -> None:
+        """Catch up now, and wait a little for it. All callers share one deadline."""
+        with self._lock:
+            self._patience = min(self._patience, time.monotonic() + _PATIENCE_SECONDS)
+            self.notify(0)
+            patience = self._patience - time.monotonic()
+            self._changed.wait_for(lambda: not (self._thread and self.available), patience)
 
     def _run(self) -> None:
         while self._await_turn():

@@ -1,49 +1,58 @@
-"""The ledger's record of which passages lie in which of Chroma's collections."""
+"""The ledger's record of which tenants lie in which of Chroma's collections."""
 
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from semantic_retriever.ledger.database import Connection
-from semantic_retriever.ledger.rows import Tenant
+from semantic_retriever.ledger.rows import Passages, Tenant, damaged, listed
+from semantic_retriever.ledger.schema import AMONG
+
+_LIVE = """
+    FROM sr_passages WHERE tenant = ? AND field = ? AND content > ? AND content <= ?
+    AND spans IS NOT NULL"""
 
 
 class Placement(NamedTuple):
-    """A tenant's serials after `start`, up to `claimed`, belong in `collection`.
+    """`collection` holds a tenant's passages whose content number is at most `upto`.
 
-    It has those up to `applied`, and the deletions up to the tenant's `version`. `added` and
-    `removed` count its records. A `store` is one Chroma: a server, or one machine's folder.
+    A `store` is one Chroma: a server, or one machine's folder. `sent` counts the records that may
+    have reached it, and `live` those of them that were not deleted when they were last counted.
+    `size` is the tenant's at `upto`, and `day` is when the store was last known to be in use.
     """
 
     store: str
     field: int
     tenant: int
-    start: int
-    applied: int
-    claimed: int
-    version: int
-    collection: str
-    added: int = 0
-    removed: int = 0
+    collection: str = ""
+    upto: int = 0
+    sent: int = 0
+    live: int = 0
+    size: int = 0
+    day: int = 0
 
 
 class Usage(NamedTuple):
-    """What all placements in a collection add up to."""
+    """What the placements in a collection add up to. `dropped` counts tenants that are gone."""
 
     store: str
     field: int
-    added: int
-    removed: int
+    sent: int = 0
+    live: int = 0
+    day: int = 0
+    dropped: int = 0
 
 
 class Placements:
+    """Only who holds the lock on Chroma changes these rows."""
+
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
 
-    def of(self, store: str, field: int, tenant: int) -> list[Placement]:
-        statement = """
-            SELECT * FROM sr_placements WHERE store = ? AND field = ? AND tenant = ?
-            ORDER BY start"""
-        return list(map(Placement._make, self._all(statement, store, field, tenant)))
+    def of(self, store: str, field: int, tenant: int) -> Placement:
+        """That of a tenant which has not been placed yet names no collection."""
+        statement = "SELECT * FROM sr_placements WHERE store = ? AND field = ? AND tenant = ?"
+        rows = self._all(statement, store, field, tenant)
+        return Placement(*rows[0]) if rows else Placement(store, field, tenant)
 
     def within(self, collection: str) -> list[Placement]:
         rows = self._all("SELECT * FROM sr_placements WHERE collection = ?", collection)
@@ -51,52 +60,65 @@ class Placements:
 
     def collections(self) -> dict[str, Usage]:
         rows = self._all("""
-            SELECT collection, store, field, sum(added), sum(removed) FROM sr_placements
-            GROUP BY collection, store, field""")
+            SELECT collection, store, field, sum(sent), sum(live), min(day),
+                count(*) - count((SELECT 1 FROM sr_tenants WHERE key = tenant))
+            FROM sr_placements GROUP BY collection, store, field""")
         return {name: Usage(store, *map(int, numbers)) for name, store, *numbers in rows}
 
-    def lagging(self, store: str, field: int) -> list[Tenant]:
-        """The tenants on which a store is behind."""
+    def lagging(self, store: str, field: int, most: int) -> list[Tenant]:
+        """The tenants on which a store is behind. Small ones come first, as they are quick."""
         statement = """
-            SELECT name, key, t.version, horizon, size, checksum FROM sr_tenants t
-            LEFT JOIN sr_placements p ON store = ? AND field = ? AND tenant = key
-            GROUP BY name, key, t.version, horizon, size, checksum
-            HAVING (count(start) = 0 AND size > 0) OR min(p.version) < t.version
-                OR (size > 0 AND sum(applied - start) < t.version)"""
-        return [Tenant(name.decode(), *row) for name, *row in self._all(statement, store, field)]
+            SELECT name, key, version, horizon, size FROM sr_tenants WHERE version > coalesce(
+                (SELECT upto FROM sr_placements WHERE store = ? AND field = ? AND tenant = key),
+                CASE size WHEN 0 THEN version ELSE 0 END)
+            ORDER BY size LIMIT ?"""
+        rows = self._all(statement, store, field, most)
+        return [Tenant(name.decode(), *row) for name, *row in rows]
+
+    def count_live(self, placement: Placement) -> int:
+        """How many of the passages that it covers are left. This reads all their rows."""
+        place = placement.tenant, placement.field, 0, placement.upto
+        return int(self._all(f"SELECT coalesce(sum(size), 0) {_LIVE}", *place)[0][0])
+
+    def vectors(
+        self, tenant: int, field: int, after: int, upto: int, most: int
+    ) -> tuple[dict[int, bytes], int]:
+        """By content number, about `most` vectors from a range, and where they leave off."""
+        listing = f"SELECT content, size {_LIVE} ORDER BY content LIMIT ?"
+        room = most
+        for content, size in self._all(listing, tenant, field, after, upto, most):
+            if (room := room - max(1, size)) <= 0:
+                upto = content
+                break
+        statement = f"SELECT content, checksum, spans, vectors {_LIVE} ORDER BY content"
+        found = {}
+        for content, checksum, spans, vectors in self._all(statement, tenant, field, after, upto):
+            if Passages(spans, vectors).checksum != checksum:
+                raise damaged("a document's vectors have changed on disk")
+            found[content] = vectors
+        return found, upto
+
+    def serials_of(self, tenant: int, contents: Iterable[int]) -> list[int]:
+        statement = f"""
+            SELECT serial FROM sr_documents
+            WHERE tenant = ? AND deleted IS NULL AND content {AMONG}"""
+        return [serial for (serial,) in self._all(statement, tenant, listed(contents))]
 
     def save(self, placements: Iterable[Placement]) -> None:
         self._connection.executemany(
-            """INSERT INTO sr_placements VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
-            ON CONFLICT (store, field, tenant, start) DO UPDATE SET claimed = excluded.claimed""",
+            """INSERT INTO sr_placements VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)
+            ON CONFLICT (store, field, tenant) DO UPDATE SET upto = excluded.upto,
+                sent = excluded.sent, live = excluded.live, size = excluded.size""",
             placements,
         )
 
-    def advance(self, placements: Iterable[Placement]) -> None:
-        """Record progress, except in collections that have been forgotten meanwhile."""
-        self._connection.executemany(
-            """UPDATE sr_placements SET applied = ?, version = ?, added = ?, removed = ?
-            WHERE store = ? AND field = ? AND tenant = ? AND start = ? AND collection = ?""",
-            [(p.applied, p.version, p.added, p.removed, *p[:4], p.collection) for p in placements],
-        )
+    def renew(self, store: str, day: int) -> None:
+        self._connection.execute("UPDATE sr_placements SET day = ? WHERE store = ?", [day, store])
 
     def forget(self, collections: Iterable[str]) -> None:
         """What they held will be placed anew, and they will be removed as unknown."""
         rows = [(name,) for name in collections]
         self._connection.executemany("DELETE FROM sr_placements WHERE collection = ?", rows)
-
-    def forget_collections_of(self, tenant: int) -> None:
-        rows = self._all("SELECT DISTINCT collection FROM sr_placements WHERE tenant = ?", tenant)
-        self.forget(name for (name,) in rows)
-
-    def forget_collections_with_deletions(self) -> None:
-        """Chroma's files keep a deleted record, whether or not it has been told of the deletion."""
-        rows = self._all("""
-            SELECT DISTINCT collection FROM sr_placements p JOIN sr_tenants t ON key = p.tenant
-            WHERE removed > 0 OR p.version < horizon OR EXISTS (
-                SELECT 1 FROM sr_documents d WHERE d.tenant = p.tenant AND deleted > p.version
-                AND serial > start AND serial <= claimed)""")
-        self.forget(name for (name,) in rows)
 
     def _all(self, statement: str, *parameters: Any) -> list[Any]:
         rows: list[Any] = self._connection.execute(statement, parameters).fetchall()

@@ -7,7 +7,7 @@ from functools import lru_cache, partial
 from typing import Any, TypeVar
 from urllib.parse import parse_qsl
 
-from semantic_retriever.errors import StorageError, brief
+from semantic_retriever.errors import StorageError, brief, needs_extra
 from semantic_retriever.ledger.database import Connection, Database, Mode
 from semantic_retriever.ledger.schema import AMONG, TABLES
 from semantic_retriever.locks import WAIT_SECONDS, Gate, wait_for
@@ -42,9 +42,7 @@ class Postgres(Database):
         try:
             import psycopg
         except ImportError as error:
-            raise StorageError(
-                "PostgreSQL needs the extra 'postgres': install semantic-retriever[postgres]."
-            ) from error
+            raise StorageError(needs_extra("PostgreSQL", "postgres")) from error
         super().__init__()
         self.error = psycopg.Error
         parameters = _parameters(url)

@@ -127,13 +127,6 @@ class Reader:
         for page in pages(self.refs_by_serial(key, serials)):
             yield from zip(page, self.passages(key, field, page), strict=True)
 
-    def sizes(self, key: int, field: int, after: int, upto: int, most: int) -> list[Any]:
-        """(serial, number of passages) of the first documents in a range of serials."""
-        statement = f"""
-            SELECT serial, coalesce((SELECT size FROM {_PASSAGES_OF}), 0) {_LIVE}
-            AND serial > ? AND serial <= ? ORDER BY serial LIMIT ?"""
-        return self._all(statement, field, key, after, upto, most)
-
     def serials(self, key: int) -> list[int]:
         return [serial for (serial,) in self._all(f"SELECT serial {_LIVE}", key)]
 
@@ -141,13 +134,6 @@ class Reader:
         """The serials that were deleted after a version."""
         statement = "SELECT serial FROM sr_documents WHERE tenant = ? AND deleted > ?"
         return [serial for (serial,) in self._all(statement, key, version)]
-
-    def tombstone_sizes(self, key: int, field: int, version: int) -> list[Any]:
-        """(serial, number of passages) of the documents that were deleted after a version."""
-        statement = f"""
-            SELECT serial, coalesce((SELECT size FROM {_PASSAGES_OF}), 0)
-            FROM sr_documents d WHERE tenant = ? AND deleted > ?"""
-        return self._all(statement, field, key, version)
 
     def waste(self) -> tuple[int, int, bool]:
         """How many tombstones and documents there are, and whether any row has been removed."""

@@ -28,9 +28,8 @@ TABLES = {
         tenant BIGINT, content BIGINT, field BIGINT, size INTEGER, checksum BIGINT,
         spans BYTEA, vectors BYTEA, PRIMARY KEY (tenant, content, field)""",
     "sr_placements": """
-        store TEXT, field BIGINT, tenant BIGINT, start BIGINT, applied BIGINT, claimed BIGINT,
-        version BIGINT, collection TEXT, added BIGINT, removed BIGINT,
-        PRIMARY KEY (store, field, tenant, start)""",
+        store TEXT, field BIGINT, tenant BIGINT, collection TEXT, upto BIGINT, sent BIGINT,
+        live BIGINT, size BIGINT, day BIGINT, PRIMARY KEY (store, field, tenant)""",
 }
 INDEXES = [
     "sr_by_id ON sr_documents (tenant, id_hash, serial) WHERE deleted IS NULL",

@@ -129,7 +129,6 @@ class Writer(Reader):
         """Needs an exclusive transaction."""
         self._run(_EMPTY_DOCUMENTS, tenant.version + 1, tenant.key)
         self._run(_EMPTY_PASSAGES, tenant.key)
-        self.placements.forget_collections_of(tenant.key)
         # SQLite does move the rows of this table, so only writing it anew erases a name.
         others = [other for other in self.tenants() if other.key != tenant.key]
         self._run("DELETE FROM sr_tenants")

@@ -10,12 +10,13 @@ import numpy as np
 
 from semantic_retriever import tracing
 from semantic_retriever.access import Access
-from semantic_retriever.chroma.where import chroma_where
+from semantic_retriever.chroma.client import QUOTA, tenant_where
+from semantic_retriever.chroma.follower import Nearest
 from semantic_retriever.documents import Hit, Ints, Json
 from semantic_retriever.engine import Engine
 from semantic_retriever.errors import FilterError, MappingError, QueryError
 from semantic_retriever.filters.parse import parse_filter
-from semantic_retriever.filters.tree import Node, all_of
+from semantic_retriever.filters.tree import Node
 from semantic_retriever.schema.catalog import Catalog
 from semantic_retriever.search import plans
 from semantic_retriever.search.body import Body, parse_body
@@ -34,7 +35,7 @@ from semantic_retriever.segments.view import Part, View
 T = TypeVar("T")
 
 #: By field path, what Chroma has answered.
-_Shortlists = dict[str, list[plans.Shortlist]]
+_Shortlists = dict[str, dict[int, Nearest]]
 
 
 @dataclass(frozen=True)
@@ -73,9 +74,8 @@ def search(engine: Engine, access: Access, request: Request) -> list[Hit]:
 
 def explain(engine: Engine, access: Access, request: Request) -> Explanation:
     work = partial(_search, engine, access, request)
-    hits, prepared, found = tracing.traced("search", access.tenant, work)
-    where = chroma_where(found.tenant_key, all_of([*access.filters, prepared.filter]))
-    return Explanation(hits, found.plans, where, found.matching)
+    hits, _, found = tracing.traced("search", access.tenant, work)
+    return Explanation(hits, found.plans, tenant_where(found.tenant_key), found.matching)
 
 
 def _search(
@@ -89,6 +89,8 @@ def _search(
 
 
 def _run(engine: Engine, access: Access, request: Request) -> tuple[_Prepared, _Found]:
+    if request.plan == "chroma":
+        engine.follower.require()
     while True:
         prepared = _prepare(engine, request)
         tracing.stage_done("encode")
@@ -145,9 +147,7 @@ def _retrieve(
         if wanting := [query for query in dense if plans.prefers_chroma(context, query)]:
             return wanting
         shortlists = {}
-    narrowed = {
-        path: plans.candidates(context.selected, lists) for path, lists in shortlists.items()
-    }
+    narrowed = {path: plans.candidates(context, lists) for path, lists in shortlists.items()}
     legs = [_leg(context, query, narrowed.get(query.field.path)) for query in prepared.queries]
     ranking, fetched = Ranking(context, legs), request.fetched
     ranked = _leading(context, ranking)
@@ -183,23 +183,15 @@ def _leading(context: SearchContext, ranking: Ranking) -> Ranked:
 def _ask_chroma(
     engine: Engine, access: Access, prepared: _Prepared, queries: list[LegQuery]
 ) -> _Shortlists:
-    follower, request = engine.follower, prepared.request
-    if (store := follower.store_to_ask(patient=request.plan == "chroma")) is None:
-        return {}
-
-    def list_probes(view: View) -> dict[str, list[plans.Probe]]:
-        context = _context(prepared, view)
-        return {
-            q.field.path: list(plans.probes(context, q, prepared.filter, store)) for q in queries
-        }
-
-    probes = engine.view(access, list_probes)
-    if request.plan == "chroma" and not all(probes.values()):
-        follower.hurry()
-        probes = engine.view(access, list_probes)
-    ask = partial(plans.ask, follower, by_document=request.unit == "document")
-    answers = {path: list(filter(None, map(ask, listed))) for path, listed in probes.items()}
-    return {path: shortlists for path, shortlists in answers.items() if shortlists}
+    ask = partial(engine.follower.nearest, patient=prepared.request.plan == "chroma")
+    keys = engine.view(access, lambda view: {part.tenant.key for part in view.parts})
+    shortlists: _Shortlists = {}
+    for query in queries:
+        assert isinstance(query.embedding, np.ndarray)
+        for key in keys:
+            if nearest := ask(key, query.field, query.embedding, QUOTA):
+                shortlists.setdefault(query.field.path, {})[key] = nearest
+    return shortlists
 
 
 def _finished(engine: Engine, request: Request, loaded: list[Loaded]) -> list[Hit]:

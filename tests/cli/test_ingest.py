@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from semantic_retriever import ALL_ROLES, Record, SemanticIndex
-from semantic_retriever.chroma.embedded import _sealed_changes
+from semantic_retriever.chroma.seals import sealed_count
 from semantic_retriever.ingest import loading, store
 
 A, B, C = ({"_id": name, "text": f"about {name}"} for name in "abc")
@@ -38,7 +38,7 @@ def test_a_second_run_skips_what_is_unchanged(run, write, encoder):
 def test_ingest_ends_once_chroma_has_everything(run, write):
     write("in.jsonl", A, B, C)
     run("ingest index in.jsonl")
-    assert [*map(_sealed_changes, Path("index/chroma").iterdir())] == [3]
+    assert [*map(sealed_count, Path("index/chroma").iterdir())] == [3]
 
 
 def test_the_last_of_a_repeated_id_wins_on_every_run(run, write):

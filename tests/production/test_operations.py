@@ -36,8 +36,9 @@ def test_check_finds_each_kind_of_fault_and_repair_mends_it(open_index, chroma_s
     collection.delete(names[:3])
     collection.update(names[3], embeddings=np.ones(64))
     collection.update(names[4], metadatas={"tenant": "another"})
-    strays = ["stray", "1-1-0", "f" * 16 + "-1-0", names[5] + "1"]
-    collection.add(strays, np.ones((4, 64)))
+    strays = ["stray", "1-1-0", "f" * 40, names[5] + "1"]
+    collection.add(strays, np.ones((4, 64)), [collection.get(names[5])["metadatas"][0]] * 4)
+    assert best(index, 7) == ("7", "chroma")
     assert {problem.split(". ")[0] for problem in index.check().problems} == {
         "In Chroma, 3 records of 'text' are missing",
         "In Chroma, 2 records of 'text' are wrong",
@@ -126,6 +127,7 @@ def test_pg_dump_backs_up_a_cluster(open_index, cluster, postgres_server, tmp_pa
             index.backup(tmp_path / "backup")
         run("pg_dump", "--format=custom", "--file", tmp_path / "dump", cluster["database_url"])
         index.scope("acme").delete(["7"])
+        index.upsert(notes([20]))
         index.optimize()
     empty = postgres_server.new_database()
     run("pg_restore", "--dbname", empty, tmp_path / "dump")
@@ -139,9 +141,9 @@ def test_pg_dump_backs_up_a_cluster(open_index, cluster, postgres_server, tmp_pa
 def test_a_newer_format_is_refused(open_index, tmp_path):
     index = open_index()
     with closing(sqlite3.connect(tmp_path / "index/ledger.sqlite")) as connection, connection:
-        connection.execute("UPDATE sr_state SET format = 3, revision = 'newer'")
+        connection.execute("UPDATE sr_state SET format = 99, revision = 'newer'")
     for use in (open_index, lambda: index.upsert(notes([1]))):
-        with pytest.raises(StorageError, match=r"format 3.*Upgrade"):
+        with pytest.raises(StorageError, match=r"format 99.*Upgrade"):
             use()
 
 

@@ -5,8 +5,6 @@ import psycopg
 import pytest
 
 from semantic_retriever import MappingError, StorageError
-from semantic_retriever.ledger import postgres
-from tests.fakes import PARAGRAPHS, field
 from tests.production.notes import assert_sound, notes
 from tests.servers import PGBOUNCER, PgBouncer, free_port, require
 
@@ -84,25 +82,3 @@ def test_it_works_behind_pgbouncer_in_transaction_mode(open_index, postgres_serv
             assert list(pool.map(use, range(100))) == list(map(str, range(100)))
         assert_sound(index, 100)
         index.close()
-
-
-def test_chromas_catching_up_reads_each_row_a_bounded_number_of_times(
-    open_index, cluster, monkeypatch
-):
-    index = open_index(field(chunking=PARAGRAPHS), **cluster)
-    index._engine.follower.notify = lambda *_: None
-    monkeypatch.setattr("semantic_retriever.chroma.replay.ROUND", 50)
-    execute, fetched = postgres._Connection.execute, []
-
-    def counting(*arguments):
-        cursor = execute(*arguments)
-        fetched[-1] += max(0, cursor.rowcount)
-        return cursor
-
-    for tenant, size in (("few", 100), ("many", 1000)):
-        index.scope(tenant).upsert({"_id": n, "text": f"a{n}\n\n" * 5} for n in range(size))
-        with monkeypatch.context() as patch:
-            fetched.append(0)
-            patch.setattr(postgres._Connection, "execute", counting)
-            index._engine.follower.catch_up()
-    assert fetched[1] < 12 * fetched[0]

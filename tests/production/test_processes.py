@@ -11,7 +11,7 @@ import pytest
 from benchmarks import soak
 from benchmarks.workers import PROCESSES, chroma_workers
 from semantic_retriever import StorageError
-from semantic_retriever.chroma.embedded import _sealed_changes
+from semantic_retriever.chroma.seals import sealed_count
 from semantic_retriever.locks import wait_for
 from tests.production.notes import assert_sound, best, notes, open_in_child, receive
 
@@ -54,7 +54,7 @@ def test_chroma_catches_up_by_itself_and_never_runs_in_the_application(spawn, tm
 def write_and_wait(pipe, path):
     with open_in_child(path) as index:
         index.upsert(notes(range(20)))
-        wait_for(lambda: [*map(_sealed_changes, path.glob("chroma/*"))] == [20], "Chroma", 60)
+        wait_for(lambda: [*map(sealed_count, path.glob("chroma/*"))] == [20], "Chroma", 60)
     pipe.send("chromadb.api.rust" in sys.modules)
 
 
