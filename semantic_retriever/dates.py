@@ -66,6 +66,11 @@ def now() -> int:
     return time.time_ns() // 1000
 
 
+def is_year(value: object) -> bool:
+    """Beside dates, a whole number of four digits is a year, and not milliseconds."""
+    return type(value) is int and 1000 <= value <= 9999
+
+
 def period_start(text: str) -> int | None:
     """The first instant of a year or a month, such as "2024" or "2024-08"."""
     found = _PERIOD.fullmatch(text)

@@ -128,7 +128,7 @@ def clause_holds(clause, source):
                 for occurrence in ("must", "filter", "should", "must_not")
             )
             asked = body.get("minimum_should_match", 0)
-            needed = len(should) + asked if asked < 0 else min(asked, len(should) or 1)
+            needed = len(should) + asked if asked < 0 else asked
             needed = max(needed, bool(should and not must + filter))
             return all(must + filter) and not any(must_not) and sum(should) >= needed
         case "ids":

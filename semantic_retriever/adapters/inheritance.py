@@ -6,7 +6,7 @@ from typing import Any
 from semantic_retriever.access import ALL_ROLES
 from semantic_retriever.documents import DEFAULT_TENANT, ROLES_KEY, TENANT_KEY, Json, json_copy
 from semantic_retriever.errors import brief
-from semantic_retriever.schema.access_keys import lookalikes
+from semantic_retriever.schema.access_keys import lookalikes, replaced
 from semantic_retriever.scope import Scope
 
 ACCESS_KEYS = (TENANT_KEY, ROLES_KEY)
@@ -19,7 +19,7 @@ def inherited(metadata: Json, origin: Json, scope: Scope) -> Json:
     for path, meant in lookalikes(origin):
         # The index judges a key that the piece has itself, and a named tenant cannot be mistaken.
         settled = path in metadata or (meant == TENANT_KEY and scope.tenant != DEFAULT_TENANT)
-        if not (meant in merged or settled or path in scope.catalog.mapping.written):
+        if not (replaced(path, meant, merged) or settled or path in scope.catalog.mapping.written):
             raise ValueError(
                 f"{brief(path)} in the source document controls no access; the key for that is "
                 f"{meant!r}, at the top level. Rename it, or declare it in the mapping if it is "

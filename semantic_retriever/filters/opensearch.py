@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from semantic_retriever import dates, limits
 from semantic_retriever.documents import ID_KEY, Json
 from semantic_retriever.errors import FilterError, brief
-from semantic_retriever.filters.budget import Budget
+from semantic_retriever.filters.budget import MAPPINGS, Budget
 from semantic_retriever.filters.opensearch_fields import BOUNDS, ClauseField
 from semantic_retriever.filters.tree import (
     EVERYTHING,
@@ -44,8 +44,9 @@ _OTHERS = {
 _EVERYWHERE = ("boost", "_name")
 _RANKING = ("neural", "hybrid")
 FILTERS = tuple(name for name in ("terms", *_ON_A_FIELD, *_OTHERS) if name not in _RANKING)
-#: Where these stand alone they are refused as clauses, and not as fields with a wrong operator.
-_UNSUPPORTED = re.compile(
+#: Those that are not supported are then refused as clauses, not as fields with a wrong operator.
+_CLAUSE_NAME = re.compile(
+    f"{'|'.join(FILTERS)}|"
     r"(geo|span|has)_\w+|match_\w+_prefix|(simple_)?query_string|(constant|function|script)_score"
     r"|fuzzy|regexp|multi_match|terms_set|dis_max|boosting|script|knn|neural(_sparse)?|hybrid"
 )
@@ -87,12 +88,12 @@ class Clause(NamedTuple):
 
 def is_opensearch(given: Any) -> bool:
     """Fields may be named `term` or `range`, but a condition on one is a value or has operators."""
-    if isinstance(given, Mapping):
+    if isinstance(given, MAPPINGS):
         for name, body in given.items():
             if (
-                isinstance(body, Mapping)
+                _CLAUSE_NAME.fullmatch(str(name))
+                and isinstance(body, MAPPINGS)
                 and not any(str(key).startswith("$") for key in body)
-                and (name in FILTERS or _UNSUPPORTED.fullmatch(str(name)))
             ):
                 return True
     return False
@@ -207,14 +208,13 @@ def _on_text(clause: Clause, field: ClauseField) -> Node:
     if clause.name == "match_phrase":
         return field.phrase(query, words)
     needed = _minimum(clause.options.get("minimum_should_match", 0), len(words))
+    if len(words) == 1:  # OpenSearch makes a plain term query of it, which has no minimum.
+        needed = min(needed, 1)
     return field.match(query, words, len(words) if every_word else needed)
 
 
 def _minimum(given: Any, count: int) -> int:
-    """What `minimum_should_match` asks of `count` optional clauses.
-
-    It is no more than all of them, but to ask for one of none matches nothing.
-    """
+    """What `minimum_should_match` asks of `count` optional clauses. It may be more than all."""
     written = re.sub(r" ?< ?", "<", " ".join(given.split())) if type(given) is str else brief(given)
     if re.fullmatch(_SHARE, written):
         steps = [("-1", written)]
@@ -230,8 +230,8 @@ def _minimum(given: Any, count: int) -> int:
             break
         minus, number, percent = re.findall(_SHARE, share)[0]
         amount = count * int(number) // 100 if percent else int(number)
-        needed = max(count - amount if minus else amount, bool(percent and count))
-    return min(needed, max(count, 1))
+        needed = count - amount if minus and int(number) else amount
+    return max(needed, 0)
 
 
 def _options(name: str, given: Mapping[Any, Any], known: Collection[str]) -> Json:

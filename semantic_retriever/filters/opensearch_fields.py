@@ -2,12 +2,12 @@
 
 import json
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from datetime import UTC
 from typing import Any
 
 from semantic_retriever import limits
-from semantic_retriever.dates import instant, period_start
+from semantic_retriever.dates import instant, is_year, period_start
 from semantic_retriever.documents import ADDED_KEYS, ROLES_KEY, json_scalar, name_of
 from semantic_retriever.errors import brief
 from semantic_retriever.filters.budget import Budget
@@ -35,6 +35,7 @@ from semantic_retriever.filters.tree import (
 )
 from semantic_retriever.schema.fields import DATE_TYPES, FLOAT_TYPES, INTEGER_RANGES, TEXT_TYPES
 from semantic_retriever.schema.mapping import FieldMapping
+from semantic_retriever.text.analyzers import analyzer, term_of
 from semantic_retriever.text.unicode import normalized
 
 BOUNDS = ("gt", "gte", "lt", "lte")
@@ -139,6 +140,17 @@ class ClauseField(FieldRef):
         name = super()._column("term").analyzer
         return ColumnKey(self.source_path, kind, "standard" if name == "default" else name)
 
+    def _one_of(self, operands: Iterable[Any]) -> Node:
+        """On text, the field's postings answer. They hold stems, so they may only narrow down."""
+        if self._type not in TEXT_TYPES or not (words := frozenset(operands)):
+            return super()._one_of(operands)
+        column, written = self._column("term"), self._column("string")
+        if written.analyzer == column.analyzer:
+            return OneOf(column, frozenset(map(term_of, words)))
+        sequences = list(map(analyzer(column.analyzer).sequence, words))
+        stems = frozenset(sequence[0] for sequence in sequences if sequence)
+        return OneOf(written, words, OneOf(column, stems) if all(sequences) else None)
+
     def _value(self, given: Any) -> Any:
         try:
             value = json_scalar(name_of(given) if self.path in ADDED_KEYS else given)
@@ -191,10 +203,13 @@ class ClauseField(FieldRef):
         if is_text and period_start(value) is not None:
             dates = self._date_bound(operator, value, options)
             return any_of([dates, self._codes(operator, value, "instant", "period"), *numbers])
+        if is_year(value):
+            dated = [self._date_bound(operator, value, options), has(self.source_path, "instant")]
+            return any_of([all_of(dated), *numbers])
         return any_of([self._range(operator, self._scalar(value)), *(numbers if is_text else [])])
 
     def _date_bound(self, operator: Any, value: Any, options: Mapping[str, Any]) -> Node:
-        formats = options.get("format", DEFAULT_FORMAT if type(value) is str else "epoch_millis")
+        formats = options.get("format", DEFAULT_FORMAT)
         if not isinstance(formats, str):
             raise self.error(f"the format must be a string, not {brief(formats)}")
         try:

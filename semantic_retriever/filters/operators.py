@@ -7,7 +7,14 @@ from dataclasses import replace
 from typing import Any, NamedTuple, cast
 
 from semantic_retriever import limits
-from semantic_retriever.dates import DAY, instant, is_whole_day, looks_like_a_date, period_start
+from semantic_retriever.dates import (
+    DAY,
+    instant,
+    is_whole_day,
+    is_year,
+    looks_like_a_date,
+    period_start,
+)
 from semantic_retriever.documents import ADDED_KEYS, json_scalar, name_of
 from semantic_retriever.errors import FilterError, brief
 from semantic_retriever.filters.date_math import is_date_math
@@ -67,7 +74,15 @@ class FieldRef:
 
     def condition(self, operator: Any, operand: Any) -> Node:
         self._require_supported(operator)
+        if operator in _RANGES:
+            if not isinstance(operand, Instant):
+                return self._range(operator, self._scalar(operand))
+            if self._type in DATE_TYPES:
+                return self._date_range(operator, operand.microseconds)
+            return Bound(self._column("instant"), operator, operand.microseconds)
         match operator:
+            case "$eq" | "$contains" if type(operand) is str and self._type not in DATE_TYPES:
+                return OneOf(self._column("string"), frozenset([self._scalar(operand)]))
             case "$eq" | "$contains":
                 return self._one_of([operand])
             case "$ne":
@@ -89,12 +104,6 @@ class FieldRef:
                     raise self.error(f"{operator} takes true or false, not {brief(operand)}")
                 there = has(self.source_path, "present" if operator == "$exists" else "filled")
                 return there if operand == (operator == "$exists") else negation(there)
-        if operator in _RANGES and isinstance(operand, Instant):
-            if self._type in DATE_TYPES:
-                return self._date_range(operator, operand.microseconds)
-            return Bound(self._column("instant"), operator, operand.microseconds)
-        if operator in _RANGES:
-            return self._range(operator, self._scalar(operand))
         return self._on_text(operator, self._scalar(operand))
 
     def _require_supported(self, operator: Any) -> None:
@@ -115,7 +124,8 @@ class FieldRef:
             raise self.error(f"the type {self._type} does not support {operator}")
 
     def _column(self, kind: Kind) -> ColumnKey:
-        options = self._options
+        if (options := self._options) is None and kind != "term":
+            return ColumnKey(self.source_path, kind)
         if kind == "number" and self._type == "token_count":
             kind = "term_count"
         if kind in ("term", "term_count"):
@@ -156,6 +166,8 @@ class FieldRef:
         if value is None or type(value) is bool:
             raise self.error(f"{operator} takes a number, a date or a string, not {value}")
         is_text, declared_date = type(value) is str, self._type in DATE_TYPES
+        if declared_date and is_year(value):
+            is_text, value = True, str(value)
         if is_text and (start := period_start(value)) is not None:
             return self._period_range(operator, value, start)
         moment = _moment(value) if is_text or declared_date else None

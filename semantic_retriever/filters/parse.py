@@ -6,7 +6,7 @@ from typing import Any
 from semantic_retriever import limits
 from semantic_retriever.errors import FilterError, brief
 from semantic_retriever.filters import opensearch, qdrant
-from semantic_retriever.filters.budget import Budget
+from semantic_retriever.filters.budget import MAPPINGS, Budget
 from semantic_retriever.filters.operators import LIST_OPERATORS, PATTERN_OPERATORS, FieldRef
 from semantic_retriever.filters.tree import EVERYTHING, Node, all_of, any_element, any_of, negation
 from semantic_retriever.schema.mapping import FieldMapping
@@ -28,7 +28,7 @@ class _Parser:
         self._budget.descend(depth)
         if qdrant.is_qdrant(given):
             given = qdrant.translate(given)
-        if not isinstance(given, Mapping):
+        if not isinstance(given, MAPPINGS):
             raise FilterError(f"A filter is a dict such as {{'lang': 'en'}}, not {brief(given)}.")
         return all_of([self._entry(key, value, depth, prefix) for key, value in given.items()])
 
@@ -50,8 +50,11 @@ class _Parser:
         return all_of(parts) if key == "$and" else any_of(parts)
 
     def _conditions(self, field: FieldRef, given: Any, depth: int) -> Node:
-        if not isinstance(given, Mapping):
+        if not isinstance(given, MAPPINGS):
             return self._condition(field, "$eq", given, depth)
+        if len(given) == 1:
+            ((operator, operand),) = given.items()
+            return self._condition(field, operator, operand, depth)
         if not given:
             raise field.error("an empty condition tests nothing; give an operator such as $eq")
         return all_of([self._condition(field, name, given[name], depth) for name in given])
@@ -72,7 +75,7 @@ class _Parser:
 
     def _element(self, field: FieldRef, given: Any, depth: int) -> Node:
         """Operators test the element itself, and a filter tests the fields of an object."""
-        if not isinstance(given, Mapping) or not given:
+        if not isinstance(given, MAPPINGS) or not given:
             raise field.error(f"$elemMatch takes conditions or a filter, not {brief(given)}")
         if _tests_a_value(given):
             self._budget.descend(depth)
@@ -82,8 +85,8 @@ class _Parser:
 
 def _tests_a_value(given: Any) -> bool:
     for _ in range(limits.FILTER_DEPTH):
-        if isinstance(given, Mapping) and given.keys() == {"$not"}:
+        if isinstance(given, MAPPINGS) and given.keys() == {"$not"}:
             given = given["$not"]
-    return not isinstance(given, Mapping) or any(
+    return not isinstance(given, MAPPINGS) or any(
         str(key).startswith("$") and key not in ("$and", "$or", "$not") for key in given
     )

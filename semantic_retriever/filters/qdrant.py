@@ -10,6 +10,7 @@ from semantic_retriever import limits
 from semantic_retriever.dates import instant
 from semantic_retriever.documents import ID_KEY, Json
 from semantic_retriever.errors import FilterError, brief
+from semantic_retriever.filters.budget import MAPPINGS
 from semantic_retriever.filters.operators import Instant
 
 _CLAUSES = {"must": "$and", "should": "$or", "must_not": "$or"}
@@ -25,9 +26,9 @@ _CONDITION_KEYS = {"key", "has_id", "is_empty", "is_null", "nested", "min_should
 
 def is_qdrant(given: Any) -> bool:
     """Fields may be named `must` or `should`, so a dict's values decide."""
-    if isinstance(given, BaseModel):
-        return "must_not" in type(given).model_fields
-    if not isinstance(given, Mapping) or given.keys().isdisjoint(("min_should", *_CLAUSES)):
+    if not isinstance(given, MAPPINGS):
+        return isinstance(given, BaseModel) and "must_not" in type(given).model_fields
+    if given.keys().isdisjoint(("min_should", *_CLAUSES)):
         return False
     if given.keys() == {"min_should", *_CLAUSES}:
         return True

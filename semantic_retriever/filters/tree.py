@@ -9,7 +9,10 @@ from semantic_retriever.dates import instant, period_start
 from semantic_retriever.documents import Json, entries_at, flattened, strings_at, values_at
 from semantic_retriever.errors import FilterError, brief
 from semantic_retriever.text.analyzers import analyzer
+from semantic_retriever.text.tokenizers import tokens
 from semantic_retriever.text.unicode import normalized
+
+_FEW_WORDS = 16
 
 #: "present" holds for any entry, even an empty list, and "filled" for any value but null.
 #: "flag" reads true, false and null. "period" reads a year or a month as its first instant.
@@ -66,8 +69,11 @@ def readings(value: Any) -> list[tuple[Kind, Any]]:
 
 @dataclass(frozen=True, slots=True)
 class OneOf:
+    """`within` is a further condition, which is quick to test and leaves few documents to read."""
+
     column: ColumnKey
     keys: frozenset[Any]
+    within: "OneOf | None" = None
 
     def admits(self, key: Any) -> bool:
         return key in self.keys
@@ -180,9 +186,14 @@ def any_of(parts: Iterable[Node]) -> Node:
 
 def _joined(group: type[And | Or], decisive: Node, parts: Iterable[Node]) -> Node:
     flat: list[Node] = []
+    decided = False
     for part in parts:
-        flat += part.parts if isinstance(part, group) else [part]
-    return decisive if decisive in flat else flat[0] if len(flat) == 1 else group(tuple(flat))
+        if type(part) is group:
+            flat += part.parts
+        else:
+            flat.append(part)
+            decided = decided or (type(part) is type(decisive) and part == decisive)
+    return decisive if decided else flat[0] if len(flat) == 1 else group(tuple(flat))
 
 
 def at_least(count: int, parts: Sequence[Node]) -> Node:
@@ -251,7 +262,17 @@ def matches(node: Node, document: Json) -> bool:
         return sum(matches(part, document) for part in node.parts) >= node.count
     if isinstance(node, Phrase):
         return node.occurs_in(document)
+    if isinstance(node, OneOf) and node.within:
+        return has_written(node, document) and matches(node.within, document)
     return any(map(node.admits, node.column.keys(document)))
+
+
+def has_written(words: OneOf, document: Json) -> bool:
+    """Whether one of the words stands in the text as it is, apart from case."""
+    chunks = normalized(" ".join(strings_at(document, words.column.path))).split(" ")
+    if len(words.keys) <= _FEW_WORDS:  # Looking for each is far quicker than tokenising all.
+        chunks = [chunk for word in words.keys for chunk in chunks if word in chunk.lower()]
+    return any(token.lower() in words.keys for chunk in chunks for token in tokens(chunk))
 
 
 def check_bounds(node: Node, any_passes: Callable[[Node], bool], *, pinned: bool = False) -> None:

@@ -2,13 +2,18 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from functools import lru_cache
 from typing import Any
 
 from semantic_retriever.documents import ROLES_KEY, TENANT_KEY, Json
 
-_SPELLINGS = {ROLES_KEY: re.compile("allow(ed)?roles?"), TENANT_KEY: re.compile("tenant?ids?")}
+_DENY = "(deny|denied|disallow(ed)?|notallowed|forbid(den)?|block(ed)?|excluded?|restricted|banned)"
+_DENIAL = re.compile(f"{_DENY}roles?|roles?{_DENY}")
+_SPELLINGS = {
+    ROLES_KEY: re.compile(f"allow(ed)?roles?|roles?allowed|{_DENIAL.pattern}"),
+    TENANT_KEY: re.compile("tenant?ids?"),
+}
 _LONGEST_KEY = 64
 _CONTAINERS = dict, list, tuple
 
@@ -18,6 +23,11 @@ def lookalikes(source: Json) -> Iterator[tuple[str, str]]:
     for path, meant in _resembling(source, ""):
         if path != meant:
             yield path, meant
+
+
+def replaced(path: str, meant: str, keys: Container[str]) -> bool:
+    """Whether the real key, among `keys`, does a lookalike's job. No key can deny a role."""
+    return meant in keys and not any(map(_DENIAL.fullmatch, _names(path[-_LONGEST_KEY:])))
 
 
 def _resembling(node: Any, prefix: str) -> Iterator[tuple[str, str]]:
@@ -35,10 +45,11 @@ def _resembling(node: Any, prefix: str) -> Iterator[tuple[str, str]]:
 
 @lru_cache(maxsize=4096)
 def _meant(key: str) -> str | None:
+    names = _names(key)
+    return next((real for real, it in _SPELLINGS.items() if any(map(it.fullmatch, names))), None)
+
+
+def _names(key: str) -> list[str]:
     """Case, width and punctuation are ignored. A dotted key also counts by its last part."""
     folded = unicodedata.normalize("NFKC", key).casefold()
-    names = [re.sub(r"[\W_]", "", name) for name in (folded, folded.rpartition(".")[2])]
-    for real, spelling in _SPELLINGS.items():
-        if any(map(spelling.fullmatch, names)):
-            return real
-    return None
+    return [re.sub(r"[\W_]", "", name) for name in (folded, folded.rpartition(".")[2])]

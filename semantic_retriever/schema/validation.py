@@ -20,7 +20,7 @@ from semantic_retriever.documents import (
     strings_at,
 )
 from semantic_retriever.errors import DocumentError, brief
-from semantic_retriever.schema.access_keys import lookalikes
+from semantic_retriever.schema.access_keys import lookalikes, replaced
 from semantic_retriever.schema.catalog import Catalog
 from semantic_retriever.schema.values import check_values, drop_generated
 
@@ -149,7 +149,7 @@ def misspelt_access_keys(
 ) -> Iterator[tuple[str, str]]:
     """The lookalikes that no real key, scope or mapping settles, each with the key meant."""
     for path, meant in lookalikes(source):
-        settled = meant in source or (scoped and meant == TENANT_KEY)
+        settled = replaced(path, meant, source) or (scoped and meant == TENANT_KEY)
         if not settled and path not in catalog.mapping.written:
             yield path, meant
 

@@ -22,6 +22,7 @@ from semantic_retriever.filters.tree import (
     any_of,
     elements,
     has,
+    has_written,
     predicates,
 )
 from semantic_retriever.ledger import Reader
@@ -118,11 +119,22 @@ class Table(ABC):
 
     def _predicate(self, predicate: Predicate) -> Mask:
         column = predicate.column
+        if isinstance(predicate, OneOf) and predicate.within:
+            return self._written(predicate, predicate.within)
         if isinstance(predicate, OneOf) and column.kind == "string" and not column.analyzer:
             longest = LONGEST_STRING if column.longest is None else column.longest
             if max(map(len, predicate.keys), default=0) <= min(longest, LONGEST_STRING):
                 return self._columns.mask(predicate, self._size)
         return self.columns_with(column).mask(predicate, self._size)
+
+    def _written(self, words: OneOf, stems: OneOf) -> Mask:
+        def load() -> tuple[Mask, int]:
+            mask = self.mask(stems)
+            for row, document in self.documents_at(mask.nonzero()[0]):
+                mask[row] = has_written(words, document)
+            return mask, mask.nbytes + 150 * len(words.keys)
+
+        return self.remember(words, load).copy()
 
     def _phrase(self, phrase: Phrase) -> Mask:
         def load() -> tuple[Ints, int]:

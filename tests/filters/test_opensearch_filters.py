@@ -12,8 +12,9 @@ from semantic_retriever import FilterError, ScopeError, limits
 from semantic_retriever.cli import main
 from semantic_retriever.dates import instant
 from semantic_retriever.filters.parse import parse_filter
-from semantic_retriever.filters.tree import matches
+from semantic_retriever.filters.tree import has_written, matches
 from semantic_retriever.schema.mapping import parse_mapping
+from semantic_retriever.segments import masks
 from tests import reference
 from tests.fakes import MAPPING, field, ids
 
@@ -74,12 +75,10 @@ def test_bool(body, expected):
     [
         (2, 4, 2),
         ("2", 4, 2),
-        (9, 4, 4),
         (-1, 4, 3),
         ("80%", 4, 3),
         ("-20%", 4, 4),
         ("-20%", 5, 4),
-        ("10%", 4, 1),
         ("2<75%", 2, 2),
         ("2<75%", 4, 3),
         ("3<-1 5<50%", 3, 3),
@@ -96,6 +95,21 @@ def test_minimum_should_match(minimum, count, needed):
     ]:
         assert passes(clause, {"x": words[:needed]})
         assert not passes(clause, {"x": words[: needed - 1]})
+
+
+def test_a_minimum_is_neither_capped_nor_raised_as_on_a_server():
+    def should(minimum, *clauses):
+        return {"bool": {"must": YES, "should": clauses, "minimum_should_match": minimum}}
+
+    def match(minimum, query):
+        return {"match": {"y": {"query": query, "minimum_should_match": minimum}}}
+
+    source = {"x": 1, "y": "ant bee"}
+    for clause in (should(2, YES), should(3, YES, YES), should("200%", YES), match(3, "ant bee")):
+        assert not passes(clause, source)
+    for clause in (should("50%", NO), should(-5, NO), should("-0", NO), match(2, "ant")):
+        assert passes(clause, source)
+    assert not passes(match("10%", "cat dog"), source)
 
 
 @pytest.mark.parametrize(
@@ -208,6 +222,8 @@ def test_nested():
         (date(2024, 3, 1), {}, "2024-03-01", "2024-03-02"),
         ("2024-03", {}, "2024-03-01", "2024-03-02"),
         ("2024", {}, "2024-01-01", "2024-01-02"),
+        (2024, {}, "2024-01-01", "2024-01-02"),
+        (2024, {"format": "epoch_second"}, "1970-01-01T00:33:44", "1970-01-01T00:33:45"),
         ("2024-03-01T09:00:05", {}, "2024-03-01T09:00:05", "2024-03-01T09:00:06"),
         ("2024-03-01T09", {"format": "date_hour"}, "2024-03-01T09:00", "2024-03-01T10:00"),
         ("31/12/2022", {"format": "yyyy||dd/MM/yyyy"}, "2022-12-31", "2023-01-01"),
@@ -224,6 +240,27 @@ def test_a_date_bound_stands_for_a_span(clock, path, bound, options, first, foll
         assert passes(clause, {path: cut}) is name.startswith("g")
         assert passes(clause, {path: before.isoformat()}) is name.startswith("l")
         assert not passes(clause, {path: "unknown"})
+
+
+def test_four_digits_are_a_year_on_a_declared_date_in_our_own_language_too():
+    values = ["2023-12-31", "2024-01-01"]
+    assert [passes({"at": {"$gte": 2024}}, {"at": value}) for value in values] == [False, True]
+
+
+def test_a_term_on_text_reads_only_the_documents_that_have_its_stem(open_index, monkeypatch):
+    scope, read = open_index({"properties": PROPERTIES}).scope("t"), []
+    texts = ["Running, fast", "a run", "runs 😀", "환불은 o'neil 3.14", *["other"] * 20]
+    scope.upsert({"_id": str(n), "title": text, "stems": text} for n, text in enumerate(texts))
+    for values, expected in [
+        (["running", "x"], "0"),
+        (["환불은"], "3"),
+        (["환불"], ""),
+        (["😀"], "2"),
+    ]:
+        assert ids(scope.scan({"terms": {"title": values}})) == list(expected)
+    monkeypatch.setattr(masks, "has_written", lambda *given: read.append(1) or has_written(*given))
+    assert ids(scope.scan({"term": {"title": "run"}})) == ["1"]
+    assert (scope.count({"term": {"stems": "run"}}), len(read)) == (3, 3)
 
 
 def test_a_declared_date_takes_epoch_milliseconds_on_both_sides(clock):
