@@ -3,6 +3,8 @@ import os
 import re
 import subprocess
 import sys
+import tomllib
+from collections import defaultdict
 from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 
@@ -34,6 +36,8 @@ SOLE_IMPORTERS = {
     "torch": "encoders/",
     "sentence_transformers": "encoders/",
 }
+#: Names that NamedTuple and Chroma's client have too.
+OTHER_LIBRARIES_OWN = ("_asdict", "_make", "_replace", "_server", "_session")
 EXTRAS = {
     "langchain": ("langchain_semantic_retriever", "langchain_core"),
     "llamaindex": ("llama_index.vector_stores.semantic_retriever", "llama_index.core"),
@@ -101,6 +105,28 @@ def test_integrations_import_only_the_public_names_and_the_adapters():
                 assert rest[0] in {*semantic_retriever.__all__, "adapters", "content"}, module
 
 
+def package_of(module):
+    """A folder of the core, the core's loose files together, or an integration."""
+    base = ROOT / "semantic_retriever" if module in CORE else ROOT / "integrations"
+    first = MODULES[module].relative_to(base).parts[0]
+    return "" if first.endswith(".py") else first
+
+
+def test_no_package_touches_a_private_member_of_another():
+    defined, used = defaultdict(set), []
+    for module, file in MODULES.items():
+        for node in ast.walk(ast.parse(file.read_text())):
+            if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+                defined[node.name].add(package_of(module))
+            elif isinstance(node, ast.Attribute) and re.match("_[a-z]", node.attr):
+                if ast.unparse(node.value) in ("self", "cls", "super()"):
+                    defined[node.attr].add(package_of(module))
+                elif node.attr not in OTHER_LIBRARIES_OWN:
+                    used.append((module, node.attr))
+    foreign = [(at, name) for at, name in used if name in defined]
+    assert [(at, name) for at, name in foreign if package_of(at) not in defined[name]] == []
+
+
 def test_there_is_no_import_cycle():
     graph = {module: imported_modules(module) for module in MODULES}
     assert set(TopologicalSorter(graph).static_order()) == MODULES.keys()
@@ -111,18 +137,59 @@ def test_importing_loads_nothing_heavy():
     assert not loaded & {"torch", "chromadb", "langchain_core", "llama_index", "mcp", "psycopg"}
 
 
-@pytest.fixture(scope="module", params=["wheel", "git"])
-def installed(request, tmp_path_factory):
-    """Options for a process outside the checkout, in which the installed copy comes first."""
-    folder = tmp_path_factory.mktemp(request.param)
-    source = f"git+{ROOT.as_uri()}"
-    if request.param == "wheel":
-        run("-m", "build", "--wheel", "--no-isolation", "--outdir", folder, ROOT)
+def install(folder, how, subfolder=""):
+    """Options for a process outside the checkout, in which the installed copy comes first.
+
+    This leaves the dependencies out. `scripts/check-installs` installs them too.
+    """
+    source = f"git+{ROOT.as_uri()}" + (subfolder and f"#subdirectory={subfolder}")
+    if how == "wheel":
+        run("-m", "build", "--no-isolation", "--outdir", folder, ROOT / subfolder)
         (source,) = folder.glob("*.whl")
     elif not (ROOT / ".git").exists():
         pytest.skip("not a git checkout")
     run("-m", "pip", "install", "--no-deps", "--no-build-isolation", "-t", folder / "site", source)
     return {"cwd": folder, "env": os.environ | {"PYTHONPATH": str(folder / "site")}}
+
+
+@pytest.fixture(scope="module", params=["wheel", "git"])
+def installed(request, tmp_path_factory):
+    return install(tmp_path_factory.mktemp(request.param), request.param)
+
+
+def test_the_slim_distribution_differs_only_in_two_extras():
+    full, slim = (
+        tomllib.loads((folder / "pyproject.toml").read_text().replace("-slim", ""))["project"]
+        for folder in (ROOT, ROOT / "slim")
+    )
+    extras = slim["optional-dependencies"]
+    for extra in ("models", "chroma"):
+        slim["dependencies"], extras[extra] = sorted(slim["dependencies"] + extras[extra]), []
+    full["dependencies"].sort()
+    del full["readme"], full["description"], slim["description"]
+    del full["optional-dependencies"]["dev"], full["optional-dependencies"]["bench"]
+    assert slim == full
+
+
+SLIM_USE = """
+from langchain_core.embeddings import DeterministicFakeEmbedding
+from langchain_semantic_retriever import SemanticFieldStore
+import semantic_retriever as s
+
+store = SemanticFieldStore.from_texts(["refund"], DeterministicFakeEmbedding(size=8), ids=["a"])
+print(s.__path__[0], store.similarity_search("refund")[0].id, sep="\\n")
+for use in (s.SemanticIndex, lambda: store.similarity_search("refund", plan="chroma")):
+    try: use()
+    except s.SemanticRetrieverError as error: print(error)
+"""
+
+
+@pytest.mark.parametrize("how", ["wheel", "git"])
+def test_the_slim_distribution_searches_and_names_what_it_lacks(tmp_path, how):
+    heavy = "torch sentence_transformers onnx onnxruntime huggingface_hub tokenizers chromadb"
+    code = without(*heavy.split()) + SLIM_USE
+    path, found, *_ = run("-c", code, **install(tmp_path, how, "slim")).splitlines()
+    assert (path, found) == (str(tmp_path / "site/semantic_retriever"), "a")
 
 
 def test_an_installed_copy_runs_the_readme(installed):

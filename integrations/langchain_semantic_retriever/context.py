@@ -1,13 +1,42 @@
 """The trusted context of the current run, which the developer sets and the model cannot."""
 
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
+from inspect import signature
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig, ensure_config
 from langchain_core.runnables.config import var_child_runnable_config
 
-from semantic_retriever import ScopeError
+from semantic_retriever import Scope, ScopeError
+from semantic_retriever.adapters.identity import awaited_scope, checked_source, scope_from
+
+ScopeFunction = Callable[..., Scope | Awaitable[Scope]]
+
+
+class ScopeSource:
+    """A fixed scope, or the developer's function that gives each request's.
+
+    The function is passed the run's context, unless it takes no argument.
+    """
+
+    def __init__(self, given: Scope | ScopeFunction, read_only: bool = False) -> None:
+        self.given, self._read_only = checked_source(given, read_only), read_only
+        self.fixed = self.given if isinstance(self.given, Scope) else None
+        self._takes_context = callable(given) and bool(signature(given).parameters)
+
+    def now(self) -> Scope:
+        if isinstance(self.given, Scope):
+            return self.given
+        return scope_from(self.given, *self._context(), read_only=self._read_only)
+
+    async def awaited(self) -> Scope:
+        if isinstance(self.given, Scope):
+            return self.given
+        return await awaited_scope(self.given, *self._context(), read_only=self._read_only)
+
+    def _context(self) -> list[Any]:
+        return [run_context()] if self._takes_context else []
 
 
 def run_context() -> Any:
@@ -43,7 +72,7 @@ def _is_json(value: object) -> bool:
 
 
 @contextmanager
-def running_with(config: RunnableConfig | None) -> Iterator[None]:
+def running_with(config: RunnableConfig) -> Iterator[None]:
     """Make `config` current. Tools and chains do so themselves, and retrievers do not."""
     inherited, own = ensure_config()["configurable"], ensure_config(config)
     own["configurable"] = inherited | own["configurable"]

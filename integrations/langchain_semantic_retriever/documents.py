@@ -61,7 +61,9 @@ def from_hits(hits: Sequence[Hit], binding: Binding, *, offsets: bool = False) -
     field, tenant, documents = binding.field, binding.scope.tenant, []
     for hit in hits:
         metadata = metadata_of(hit, hit.field)
-        if offsets or hit.field != field or not _is_all(hit.text, text_of(hit, field)):
+        # The first test settles the usual case in a fraction of the time.
+        whole = hit.text == hit.source.get(field) or _is_all(hit.text, text_of(hit, field))
+        if offsets or hit.field != field or not whole:
             metadata[PASSAGE_KEY] = described(hit, binding.scope)
         documents.append(Document(hit.text, id=name_in(tenant, hit), metadata=metadata))
     return documents

@@ -1,6 +1,7 @@
 """Keyword arguments, which LangChain passes along unchecked."""
 
 from collections.abc import Iterable, Mapping
+from functools import cache
 from typing import Any
 
 from semantic_retriever import DocumentError, QueryError, SemanticRetrieverError
@@ -8,9 +9,10 @@ from semantic_retriever.adapters import brief
 from semantic_retriever.adapters.options import SEARCH_OPTIONS
 
 
-def search_options(search_type: str | None = None) -> set[str]:
+@cache
+def search_options(search_type: str | None = None) -> frozenset[str]:
     of_type = ("fetch_k", "lambda_mult") if search_type == "mmr" else ()
-    return {*SEARCH_OPTIONS, "score_threshold", "offsets", *of_type}
+    return SEARCH_OPTIONS | {"score_threshold", "offsets", *of_type}
 
 
 def in_core_terms(options: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """A retriever whose filter can be added to, and never replaced."""
 
+from contextlib import AbstractContextManager, nullcontext
 from copy import deepcopy
 from typing import Any
 
@@ -16,6 +17,12 @@ from langchain_semantic_retriever.context import running_with
 from langchain_semantic_retriever.options import search_options
 from semantic_retriever import QueryError
 from semantic_retriever.adapters.options import all_of, refuse_unknown
+
+
+def _context_of(config: RunnableConfig | None) -> AbstractContextManager[None]:
+    """Only a config with a "configurable" can bring a context, so no other is made current."""
+    given = config.get("configurable") if config else None
+    return running_with(config) if config and given else nullcontext()
 
 
 class SemanticFieldRetriever(VectorStoreRetriever):
@@ -47,13 +54,13 @@ class SemanticFieldRetriever(VectorStoreRetriever):
     def invoke(
         self, input: str, config: RunnableConfig | None = None, **kwargs: Any
     ) -> list[Document]:
-        with running_with(config):
+        with _context_of(config):
             return super().invoke(input, config, **kwargs)
 
     async def ainvoke(
         self, input: str, config: RunnableConfig | None = None, **kwargs: Any
     ) -> list[Document]:
-        with running_with(config):
+        with _context_of(config):
             return await super().ainvoke(input, config, **kwargs)
 
     def _get_relevant_documents(

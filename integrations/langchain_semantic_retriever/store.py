@@ -1,17 +1,17 @@
-"""The vector store. Its async methods run these in a thread, as the core is thread-safe."""
+"""The vector store."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
+from functools import partial
 from typing import Any, Self
 from uuid import uuid4
 
 from langchain_core.documents import Document
 from langchain_core.embeddings import Embeddings
-from langchain_core.runnables.config import run_in_executor
 from langchain_core.tools import BaseTool
 from langchain_core.vectorstores import VectorStore
 
-from langchain_semantic_retriever.context import run_context
+from langchain_semantic_retriever.context import ScopeFunction, ScopeSource
 from langchain_semantic_retriever.documents import (
     checked_document,
     from_hits,
@@ -23,9 +23,8 @@ from langchain_semantic_retriever.options import in_core_terms, one_each, positi
 from langchain_semantic_retriever.retriever import SemanticFieldRetriever
 from langchain_semantic_retriever.tool import SemanticFieldTool
 from semantic_retriever import DocumentError, FilterError, Hit, Mmr, Scope, SyncReport
-from semantic_retriever.adapters import OMITTED, Roles
+from semantic_retriever.adapters import OMITTED, Roles, async_twin, run_async
 from semantic_retriever.adapters.binding import Binding
-from semantic_retriever.adapters.identity import scope_from
 from semantic_retriever.adapters.opening import (
     Folder,
     Shared,
@@ -45,12 +44,24 @@ from semantic_retriever.adapters.tool import FetchTool, SearchTool
 Scored = list[tuple[Document, float]]
 
 
+async def _in_request(store: "SemanticFieldStore") -> "SemanticFieldStore":
+    """The store on this request's scope, for which the scope function may have to be awaited."""
+    if store._source.fixed:
+        return store
+    scoped = copy(store)
+    scoped._source = ScopeSource(await store._source.awaited())
+    return scoped
+
+
+_twin = partial(async_twin, prepared=_in_request)
+
+
 class SemanticFieldStore(VectorStore):
     """Hybrid search within one scope. Searches take every option of `Scope.search`.
 
     Args:
         scope: A scope, or a function from the run's context to the scope of that request.
-            Without one, the store opens an index itself.
+            The function may be async. Without either, the store opens an index itself.
         embedding: The model of an index that the store opens, or of an "external" field.
         persist_directory: The folder of the index to open. Without one it is temporary.
         tenant: The tenant in the index that the store opens.
@@ -62,7 +73,7 @@ class SemanticFieldStore(VectorStore):
 
     def __init__(
         self,
-        scope: Scope | Callable[[Any], Scope] | None = None,
+        scope: Scope | ScopeFunction | None = None,
         *,
         embedding: Embeddings | None = None,
         persist_directory: Folder = None,
@@ -72,7 +83,7 @@ class SemanticFieldStore(VectorStore):
         read_only: bool = False,
         content_field: str | None = None,
     ) -> None:
-        self._source = store_scope(
+        given = store_scope(
             scope,
             embedding,
             content_field,
@@ -82,8 +93,9 @@ class SemanticFieldStore(VectorStore):
             shared=shared,
             read_only=read_only,
         )
-        self._content_field, self._embedding, self._read_only = content_field, embedding, read_only
-        if isinstance(self._source, Scope):
+        self._source = ScopeSource(given, read_only)
+        self._content_field, self._embedding = content_field, embedding
+        if self._source.fixed:
             self._content_field = self._binding().field
 
     @classmethod
@@ -116,26 +128,22 @@ class SemanticFieldStore(VectorStore):
     # The inherited twins insist on an embedding.
     @classmethod
     async def afrom_texts(cls, *args: Any, **kwargs: Any) -> Self:
-        return await run_in_executor(None, cls.from_texts, *args, **kwargs)
+        return await run_async(cls.from_texts, *args, **kwargs)
 
     @classmethod
     async def afrom_documents(cls, *args: Any, **kwargs: Any) -> Self:
-        return await run_in_executor(None, cls.from_documents, *args, **kwargs)
+        return await run_async(cls.from_documents, *args, **kwargs)
 
     @property
     def scope(self) -> Scope:
         """The scope, or that of the current request."""
-        if isinstance(self._source, Scope):
-            return self._source
-        return scope_from(self._source, run_context(), read_only=self._read_only)
+        return self._source.now()
 
     @property
     def embeddings(self) -> Embeddings | None:
-        if isinstance(self._source, Scope):
-            own = self._source.encoders.get(self._binding().field)
-            if isinstance(own, Embeddings):
-                return own
-        return self._embedding
+        scope = self._source.fixed
+        own = scope.encoders.get(str(self._content_field)) if scope else None
+        return own if own is not None and isinstance(own, Embeddings) else self._embedding
 
     def add_texts(
         self,
@@ -190,18 +198,6 @@ class SemanticFieldStore(VectorStore):
         """Each value of `key` with its number of documents, commonest first."""
         return self.scope.facets(key, filter)
 
-    async def aupdate(self, *args: Any, **kwargs: Any) -> int:
-        return await run_in_executor(None, self.update, *args, **kwargs)
-
-    async def async_sync(self, documents: Iterable[Document], **kwargs: Any) -> SyncReport:
-        return await run_in_executor(None, self.sync, documents, **kwargs)
-
-    async def ascan(self, filter: Any = None, **options: Any) -> list[Document]:
-        return await run_in_executor(None, self.scan, filter, **options)
-
-    async def afacets(self, key: str, filter: Any = None) -> dict[Any, int]:
-        return await run_in_executor(None, self.facets, key, filter)
-
     def get_by_ids(self, ids: Sequence[str], /) -> list[Document]:
         """Whole documents. Unknown and hidden ids are left out."""
         binding = self._binding()
@@ -233,15 +229,6 @@ class SemanticFieldStore(VectorStore):
             kwargs["min_relevance"] = 0.0  # So that a search with no dense leg is refused.
         found = self._search(query, k, **kwargs)
         return [(document, hit.relevance or 0.0) for document, hit in found]
-
-    async def asimilarity_search_with_relevance_scores(
-        self, query: str, k: int = 4, **kwargs: Any
-    ) -> Scored:
-        search = self.similarity_search_with_relevance_scores
-        return await run_in_executor(None, search, query, k, **kwargs)
-
-    _similarity_search_with_relevance_scores = similarity_search_with_relevance_scores
-    _asimilarity_search_with_relevance_scores = asimilarity_search_with_relevance_scores
 
     def similarity_search_by_vector(
         self, embedding: list[float], k: int = 4, filter: Any = None, **kwargs: Any
@@ -283,8 +270,23 @@ class SemanticFieldStore(VectorStore):
                 return from_records(binding.listing(**{"k": 4, **options}), binding)
         return super().search(query, search_type, **kwargs)
 
-    async def asearch(self, query: str, search_type: str, **kwargs: Any) -> list[Document]:
-        return await run_in_executor(None, self.search, query, search_type, **kwargs)
+    aadd_texts = _twin(add_texts)
+    aadd_documents = _twin(add_documents)
+    aupdate = _twin(update)
+    async_sync = _twin(sync)
+    ascan = _twin(scan)
+    afacets = _twin(facets)
+    aget_by_ids = _twin(get_by_ids)
+    adelete = _twin(delete)
+    asearch = _twin(search)
+    asimilarity_search = _twin(similarity_search)
+    asimilarity_search_with_score = _twin(similarity_search_with_score)
+    asimilarity_search_with_relevance_scores = _twin(similarity_search_with_relevance_scores)
+    asimilarity_search_by_vector = _twin(similarity_search_by_vector)
+    amax_marginal_relevance_search = _twin(max_marginal_relevance_search)
+    amax_marginal_relevance_search_by_vector = _twin(max_marginal_relevance_search_by_vector)
+    _similarity_search_with_relevance_scores = similarity_search_with_relevance_scores
+    _asimilarity_search_with_relevance_scores = asimilarity_search_with_relevance_scores
 
     def as_retriever(self, **kwargs: Any) -> SemanticFieldRetriever:
         """Takes `search_type`, and search options in `search_kwargs` or by their own names."""
@@ -307,7 +309,7 @@ class SemanticFieldStore(VectorStore):
         `mapping` gives those fields their types where the scope comes with each request.
         `options` are `metadata` (the fields that the model sees), `max_chars` and search options.
         """
-        typed = self._source if mapping is None and isinstance(self._source, Scope) else mapping
+        typed = self._source.fixed if mapping is None else mapping
         search = SearchTool(typed, k=k, filterable=filterable, **in_core_terms(options))
         return SemanticFieldTool(
             name=name,
@@ -315,7 +317,8 @@ class SemanticFieldStore(VectorStore):
             args_schema=search.arguments,
             return_direct=return_direct,
             tool=search,
-            binding=self._reader()._binding,
+            source=ScopeSource(self._source.given, read_only=True),
+            binding=self._binding,
         )
 
     def as_tools(
@@ -323,26 +326,19 @@ class SemanticFieldStore(VectorStore):
     ) -> list[BaseTool]:
         """`as_tool(...)`, and a tool that reads the documents which that one finds."""
         search: Any = self.as_tool(*args, **kwargs)
-        fetch = FetchTool(search.tool, self._source)
+        fetch = FetchTool(search.tool, self._source.given)
         fetching = SemanticFieldTool(
             name=fetch_name,
             description=fetch.description,
             args_schema=fetch.arguments,
             tool=fetch,
+            source=search.source,
             binding=search.binding,
         )
         return [search, fetching]
 
-    def _reader(self) -> Self:
-        """This store with a read-only scope, for a tool to hold."""
-        reader = copy(self)
-        reader._read_only = True
-        if isinstance(self._source, Scope):
-            reader._source = self._source.narrow(read_only=True)
-        return reader
-
-    def _binding(self) -> Binding:
-        return Binding.of(self.scope, self._content_field, self._embedding)
+    def _binding(self, scope: Scope | None = None) -> Binding:
+        return Binding.of(scope or self._source.now(), self._content_field, self._embedding)
 
     def _search(self, query: str | None, k: int, **options: Any) -> list[tuple[Document, Hit]]:
         refuse_unknown(options, search_options())
@@ -351,8 +347,7 @@ class SemanticFieldStore(VectorStore):
         return list(zip(from_hits(hits, binding, offsets=offsets), hits, strict=True))
 
     def __repr__(self) -> str:
-        scope = self._source if isinstance(self._source, Scope) else "a scope per request"
-        return f"<SemanticFieldStore on {scope}>"
+        return f"<SemanticFieldStore on {self._source.fixed or 'a scope per request'}>"
 
     def __deepcopy__(self, memo: object) -> Self:
         return self

@@ -8,9 +8,14 @@ from langchain_core.messages import ToolMessage
 from langchain_core.tools import BaseTool
 from pydantic import Field
 
+from langchain_semantic_retriever.context import ScopeSource
 from langchain_semantic_retriever.documents import from_hits
+from semantic_retriever import Scope
+from semantic_retriever.adapters import run_async
 from semantic_retriever.adapters.binding import Binding
 from semantic_retriever.adapters.tool import Tool
+
+_Answer = tuple[str | ToolMessage, list[Document]]
 
 
 class SemanticFieldTool(BaseTool):
@@ -18,7 +23,8 @@ class SemanticFieldTool(BaseTool):
 
     response_format: Literal["content", "content_and_artifact"] = "content_and_artifact"
     tool: Tool = Field(repr=False, exclude=True)
-    binding: Callable[[], Binding] = Field(repr=False, exclude=True)
+    source: ScopeSource = Field(repr=False, exclude=True)
+    binding: Callable[[Scope], Binding] = Field(repr=False, exclude=True)
 
     def _to_args_and_kwargs(
         self, tool_input: str | dict[str, Any], tool_call_id: str | None
@@ -32,10 +38,14 @@ class SemanticFieldTool(BaseTool):
         # Nothing is injected, and LangChain would inspect the whole schema on each call to see so.
         return dict(tool_input)
 
-    def _run(
-        self, arguments: dict[str, Any], call_id: str | None
-    ) -> tuple[str | ToolMessage, list[Document]]:
-        binding = self.binding()
+    def _run(self, arguments: dict[str, Any], call_id: str | None) -> _Answer:
+        return self._answer(self.source.now(), arguments, call_id)
+
+    async def _arun(self, arguments: dict[str, Any], call_id: str | None) -> _Answer:
+        return await run_async(self._answer, await self.source.awaited(), arguments, call_id)
+
+    def _answer(self, scope: Scope, arguments: dict[str, Any], call_id: str | None) -> _Answer:
+        binding = self.binding(scope)
         result = self.tool.run(binding, arguments)
         if result.refused and call_id is not None:
             return ToolMessage(

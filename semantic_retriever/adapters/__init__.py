@@ -6,6 +6,7 @@ internal names that it needs are passed on here.
 
 from semantic_retriever import limits
 from semantic_retriever.access import OMITTED, Roles
+from semantic_retriever.adapters.twins import async_twin, run_async
 from semantic_retriever.documents import (
     ID_KEY,
     PARENT_KEY,
@@ -29,6 +30,7 @@ __all__ = [
     "Json",
     "Outline",
     "Roles",
+    "async_twin",
     "brief",
     "estimated_window",
     "json_copy",
@@ -36,5 +38,6 @@ __all__ = [
     "limits",
     "needs_extra",
     "outline_of",
+    "run_async",
     "split",
 ]

@@ -1,6 +1,6 @@
 """A scope as a framework's store sees it: one field is the content, and vectors may come along."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any, Self
@@ -38,12 +38,7 @@ class Binding:
     def of(cls, scope: Scope, field: str | None, embedding: Encoder | None) -> Self:
         catalog = scope.catalog
         semantic = catalog.mapping.semantic
-        field = next(iter(semantic), None) if field is None else field
-        if not isinstance(field, str) or field not in semantic:
-            raise MappingError(
-                f"'content_field' must be a semantic field ({', '.join(semantic)}), "
-                f"not {brief(field)}."
-            )
+        field = content_path(semantic, field)
         external, content = catalog.external, catalog.fields[field]
         if embedding is None or content.external:
             return cls(scope, field, embedding, external)
@@ -166,6 +161,16 @@ class Binding:
             return (_with_own_vector(record, field) for record in records)
         model = self._external_model()
         return model.embedded(records, batch_size) if model else records
+
+
+def content_path(semantic: Collection[str], given: str | None) -> str:
+    """The semantic field that holds a document's text: the given one, or the first."""
+    path = next(iter(semantic), None) if given is None else given
+    if not isinstance(path, str) or path not in semantic:
+        raise MappingError(
+            f"'content_field' must be a semantic field ({', '.join(semantic)}), not {brief(path)}."
+        )
+    return path
 
 
 def checked_iterable(documents: Any) -> Iterable[Any]:

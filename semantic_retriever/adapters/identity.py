@@ -5,8 +5,19 @@ from collections.abc import Callable
 from inspect import isawaitable, iscoroutine, iscoroutinefunction
 from typing import Any
 
-from semantic_retriever.errors import ScopeError
+from semantic_retriever.errors import ScopeError, brief
 from semantic_retriever.scope import Scope
+
+
+def checked_source(given: object, read_only: bool) -> Scope | Callable[..., Any]:
+    """A scope, narrowed for a store that only reads, or a function that should give one."""
+    if isinstance(given, Scope):
+        return _checked(given, read_only)
+    if not callable(given):
+        raise ScopeError(
+            f"The store needs a Scope, such as index.scope(tenant), not {brief(given)}."
+        )
+    return given
 
 
 def scope_from(function: Callable[..., Any], *context: object, read_only: bool) -> Scope:
@@ -17,7 +28,7 @@ def scope_from(function: Callable[..., Any], *context: object, read_only: bool) 
     if iscoroutine(found):
         found.close()
         raise ScopeError("The scope function is async, so use the async twin of this call.")
-    return checked_scope(found, read_only)
+    return _checked(found, read_only)
 
 
 async def awaited_scope(function: Callable[..., Any], *context: object, read_only: bool) -> Scope:
@@ -30,11 +41,10 @@ async def awaited_scope(function: Callable[..., Any], *context: object, read_onl
         found = await found if isawaitable(found) else found
     except Exception as error:
         raise _failed(error) from error
-    return checked_scope(found, read_only)
+    return _checked(found, read_only)
 
 
-def checked_scope(found: object, read_only: bool) -> Scope:
-    """What a scope function returned, narrowed for a store that only reads."""
+def _checked(found: object, read_only: bool) -> Scope:
     if not isinstance(found, Scope):
         raise ScopeError(
             f"This request has no identity: the scope function returned {type(found).__name__}, "

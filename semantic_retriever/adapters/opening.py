@@ -9,20 +9,20 @@ from pathlib import Path
 from typing import Any, Literal
 
 from semantic_retriever.access import OMITTED, Marker, Roles, TenantName
-from semantic_retriever.adapters.binding import Binding, same_model
-from semantic_retriever.adapters.identity import checked_scope
+from semantic_retriever.adapters.binding import content_path, same_model
+from semantic_retriever.adapters.identity import checked_source
 from semantic_retriever.documents import Json
 from semantic_retriever.encoders.model import Encoder
-from semantic_retriever.errors import ScopeError, StorageError, brief
+from semantic_retriever.errors import ScopeError, StorageError
 from semantic_retriever.forks import ForkAware
 from semantic_retriever.index import SemanticIndex
 from semantic_retriever.ledger import LEDGER_FILE
 from semantic_retriever.schema.changes import MappingConflict
 from semantic_retriever.schema.fields import EXTERNAL
+from semantic_retriever.schema.mapping import default_mapping, parse_mapping
 from semantic_retriever.scope import Scope
 
 _MODEL_ID = "embedding"
-_MAPPING = {"properties": {"text": {"type": "semantic", "model_id": _MODEL_ID}}}
 _FOLDERS_KEPT_OPEN = 8
 
 Folder = str | os.PathLike[str] | None
@@ -45,16 +45,12 @@ def store_scope(
     opening = folder is not None or tenant is not OMITTED
     if scope is None:
         scope = _OPEN.index(folder, embedding, content_field).scope(tenant, roles, shared=shared)
-    elif not isinstance(scope, Scope) and not callable(scope):
-        raise ScopeError(
-            f"The store needs a Scope, such as index.scope(tenant), not {brief(scope)}."
-        )
     elif opening or any(type(given) is not tuple or given for given in (roles, shared)):
         raise ScopeError(
             "Give a scope or 'persist_directory', 'tenant', 'roles' and 'shared', not both. A "
             "scope has its own, so leave out those. For fewer roles, pass scope.narrow(roles=...)."
         )
-    return checked_scope(scope, read_only) if isinstance(scope, Scope) else scope
+    return checked_source(scope, read_only)
 
 
 @dataclass(frozen=True)
@@ -130,16 +126,16 @@ def _file_identity(folder: Path) -> tuple[int, int] | None:
 
 
 def _open(folder: Folder, embedding: Encoder | None, field: str | None) -> SemanticIndex:
-    """A new index has a field `text` on `embedding`, or on the default model."""
+    """A new index has the default mapping, on `embedding` or else on the default model."""
     if embedding is None:
         return SemanticIndex(folder)
     with suppress(MappingConflict):
-        return SemanticIndex(folder, _MAPPING, models={_MODEL_ID: embedding})
+        return SemanticIndex(folder, default_mapping(_MODEL_ID), models={_MODEL_ID: embedding})
     # An index that was made or changed another way keeps its mapping. The embedding then stands
     # for the content field's model under whatever id that has, and is checked against it.
     with SemanticIndex(folder) as index:
-        scope = index.scope("any tenant")
-        model_id = scope.semantic_fields[Binding.of(scope, field, None).field]
+        semantic = parse_mapping(index.mapping)[0].semantic
+    model_id = semantic[content_path(semantic, field)].model_id
     return SemanticIndex(
         folder, models={_MODEL_ID if model_id == EXTERNAL else model_id: embedding}
     )

@@ -15,7 +15,6 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, ValidationErr
 from semantic_retriever.adapters.answers import (
     ToolResult,
     document_line,
-    json_line,
     passage_lines,
     value_lines,
 )
@@ -47,13 +46,12 @@ from semantic_retriever.errors import (
     brief,
 )
 from semantic_retriever.filters.parse import parse_filter
-from semantic_retriever.schema.fields import TEXT_TYPES
 from semantic_retriever.schema.mapping import FieldMapping, parse_mapping
 from semantic_retriever.schema.values import texts
 from semantic_retriever.scope import Scope
 from semantic_retriever.search.request import Request, parse_request
 
-__all__ = ["FetchTool", "SearchTool", "Tool", "ToolResult", "json_line", "text_fields"]
+__all__ = ["FetchTool", "SearchTool", "Tool", "ToolResult"]
 
 _log = logging.getLogger(__name__)
 
@@ -267,17 +265,6 @@ class FetchTool(Tool):
         if offset > len(text):
             return self._refuse(f"'offset' must be from 0 to {len(text)}.")
         return document_line(self._search.citation(scope, found[0]), text, offset, self.max_chars)
-
-
-def text_fields(mapping: Json) -> dict[str, FieldMapping]:
-    """The fields that a search reads, semantic ones first."""
-    fields = parse_mapping(mapping)[0].fields
-    plain = {
-        path: field
-        for path, field in fields.items()
-        if field.options.value_type in TEXT_TYPES and field.options.index
-    }
-    return {path: field for path, field in fields.items() if field.semantic} | plain
 
 
 def _scope_of(target: Target) -> Scope:

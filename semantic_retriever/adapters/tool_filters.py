@@ -46,14 +46,9 @@ _NO_FLAG = WrapValidator(lambda value, check: check(None if isinstance(value, bo
 
 
 def optional(kind: Any, forms: list[Json], description: str) -> tuple[Any, Any]:
-    """An argument that may be null or left out. Its schema has no $ref, bound or default.
-
-    Each of those is refused by some provider.
-    """
+    """An argument that may be null. Its schema is written out, as some providers take no $ref."""
     schema = WithJsonSchema({"anyOf": [*forms, {"type": "null"}]})
-    return Annotated[kind | None, schema], Field(
-        default_factory=type(None), description=description
-    )
+    return Annotated[kind | None, schema], Field(None, description=description)
 
 
 def argument_name(path: str, taken: Iterable[str]) -> str:

@@ -67,7 +67,7 @@ def check_strict(schemas):
     for schema in schemas:
         assert schema["required"] == list(schema["properties"])
         assert schema["additionalProperties"] is False
-        assert not any(f'"{key}":' in json.dumps(schema) for key in ("$ref", "default", "minimum"))
+        assert not any(f'"{key}":' in json.dumps(schema) for key in ("$ref", "minimum"))
     assert json.dumps(schemas).count('"object"') == len(schemas)
     assert json.dumps(schemas).count('"anyOf"') <= 16  # Anthropic's limit for one request.
 

@@ -41,7 +41,10 @@ class Scripted(BaseChatModel):
     """Makes one call a turn. It counts turns in the conversation, so that runs can share it."""
 
     calls: list[dict]
-    _llm_type = "scripted"
+
+    @property
+    def _llm_type(self):
+        return "scripted"
 
     def bind_tools(self, tools, **kwargs):
         return self

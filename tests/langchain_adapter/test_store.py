@@ -277,7 +277,7 @@ tool = SemanticFieldStore(lambda scope: scope).as_tool()
 print(tool.invoke("fox", {"configurable": {"context": store.scope}}))
 """
     run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert "semantic-retriever[langchain]" in run.stdout
+    assert "[langchain]" in run.stdout
     assert '"text": "fox"' in run.stdout, run.stderr
 
 

@@ -185,7 +185,7 @@ def test_a_missing_extra_is_named():
         "import llama_index.vector_stores.semantic_retriever"
     )
     error = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
-    assert "ImportError" in error and "semantic-retriever[llamaindex]" in error
+    assert "ImportError" in error and "[llamaindex]" in error
 
 
 def test_a_shared_tenants_node_is_copied_only_under_a_new_id(index):

@@ -1,6 +1,5 @@
 """A `VectorStoreIndex` that leaves embedding, and knowing what is stored, to the store."""
 
-import asyncio
 from collections.abc import Iterable, Sequence
 from inspect import signature
 from typing import Any
@@ -18,6 +17,7 @@ from llama_index.core.schema import BaseNode, Document, TransformComponent
 from llama_index.core.storage.docstore.types import RefDocInfo
 
 from semantic_retriever import SemanticRetrieverError, SyncReport
+from semantic_retriever.adapters import async_twin
 from semantic_retriever.adapters.binding import checked_iterable
 from semantic_retriever.adapters.sharing import refuse_shared
 
@@ -118,22 +118,11 @@ class SemanticFieldIndex(VectorStoreIndex):
         with self._callback_manager.as_trace("insert"):
             return self._store.sync(nodes, filters=filters, show_progress=self._show_progress)
 
-    async def async_sync(self, documents: Iterable[Document], *, filters: Any) -> SyncReport:
-        return await asyncio.to_thread(self.sync, documents, filters=filters)
-
-    async def ainsert(self, document: Document, **insert_kwargs: Any) -> None:
-        await asyncio.to_thread(self.insert, document, **insert_kwargs)
-
-    async def ainsert_nodes(self, nodes: Sequence[BaseNode], **insert_kwargs: Any) -> None:
-        await asyncio.to_thread(self.insert_nodes, nodes, **insert_kwargs)
-
-    async def aupdate_ref_doc(self, document: Document, **update_kwargs: Any) -> None:
-        await asyncio.to_thread(self.update_ref_doc, document, **update_kwargs)
-
-    async def arefresh_ref_docs(
-        self, documents: Sequence[Document], **update_kwargs: Any
-    ) -> list[bool]:
-        return await asyncio.to_thread(self.refresh_ref_docs, documents, **update_kwargs)
+    async_sync = async_twin(sync)
+    ainsert = async_twin(insert)
+    ainsert_nodes = async_twin(VectorStoreIndex.insert_nodes)
+    aupdate_ref_doc = async_twin(update_ref_doc)
+    arefresh_ref_docs = async_twin(refresh_ref_docs)
 
     def _add_nodes_to_index(
         self,

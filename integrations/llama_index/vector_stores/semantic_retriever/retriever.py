@@ -1,6 +1,5 @@
 """The retriever."""
 
-import asyncio
 from dataclasses import replace
 from typing import Any
 
@@ -15,6 +14,7 @@ from llama_index.core.vector_stores.types import (
 )
 
 from semantic_retriever import QueryError
+from semantic_retriever.adapters import run_async
 
 from .queries import checked_mode
 from .vector_store import ScopedVectorStore
@@ -76,4 +76,4 @@ class SemanticFieldRetriever(BaseRetriever):
         return [NodeWithScore(node=node, score=score) for node, score in scored]
 
     async def _aretrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
-        return await asyncio.to_thread(self._retrieve, query_bundle)
+        return await run_async(self._retrieve, query_bundle)

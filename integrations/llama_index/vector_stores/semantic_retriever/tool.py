@@ -1,6 +1,5 @@
 """The core's tools as LlamaIndex tools."""
 
-import asyncio
 from collections.abc import Callable
 from typing import Any
 
@@ -10,7 +9,7 @@ from llama_index.core.tools import FunctionTool, ToolMetadata
 from llama_index.core.workflow import Context
 
 from semantic_retriever import Hit, Scope, ScopeError
-from semantic_retriever.adapters import Json
+from semantic_retriever.adapters import Json, run_async
 from semantic_retriever.adapters.binding import Binding
 from semantic_retriever.adapters.identity import awaited_scope
 from semantic_retriever.adapters.tool import SearchTool, Tool
@@ -67,13 +66,13 @@ def _function(tool: Tool, identity: Any, bind: Callable[[Scope], Binding]) -> Ca
 
     async def call_per_request(first: Any = None, /, **named: Any) -> Response:
         scope = await awaited_scope(identity, read_only=True)
-        return await asyncio.to_thread(answer, scope, first, named)
+        return await run_async(answer, scope, first, named)
 
     async def call_per_run(first: Any = None, /, *, ctx: Context, **named: Any) -> Response:
         if not isinstance(ctx, Context):
             raise ScopeError("This request has no identity: 'ctx' must be the run's Context.")
         scope = await awaited_scope(identity, ctx, read_only=True)
-        return await asyncio.to_thread(answer, scope, first, named)
+        return await run_async(answer, scope, first, named)
 
     if not takes_context(identity):
         return call_per_request if callable(identity) else call

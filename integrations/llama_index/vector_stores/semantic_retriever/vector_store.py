@@ -1,6 +1,5 @@
 """LlamaIndex's vector store contract, within one scope."""
 
-import asyncio
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -18,7 +17,15 @@ from llama_index.core.vector_stores.types import (
 from pydantic import Field, PrivateAttr
 
 from semantic_retriever import DocumentError, Encoder, Record, Scope, ScopeError, SyncReport
-from semantic_retriever.adapters import OMITTED, PARENT_KEY, Json, Roles, brief
+from semantic_retriever.adapters import (
+    OMITTED,
+    PARENT_KEY,
+    Json,
+    Roles,
+    async_twin,
+    brief,
+    run_async,
+)
 from semantic_retriever.adapters.binding import Binding
 from semantic_retriever.adapters.opening import Folder, Shared, Tenant, store_scope
 from semantic_retriever.adapters.options import CHANGES, SCAN_OPTIONS, all_of, refuse_unknown
@@ -226,38 +233,16 @@ class ScopedVectorStore(BasePydanticVectorStore):
 
     async def async_add(self, nodes: Sequence[BaseNode], **kwargs: Any) -> list[str]:
         Insertion.current(self)  # Begun in the thread, it would end with the thread's context.
-        return await asyncio.to_thread(self.add, nodes, **kwargs)
+        return await run_async(self.add, nodes, **kwargs)
 
-    async def aquery(self, query: VectorStoreQuery, **kwargs: Any) -> VectorStoreQueryResult:
-        return await asyncio.to_thread(self.query, query, **kwargs)
-
-    async def aget_nodes(
-        self, node_ids: list[str] | None = None, filters: Filters = None, **options: Any
-    ) -> list[BaseNode]:
-        return await asyncio.to_thread(self.get_nodes, node_ids, filters, **options)
-
-    async def aupdate(self, *args: Any, **kwargs: Any) -> int:
-        return await asyncio.to_thread(self.update, *args, **kwargs)
-
-    async def async_sync(self, nodes: Iterable[BaseNode], **kwargs: Any) -> SyncReport:
-        return await asyncio.to_thread(self.sync, nodes, **kwargs)
-
-    async def afacets(self, key: str, filters: Filters = None) -> dict[Any, int]:
-        return await asyncio.to_thread(self.facets, key, filters)
-
-    async def adelete(self, ref_doc_id: str, **delete_kwargs: Any) -> None:
-        await asyncio.to_thread(self.delete, ref_doc_id, **delete_kwargs)
-
-    async def adelete_nodes(
-        self,
-        node_ids: list[str] | None = None,
-        filters: Filters = None,
-        **delete_kwargs: Any,
-    ) -> None:
-        await asyncio.to_thread(self.delete_nodes, node_ids, filters, **delete_kwargs)
-
-    async def aclear(self) -> None:
-        await asyncio.to_thread(self.clear)
+    aquery = async_twin(query)
+    aget_nodes = async_twin(get_nodes)
+    aupdate = async_twin(update)
+    async_sync = async_twin(sync)
+    afacets = async_twin(facets)
+    adelete = async_twin(delete)
+    adelete_nodes = async_twin(delete_nodes)
+    aclear = async_twin(clear)
 
     def with_embed_model(self, embed_model: object) -> Self:
         """This store, with this model as its `embedding`."""
