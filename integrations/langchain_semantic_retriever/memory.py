@@ -32,7 +32,7 @@ from langgraph.store.base import (
 
 from langchain_semantic_retriever.context import ScopeFunction, ScopeSource
 from semantic_retriever import DocumentError, FilterError, Hit, QueryError, Record, Scope
-from semantic_retriever.adapters import ID_KEY, Json, brief, json_copy, limits, run_async
+from semantic_retriever.adapters import ID_KEY, Json, brief, json_copy, limits, run, run_once
 from semantic_retriever.adapters.binding import Binding
 from semantic_retriever.adapters.options import SEARCH_OPTIONS, all_of, refuse_unknown
 from semantic_retriever.content import join
@@ -73,7 +73,9 @@ class MemoryStore(BaseStore):
         return self._batch(self._source.now(), list(ops))
 
     async def abatch(self, ops: Iterable[Op]) -> list[Result]:
-        return await run_async(self._batch, await self._source.awaited(), list(ops))
+        scope, ops = await self._source.awaited(), list(ops)
+        writes = any(isinstance(op, PutOp) for op in ops)
+        return await (run_once if writes else run)(self._batch, scope, ops)
 
     def sweep_ttl(self) -> int:
         """Delete the tenant's expired memories, which no read gives. Returns how many."""

@@ -23,7 +23,7 @@ from langchain_semantic_retriever.options import in_core_terms, one_each, positi
 from langchain_semantic_retriever.retriever import SemanticFieldRetriever
 from langchain_semantic_retriever.tool import SemanticFieldTool
 from semantic_retriever import DocumentError, FilterError, Hit, Mmr, Scope, SyncReport
-from semantic_retriever.adapters import OMITTED, Roles, async_twin, run_async
+from semantic_retriever.adapters import OMITTED, Roles, async_twin, run, run_once
 from semantic_retriever.adapters.binding import Binding
 from semantic_retriever.adapters.opening import (
     Folder,
@@ -53,7 +53,8 @@ async def _in_request(store: "SemanticFieldStore") -> "SemanticFieldStore":
     return scoped
 
 
-_twin = partial(async_twin, prepared=_in_request)
+_reading = partial(async_twin, run=run, prepared=_in_request)
+_writing = partial(async_twin, run=run_once, prepared=_in_request)
 
 
 class SemanticFieldStore(VectorStore):
@@ -128,11 +129,11 @@ class SemanticFieldStore(VectorStore):
     # The inherited twins insist on an embedding.
     @classmethod
     async def afrom_texts(cls, *args: Any, **kwargs: Any) -> Self:
-        return await run_async(cls.from_texts, *args, **kwargs)
+        return await run_once(cls.from_texts, *args, **kwargs)
 
     @classmethod
     async def afrom_documents(cls, *args: Any, **kwargs: Any) -> Self:
-        return await run_async(cls.from_documents, *args, **kwargs)
+        return await run_once(cls.from_documents, *args, **kwargs)
 
     @property
     def scope(self) -> Scope:
@@ -270,21 +271,21 @@ class SemanticFieldStore(VectorStore):
                 return from_records(binding.listing(**{"k": 4, **options}), binding)
         return super().search(query, search_type, **kwargs)
 
-    aadd_texts = _twin(add_texts)
-    aadd_documents = _twin(add_documents)
-    aupdate = _twin(update)
-    async_sync = _twin(sync)
-    ascan = _twin(scan)
-    afacets = _twin(facets)
-    aget_by_ids = _twin(get_by_ids)
-    adelete = _twin(delete)
-    asearch = _twin(search)
-    asimilarity_search = _twin(similarity_search)
-    asimilarity_search_with_score = _twin(similarity_search_with_score)
-    asimilarity_search_with_relevance_scores = _twin(similarity_search_with_relevance_scores)
-    asimilarity_search_by_vector = _twin(similarity_search_by_vector)
-    amax_marginal_relevance_search = _twin(max_marginal_relevance_search)
-    amax_marginal_relevance_search_by_vector = _twin(max_marginal_relevance_search_by_vector)
+    aadd_texts = _writing(add_texts)
+    aadd_documents = _writing(add_documents)
+    aupdate = _writing(update)
+    async_sync = _writing(sync)
+    ascan = _reading(scan)
+    afacets = _reading(facets)
+    aget_by_ids = _reading(get_by_ids)
+    adelete = _writing(delete)
+    asearch = _reading(search)
+    asimilarity_search = _reading(similarity_search)
+    asimilarity_search_with_score = _reading(similarity_search_with_score)
+    asimilarity_search_with_relevance_scores = _reading(similarity_search_with_relevance_scores)
+    asimilarity_search_by_vector = _reading(similarity_search_by_vector)
+    amax_marginal_relevance_search = _reading(max_marginal_relevance_search)
+    amax_marginal_relevance_search_by_vector = _reading(max_marginal_relevance_search_by_vector)
     _similarity_search_with_relevance_scores = similarity_search_with_relevance_scores
     _asimilarity_search_with_relevance_scores = asimilarity_search_with_relevance_scores
 

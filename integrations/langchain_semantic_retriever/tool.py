@@ -11,7 +11,7 @@ from pydantic import Field
 from langchain_semantic_retriever.context import ScopeSource
 from langchain_semantic_retriever.documents import from_hits
 from semantic_retriever import Scope
-from semantic_retriever.adapters import run_async
+from semantic_retriever.adapters import run
 from semantic_retriever.adapters.binding import Binding
 from semantic_retriever.adapters.tool import Tool
 
@@ -42,7 +42,7 @@ class SemanticFieldTool(BaseTool):
         return self._answer(self.source.now(), arguments, call_id)
 
     async def _arun(self, arguments: dict[str, Any], call_id: str | None) -> _Answer:
-        return await run_async(self._answer, await self.source.awaited(), arguments, call_id)
+        return await run(self._answer, await self.source.awaited(), arguments, call_id)
 
     def _answer(self, scope: Scope, arguments: dict[str, Any], call_id: str | None) -> _Answer:
         binding = self.binding(scope)

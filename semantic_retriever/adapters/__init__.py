@@ -6,7 +6,7 @@ internal names that it needs are passed on here.
 
 from semantic_retriever import limits
 from semantic_retriever.access import OMITTED, Roles
-from semantic_retriever.adapters.twins import async_twin, run_async
+from semantic_retriever.adapters.twins import async_twin
 from semantic_retriever.documents import (
     ID_KEY,
     PARENT_KEY,
@@ -16,6 +16,7 @@ from semantic_retriever.documents import (
     json_copy,
     json_scalar,
 )
+from semantic_retriever.encoders.awaiting import run, run_once
 from semantic_retriever.errors import brief, needs_extra
 from semantic_retriever.text.markdown import Outline, outline_of
 from semantic_retriever.text.splitting import split
@@ -38,6 +39,7 @@ __all__ = [
     "limits",
     "needs_extra",
     "outline_of",
-    "run_async",
+    "run",
+    "run_once",
     "split",
 ]

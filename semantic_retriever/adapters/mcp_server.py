@@ -7,8 +7,8 @@ from contextlib import redirect_stdout
 from importlib.metadata import version
 from typing import Any
 
-from semantic_retriever.adapters import run_async
 from semantic_retriever.adapters.tool import FetchTool, SearchTool, Tool, ToolResult
+from semantic_retriever.encoders import awaiting
 from semantic_retriever.errors import SemanticRetrieverError, distribution, needs_extra
 from semantic_retriever.scope import Scope
 
@@ -56,7 +56,7 @@ def tool_server(
             raise MCPError(types.INVALID_PARAMS, "Unknown tool. The tools are search and fetch.")
         try:
             scope = await scope_of_call(context)
-            result = await run_async(tools[call.name].run, scope, call.arguments or {})
+            result = await awaiting.run(tools[call.name].run, scope, call.arguments or {})
         except SemanticRetrieverError as error:
             result = ToolResult(str(error), refused=True)
         text = types.TextContent(type="text", text=result.text)

@@ -1,24 +1,25 @@
-"""The async twins of a store's methods."""
+"""The async twins of a store's methods, which await the model's own async methods."""
 
-from asyncio import to_thread as run_async
 from collections.abc import Awaitable, Callable, Coroutine
 from functools import wraps
 from typing import Any, TypeVar
-
-__all__ = ["async_twin", "run_async"]
 
 T = TypeVar("T")
 
 
 def async_twin(
-    method: Callable[..., T], prepared: Callable[[Any], Awaitable[Any]] | None = None
+    method: Callable[..., T],
+    run: Callable[..., Awaitable[T]],
+    prepared: Callable[[Any], Awaitable[Any]] | None = None,
 ) -> Callable[..., Coroutine[Any, Any, T]]:
-    """Runs a method off the event loop, on the object that `prepared` makes of the store."""
+    """`run` is `awaiting.run` for a method that only reads, and otherwise `awaiting.run_once`.
+
+    The method is called on the object that `prepared` makes of the store.
+    """
 
     @wraps(method)
     async def twin(self: Any, /, *args: Any, **kwargs: Any) -> T:
         store = await prepared(self) if prepared else self
-        own: Callable[..., T] = getattr(store, method.__name__)  # A subclass may override it.
-        return await run_async(own, *args, **kwargs)
+        return await run(getattr(store, method.__name__), *args, **kwargs)
 
     return twin

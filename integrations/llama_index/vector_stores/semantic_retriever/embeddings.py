@@ -1,5 +1,6 @@
 """LlamaIndex's embed models as encoders, and the placeholder that leaves embedding to us."""
 
+import asyncio
 from dataclasses import dataclass
 
 from llama_index.core.base.embeddings.base import BaseEmbedding
@@ -38,6 +39,16 @@ class _EmbedModelEncoder:
 
     def embed_query(self, text: str) -> list[float]:
         return self.model.get_query_embedding(text)
+
+    async def aembed_documents(self, texts: list[str]) -> list[list[float]]:
+        # LlamaIndex's default for these two calls the plain method, which would block the loop.
+        hooks, kind = ("_aget_text_embedding", "_aget_text_embeddings"), type(self.model)
+        if all(getattr(kind, name) is getattr(BaseEmbedding, name) for name in hooks):
+            return await asyncio.to_thread(self.embed_documents, texts)
+        return await self.model.aget_text_embedding_batch(texts)
+
+    async def aembed_query(self, text: str) -> list[float]:
+        return await self.model.aget_query_embedding(text)
 
 
 def as_encoder(embedding: object) -> Encoder | None:

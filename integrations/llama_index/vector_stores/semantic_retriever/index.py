@@ -17,7 +17,7 @@ from llama_index.core.schema import BaseNode, Document, TransformComponent
 from llama_index.core.storage.docstore.types import RefDocInfo
 
 from semantic_retriever import SemanticRetrieverError, SyncReport
-from semantic_retriever.adapters import async_twin
+from semantic_retriever.adapters import async_twin, run_once
 from semantic_retriever.adapters.binding import checked_iterable
 from semantic_retriever.adapters.sharing import refuse_shared
 
@@ -118,11 +118,11 @@ class SemanticFieldIndex(VectorStoreIndex):
         with self._callback_manager.as_trace("insert"):
             return self._store.sync(nodes, filters=filters, show_progress=self._show_progress)
 
-    async_sync = async_twin(sync)
-    ainsert = async_twin(insert)
-    ainsert_nodes = async_twin(VectorStoreIndex.insert_nodes)
-    aupdate_ref_doc = async_twin(update_ref_doc)
-    arefresh_ref_docs = async_twin(refresh_ref_docs)
+    async_sync = async_twin(sync, run_once)
+    ainsert = async_twin(insert, run_once)
+    ainsert_nodes = async_twin(VectorStoreIndex.insert_nodes, run_once)
+    aupdate_ref_doc = async_twin(update_ref_doc, run_once)
+    arefresh_ref_docs = async_twin(refresh_ref_docs, run_once)
 
     def _add_nodes_to_index(
         self,

@@ -11,10 +11,10 @@ from llama_index.core.vector_stores.types import (
     MetadataFilters,
     VectorStoreQuery,
     VectorStoreQueryMode,
+    VectorStoreQueryResult,
 )
 
 from semantic_retriever import QueryError
-from semantic_retriever.adapters import run_async
 
 from .queries import checked_mode
 from .vector_store import ScopedVectorStore
@@ -64,16 +64,21 @@ class SemanticFieldRetriever(BaseRetriever):
         self._store = store.with_embed_model(embed_model)
 
     def _retrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
-        query = replace(
+        return _scored(self._store.query(self._asking(query_bundle), **self._options))
+
+    async def _aretrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
+        return _scored(await self._store.aquery(self._asking(query_bundle), **self._options))
+
+    def _asking(self, query_bundle: QueryBundle) -> VectorStoreQuery:
+        return replace(
             self._query,
             # A query transform such as HyDE puts the text to search for in embedding_strs.
             query_str="\n".join(query_bundle.embedding_strs),
             query_embedding=query_bundle.embedding,
             similarity_top_k=self.similarity_top_k,
         )
-        result = self._store.query(query, **self._options)
-        scored = zip(result.nodes or (), result.similarities or (), strict=True)
-        return [NodeWithScore(node=node, score=score) for node, score in scored]
 
-    async def _aretrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
-        return await run_async(self._retrieve, query_bundle)
+
+def _scored(result: VectorStoreQueryResult) -> list[NodeWithScore]:
+    scored = zip(result.nodes or (), result.similarities or (), strict=True)
+    return [NodeWithScore(node=node, score=score) for node, score in scored]

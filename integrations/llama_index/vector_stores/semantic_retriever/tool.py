@@ -9,7 +9,7 @@ from llama_index.core.tools import FunctionTool, ToolMetadata
 from llama_index.core.workflow import Context
 
 from semantic_retriever import Hit, Scope, ScopeError
-from semantic_retriever.adapters import Json, run_async
+from semantic_retriever.adapters import Json, run
 from semantic_retriever.adapters.binding import Binding
 from semantic_retriever.adapters.identity import awaited_scope
 from semantic_retriever.adapters.tool import SearchTool, Tool
@@ -42,11 +42,14 @@ class SemanticFieldTool(FunctionTool):
         identity: Identity,
         bind: Callable[[Scope], Binding],
     ) -> None:
-        super().__init__(_function(tool, identity, bind), metadata)
+        plain, awaited = _functions(tool, identity, bind)
+        super().__init__(plain, metadata, awaited)
         self.tool = tool
 
 
-def _function(tool: Tool, identity: Any, bind: Callable[[Scope], Binding]) -> Callable[..., Any]:
+def _functions(
+    tool: Tool, identity: Any, bind: Callable[[Scope], Binding]
+) -> tuple[Callable[..., Any] | None, Callable[..., Any]]:
     """The scope stays in closures, because a model's argument overrides `partial_params`."""
     first_name = next(iter(tool.arguments.model_fields))
     options = tool.options if isinstance(tool, SearchTool) else {}
@@ -64,16 +67,19 @@ def _function(tool: Tool, identity: Any, bind: Callable[[Scope], Binding]) -> Ca
     def call(first: Any = None, /, **named: Any) -> Response:
         return answer(identity, first, named)
 
+    async def call_async(first: Any = None, /, **named: Any) -> Response:
+        return await run(answer, identity, first, named)
+
     async def call_per_request(first: Any = None, /, **named: Any) -> Response:
         scope = await awaited_scope(identity, read_only=True)
-        return await run_async(answer, scope, first, named)
+        return await run(answer, scope, first, named)
 
     async def call_per_run(first: Any = None, /, *, ctx: Context, **named: Any) -> Response:
         if not isinstance(ctx, Context):
             raise ScopeError("This request has no identity: 'ctx' must be the run's Context.")
         scope = await awaited_scope(identity, ctx, read_only=True)
-        return await run_async(answer, scope, first, named)
+        return await run(answer, scope, first, named)
 
     if not takes_context(identity):
-        return call_per_request if callable(identity) else call
-    return call_per_run
+        return (None, call_per_request) if callable(identity) else (call, call_async)
+    return None, call_per_run

@@ -1,5 +1,6 @@
 """LlamaIndex's vector store contract, within one scope."""
 
+import asyncio
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -24,7 +25,8 @@ from semantic_retriever.adapters import (
     Roles,
     async_twin,
     brief,
-    run_async,
+    run,
+    run_once,
 )
 from semantic_retriever.adapters.binding import Binding
 from semantic_retriever.adapters.opening import Folder, Shared, Tenant, store_scope
@@ -233,16 +235,24 @@ class ScopedVectorStore(BasePydanticVectorStore):
 
     async def async_add(self, nodes: Sequence[BaseNode], **kwargs: Any) -> list[str]:
         Insertion.current(self)  # Begun in the thread, it would end with the thread's context.
-        return await run_async(self.add, nodes, **kwargs)
+        return await run_once(self.add, nodes, **kwargs)
 
-    aquery = async_twin(query)
-    aget_nodes = async_twin(get_nodes)
-    aupdate = async_twin(update)
-    async_sync = async_twin(sync)
-    afacets = async_twin(facets)
-    adelete = async_twin(delete)
-    adelete_nodes = async_twin(delete_nodes)
-    aclear = async_twin(clear)
+    async def _in_request(self) -> Self:
+        """`run` calls a search again after its query is embedded, so the scope is taken first."""
+        if isinstance(identity := self._source(), Scope):
+            return self
+        store = self.model_copy()
+        store._identity = await asyncio.to_thread(scope_now, identity, self._read_only)
+        return store
+
+    aquery = async_twin(query, run, _in_request)
+    aget_nodes = async_twin(get_nodes, run)
+    aupdate = async_twin(update, run_once)
+    async_sync = async_twin(sync, run_once)
+    afacets = async_twin(facets, run)
+    adelete = async_twin(delete, run_once)
+    adelete_nodes = async_twin(delete_nodes, run_once)
+    aclear = async_twin(clear, run_once)
 
     def with_embed_model(self, embed_model: object) -> Self:
         """This store, with this model as its `embedding`."""
