@@ -29,7 +29,7 @@ T = TypeVar("T")
 #: The token after each sentence. Its term is 0, and it takes no position.
 BREAK = 1
 #: Raise this when a built-in analyzer's output changes, so that segments are built again.
-_REVISION = 2
+_REVISION = 3
 _REMEMBERED_CHUNKS, _REMEMBERED_CHARS = 2**17, 24
 #: Each phrase is looked for in the whole scope, so later ones count only as their words.
 _MOST_PHRASES = 8

@@ -9,7 +9,8 @@ import regex
 # Normalising sorts each run of combining marks, in time that grows with the square of its length.
 # Unicode's stream-safe format breaks a run after 30 marks with a joiner that changes no meaning.
 _MARK = r"[\p{M}\uff9e\uff9f--\u034f]"
-_LONG_RUN = regex.compile(rf"{_MARK}{{30}}(?={_MARK})", regex.V1)
+_MOST_MARKS = 30
+_LONG_RUN = regex.compile(rf"{_MARK}{{{_MOST_MARKS}}}(?={_MARK})", regex.V1)
 _VISIBLE = regex.compile(r"[^\s\p{Cc}\p{Default_Ignorable_Code_Point}]")
 # JSON leaves these unescaped, yet they can end a line or command a terminal.
 _CONTROLS = regex.compile("[\x7f-\x9f\u2028\u2029]")
@@ -28,4 +29,5 @@ def is_blank(text: str) -> bool:
 def normalized(text: str, form: Literal["NFC", "NFD", "NFKC"] = "NFC") -> str:
     if text.isascii():
         return text
-    return unicodedata.normalize(form, _LONG_RUN.sub("\\g<0>\u034f", text))
+    safe = _LONG_RUN.sub("\\g<0>\u034f", text) if len(text) > _MOST_MARKS else text
+    return unicodedata.normalize(form, safe)

@@ -55,7 +55,8 @@ class Window:
         letters, origins = list[str](), list[int]()
         for letter in _GRAPHEME.finditer(text):
             letters.append(normalized(letter[0]))
-            origins += [letter.start()] * len(letters[-1])
+            start, end = letter.span()
+            origins += [min(start + at, end - 1) for at in range(len(letters[-1]))]
         origins.append(len(text))
         return [origins[start] for start in self.tokenize("".join(letters))]
 

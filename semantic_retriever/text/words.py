@@ -4,7 +4,7 @@ import unicodedata
 from collections.abc import Iterable, Iterator
 from functools import cache, partial
 from itertools import combinations
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import regex
 import Stemmer
@@ -59,7 +59,18 @@ _CODE = regex.compile(
     r"[_+#]|^\.|\p{Ll}{2}\p{Lu}\p{Ll}|\d{5}|\d\.\d"
     r"|\p{L}[-‐]?\d{3}|^(?:\p{Lu}+|\p{L}\p{L}?)[-‐]?\d\d"
 )
-_INVISIBLE = regex.compile(r"[\p{Default_Ignorable_Code_Point}--\u200b]", regex.V1)
+#: What is invisible goes. NFKC would make a Korean vowel of the dot `ㆍ`, and `106` of `10⁶`.
+_BEFORE_NFKC = regex.compile(
+    r"[\p{Default_Ignorable_Code_Point}--\u200b]"
+    r"|(?P<parts_words>[ㆍ\u119e]|(?<=\d)(?=\p{No}))",
+    regex.V1,
+)
+#: Persian and Arabic keyboards differ in these letters, and writers often leave a hamza out.
+_RESPELLINGS = dict(zip("یىکأإآٱةۀە٫٬", "ييكااااههه.,", strict=True))
+#: Those letters, other scripts' digits, and what is dropped: vowel points and Arabic's filler.
+_RESPELT = regex.compile(
+    rf"[{''.join(_RESPELLINGS)}\u0640[\d--0-9][\p{{Mn}}&&\u0591-\u06ed]]", regex.V1
+)
 _ACCENTS = regex.compile(r"(?<=\p{Script=Latin})\p{Mn}+")
 _NEXT_LINE = r"[ \t]*+\r?\n[ \t]*+"
 _LINE_BREAKS = [
@@ -97,7 +108,30 @@ _stemmer = cache(partial(Stemmer.Stemmer, maxCacheSize=0))
 
 
 def cleaned(text: str) -> str:
-    return text if text.isascii() else normalized(_INVISIBLE.sub("", text), "NFKC")
+    """The text with one spelling for each letter and digit that has several."""
+    if text.isascii():
+        return text
+    text = _BEFORE_NFKC.sub(lambda found: "·" if found.lastgroup else "", text)
+    return str(_RESPELT.sub(_respelt, normalized(text, "NFKC")))
+
+
+def _respelt(found: regex.Match) -> str:
+    letter: str = found[0]
+    return str(int(letter)) if letter.isdecimal() else _RESPELLINGS.get(letter, "")
+
+
+@cache
+def _simplified(ideograph: str) -> str:
+    """Each is converted alone, so that a word is spelt alike wherever it stands."""
+    convert = _opencc().convert
+    return str(convert(convert(ideograph)))  # A few are the simple form of one, and have their own.
+
+
+@cache
+def _opencc() -> Any:
+    from opencc import OpenCC
+
+    return OpenCC("tw2s")
 
 
 def chunks(text: str) -> list[str]:
@@ -113,6 +147,9 @@ def words(chunk: str, language: str | None) -> Iterator[Word]:
     if chunk.isascii() and chunk.isalpha() and chunk.islower():
         yield Word((_term(chunk, language),))
         return
+    if chunk and min(chunk) >= "가" and max(chunk) <= "힣":
+        yield from _korean(chunk)
+        return
     for run in _RUNS.finditer(cleaned(chunk)):
         match run.lastgroup:
             case "spaced":
@@ -120,7 +157,8 @@ def words(chunk: str, language: str | None) -> Iterator[Word]:
             case "korean":
                 yield from _korean(run[0])
             case "ideographs":
-                yield Word(_pairs(run[0]), indexed=tuple(run[0]) if len(run[0]) > 1 else ())
+                simple = "".join(map(_simplified, run[0]))
+                yield Word(_pairs(simple), indexed=tuple(simple) if len(simple) > 1 else ())
             case "unspaced":
                 yield Word(_pairs(run[0]))
             case _:
@@ -210,4 +248,6 @@ def _term(word: str, language: str | None, *, fold: bool = True) -> str:
         language = _STEMMER_BY_SCRIPT.get(unicodedata.name(word[0], "").partition(" ")[0])
     if language is None or len(word) > _LONGEST_STEMMED:
         return word
+    if language == "arabic" and word[-1] == "ه":  # The stemmer knows this ending as "ة".
+        word = word[:-1] + "ة"
     return str(_stemmer(language).stemWord(word))
