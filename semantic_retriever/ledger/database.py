@@ -58,6 +58,9 @@ class Database(ForkAware, ABC):
     def erase(self, *, rewrite: bool) -> None:
         """Leave no trace of what was deleted, as far as this database lets a client do that."""
 
+    def adapt_tables(self, connection: Connection) -> None:
+        """Runs in the transaction that has made or migrated the tables."""
+
     def problems(self) -> list[str]:
         """What the database's own check of its pages finds."""
         return []

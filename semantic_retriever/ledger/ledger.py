@@ -37,7 +37,7 @@ class Ledger:
         """The stored catalog. A new ledger starts with the one that `create` makes."""
         try:
             if not self.database.exists():
-                self.database.create(partial(_create_tables, catalog=create()))
+                self.database.create(partial(self._create_tables, create()))
             if self.database.run("read", _format) < FORMAT:
                 self._migrate()
         except OSError as error:
@@ -93,9 +93,21 @@ class Ledger:
             original.copy_to(file := Path(self._stand_in.name, LEDGER_FILE))
             original.close()
             self.database = Sqlite(file)
-        self.database.run("exclusive", migrate)
+        self.database.run("exclusive", self._migrate_tables)
         self.database.erase(rewrite=True)
         self.database.read_only = original.read_only
+
+    def _migrate_tables(self, connection: Connection) -> None:
+        if _format(connection) < FORMAT:  # Another process may have just done it.
+            migrate(connection)
+            self.database.adapt_tables(connection)
+
+    def _create_tables(self, catalog: Catalog, connection: Connection) -> None:
+        for statement in (CREATE_STATE, *CREATE):
+            connection.execute(statement)
+        state = FORMAT, catalog.revision, catalog.dump()
+        connection.execute("INSERT INTO sr_state VALUES (?, ?, ?, 0)", state)
+        self.database.adapt_tables(connection)
 
     def _catalog_at(self, connection: Connection, revision: str) -> Catalog:
         catalog = self.latest_catalog
@@ -107,13 +119,6 @@ class Ledger:
             except (ValueError, TypeError):
                 raise damaged("its mapping cannot be read") from None
         return catalog
-
-
-def _create_tables(connection: Connection, catalog: Catalog) -> None:
-    for statement in (CREATE_STATE, *CREATE):
-        connection.execute(statement)
-    state = FORMAT, catalog.revision, catalog.dump()
-    connection.execute("INSERT INTO sr_state VALUES (?, ?, ?, 0)", state)
 
 
 def _format(connection: Connection) -> int:

@@ -9,7 +9,7 @@ from urllib.parse import parse_qsl
 
 from semantic_retriever.errors import StorageError, brief, needs_extra
 from semantic_retriever.ledger.database import Connection, Database, Mode
-from semantic_retriever.ledger.schema import AMONG, TABLES
+from semantic_retriever.ledger.schema import AMONG, INDEXES, TABLES
 from semantic_retriever.locks import WAIT_SECONDS, Gate, wait_for
 
 T = TypeVar("T")
@@ -21,7 +21,12 @@ BAD_URL = (
 )
 
 _PATIENCE = {"connect_timeout": "10", "keepalives_idle": "30", "tcp_user_timeout": "30000"}
-_TIMEOUT = f"SET LOCAL statement_timeout = '{WAIT_SECONDS}s'"
+# A scan that is turned off counts as so costly that PostgreSQL would compile the statement.
+_SETTINGS = f"""SET LOCAL statement_timeout = '{WAIT_SECONDS}s'; SET LOCAL enable_seqscan = off;
+    SET LOCAL enable_bitmapscan = off; SET LOCAL jit = off"""
+# As a subquery, the list is read once for the statement, and the planner takes it for a short one.
+_AMONG = "= ANY((SELECT translate(?, '[]', '{}')::bigint[])::bigint[])"
+_LIVE_ROWS = " WHERE deleted IS NULL"
 _LOCK = "SELECT {}(hashtext('{}'), hashtext(current_schema()))"
 _BEGIN = {
     "read": "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {settings}",
@@ -48,7 +53,7 @@ class Postgres(Database):
         parameters = _parameters(url)
         self._open = partial(psycopg.connect, **parameters, autocommit=True, prepare_threshold=None)
         self._max_connections = max_connections
-        self._settings = _TIMEOUT
+        self._settings = _SETTINGS
         self._make_gates()
 
     def run(self, mode: Mode, work: Callable[[Connection], T]) -> T:
@@ -74,6 +79,25 @@ class Postgres(Database):
 
     def create(self, work: Callable[[Connection], None]) -> None:
         self.run("exclusive", lambda db: None if db.execute(_EXISTS).fetchall() else work(db))
+
+    def adapt_tables(self, connection: Connection) -> None:
+        """Make every plan depend on the size of a table alone, and not on the last ANALYZE.
+
+        A tenant that is newer than the statistics seems to have one row, so the planner would read
+        all of its rows to find any. So would it through an index that it takes to be nearly empty.
+        """
+        for index in INDEXES:
+            if index.endswith(_LIVE_ROWS):
+                connection.execute(f"DROP INDEX {index.split()[0]}")
+        for table in ("sr_documents", "sr_passages"):
+            # Setting a column's type, even to the one that it has, removes its statistics.
+            columns = re.findall(r"(\w+) BIGINT", TABLES[table])
+            changes = (
+                f"ALTER {name} TYPE BIGINT, ALTER {name} SET STATISTICS 0" for name in columns
+            )
+            connection.execute(f"ALTER TABLE {table} {', '.join(changes)}")
+        for index in INDEXES:
+            connection.execute(f"CREATE INDEX IF NOT EXISTS {index.removesuffix(_LIVE_ROWS)}")
 
     def erase(self, *, rewrite: bool) -> None:
         # VACUUM FULL would stop every machine's searches, and still leave the write-ahead log.
@@ -102,7 +126,7 @@ class Postgres(Database):
                 "may not be used. Create it, so that it can hold an index of its own."
             )
         self._schema = quoted
-        self._settings = f"{_TIMEOUT}; SET LOCAL search_path = {quoted}"
+        self._settings = f"{_SETTINGS}; SET LOCAL search_path = {quoted}"
         return bool(connection.execute(_EXISTS).fetchall())
 
     def _connect(self) -> Connection:
@@ -125,7 +149,7 @@ class _Connection:
 
 @lru_cache
 def _translated(statement: str) -> str:
-    return statement.replace(AMONG, "= ANY(translate(?, '[]', '{}')::bigint[])").replace("?", "%s")
+    return statement.replace(AMONG, _AMONG).replace("?", "%s")
 
 
 def _parameters(url: str) -> dict[str, Any]:

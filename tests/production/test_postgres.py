@@ -5,6 +5,7 @@ import psycopg
 import pytest
 
 from semantic_retriever import MappingError, StorageError
+from semantic_retriever.ledger import postgres
 from tests.production.notes import assert_sound, notes
 from tests.servers import PGBOUNCER, PgBouncer, free_port, require
 
@@ -82,3 +83,38 @@ def test_it_works_behind_pgbouncer_in_transaction_mode(open_index, postgres_serv
             assert list(pool.map(use, range(100))) == list(map(str, range(100)))
         assert_sound(index, 100)
         index.close()
+
+
+@pytest.mark.parametrize("statistics", ["none", "of other tenants", "of an empty index"])
+def test_no_statement_reads_a_whole_tenant_to_find_a_few_rows(
+    open_index, url, monkeypatch, statistics
+):
+    index = open_index(database_url=url, chroma=False)
+    for table in ("sr_documents", "sr_passages"):
+        sql(url, f"ALTER TABLE {table} SET (autovacuum_enabled = off)")
+    if statistics == "of other tenants":
+        index.upsert(note for number in range(100) for note in notes([1], f"t{number}"))
+    if statistics != "none":
+        sql(url, "ANALYZE")
+    acme = index.scope("acme")
+    acme.upsert({"_id": n, "text": "filler"} for n in range(6000))
+    index.optimize()
+    acme.search("note1")
+    execute, pages = postgres._Connection.execute, {}
+    so_far = "SELECT sum(pg_stat_get_xact_blocks_fetched(oid)) FROM pg_class WHERE relname ~ '^sr_'"
+
+    def counting(connection, statement, parameters=()):
+        if "WHERE" not in statement or not parameters:
+            return execute(connection, statement, parameters)
+        before = execute(connection, so_far).fetchone()[0]
+        cursor = execute(connection, statement, parameters)
+        used = execute(connection, so_far).fetchone()[0] - before
+        pages[statement] = max(pages.get(statement, 0), used)
+        return cursor
+
+    monkeypatch.setattr(postgres._Connection, "execute", counting)
+    acme.upsert(notes([5]))
+    assert acme.update(ids=[7], set={"seen": True}) == acme.delete(["9"]) == 1
+    assert (acme.search("note5", 1)[0].id, acme.get(["7"])[0].source["seen"]) == ("5", True)
+    assert len(pages) > 5
+    assert {statement: used for statement, used in pages.items() if used > 25} == {}
