@@ -110,9 +110,10 @@ class Reader:
 
     def passages(self, key: int, field: int, refs: Collection[DocumentRef]) -> list[Passages]:
         """Each document's passages in a semantic field. Format 1 stored blank ones too."""
+        # Adding 0 keeps PostgreSQL from searching the index by tenant and field alone.
         statement = f"""
             SELECT content, checksum, spans, vectors FROM sr_passages
-            WHERE tenant = ? AND content {AMONG} AND field = ?"""
+            WHERE tenant = ? AND content {AMONG} AND field + 0 = ?"""
         found = {}
         rows = self._all(statement, key, listed(ref.content for ref in refs), field)
         for content, checksum, spans, vectors in rows:
