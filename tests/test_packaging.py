@@ -188,8 +188,10 @@ for use in (s.SemanticIndex, lambda: store.similarity_search("refund", plan="chr
 def test_the_slim_distribution_searches_and_names_what_it_lacks(tmp_path, how):
     heavy = "torch sentence_transformers onnx onnxruntime huggingface_hub tokenizers chromadb"
     code = without(*heavy.split()) + SLIM_USE
-    path, found, *_ = run("-c", code, **install(tmp_path, how, "slim")).splitlines()
+    path, found, *errors = run("-c", code, **install(tmp_path, how, "slim")).splitlines()
     assert (path, found) == (str(tmp_path / "site/semantic_retriever"), "a")
+    for error, extra in zip(errors, ("models", "chroma"), strict=True):
+        assert f"semantic-retriever-slim[{extra}]" in error
 
 
 def test_an_installed_copy_runs_the_readme(installed):

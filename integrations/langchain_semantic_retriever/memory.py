@@ -79,17 +79,17 @@ class MemoryStore(BaseStore):
 
     def sweep_ttl(self) -> int:
         """Delete the tenant's expired memories, which no read gives. Returns how many."""
-        expired = {_EXPIRES: {"$lte": datetime.now(UTC)}}
-        return self._source.now().delete(filter=_under(()) | expired)
+        expired = {"memory.ttl": {"$exists": True}, _EXPIRES: {"$lte": datetime.now(UTC)}}
+        return self._source.now().delete(filter=expired)
 
     def _batch(self, scope: Scope, ops: list[Op]) -> list[Result]:
         """As in LangGraph's own stores, the reads come first, and a key's last write wins."""
         binding, now = Binding.of(scope, self._content_field, None), datetime.now(UTC)
-        live = binding.own.narrow(filter={"$not": {_EXPIRES: {"$lte": now}}})
-        results = [self._read(op, live, binding.field, now) for op in ops]
+        results = [self._read(op, binding.own, now) for op in ops]
         puts = {_id(op.namespace, op.key): op for op in ops if isinstance(op, PutOp)}
         if kept := {name: op for name, op in puts.items() if op.value is not None}:
-            created = {old.id: old.source["memory"]["created_at"] for old in live.get([*kept])}
+            stored = binding.own.narrow(filter=_live((), now)).get([*kept])
+            created = {old.id: old.source["memory"]["created_at"] for old in stored}
             # Memories are listed by age, so those of one batch are a microsecond apart.
             records = [
                 self._record(name, op, binding.field, now + timedelta(microseconds=at), created)
@@ -100,26 +100,26 @@ class MemoryStore(BaseStore):
             scope.delete(gone)
         return results
 
-    def _read(self, op: Op, live: Scope, field: str, now: datetime) -> Result:
+    def _read(self, op: Op, scope: Scope, now: datetime) -> Result:
         if isinstance(op, PutOp):
             return None
         if isinstance(op, GetOp):
-            records = live.get([_id(op.namespace, op.key)])
-            _refresh(records if op.refresh_ttl else (), live, now)
+            records = scope.narrow(filter=_live((), now)).get([_id(op.namespace, op.key)])
+            _refresh(records if op.refresh_ttl else (), scope, now)
             return Item(**_item(records[0])) if records else None
         if min(op.offset, op.limit) < 0:
             raise QueryError("'offset' and 'limit' must be 0 or more.")
         if isinstance(op, ListNamespacesOp):
-            return _namespaces(op, live)[op.offset : op.offset + op.limit]
-        found = list(islice(self._search(op, live, field), op.offset, op.offset + op.limit))
-        _refresh(found if op.refresh_ttl else (), live, now)
+            return _namespaces(op, scope, now)[op.offset : op.offset + op.limit]
+        found = list(islice(self._search(op, scope, now), op.offset, op.offset + op.limit))
+        _refresh(found if op.refresh_ttl else (), scope, now)
         return [SearchItem(**_item(own), score=getattr(own, "relevance", None)) for own in found]
 
-    def _search(self, op: SearchOp, live: Scope, field: str) -> Iterator[Record | Hit]:
-        filter, passes = _under(op.namespace_prefix), _test(json_copy(op.filter or {}))
+    def _search(self, op: SearchOp, scope: Scope, now: datetime) -> Iterator[Record | Hit]:
+        filter, passes = _live(op.namespace_prefix, now), _test(json_copy(op.filter or {}))
 
         def listed(*more: Json) -> Iterator[Record]:
-            records = live.scan(all_of(filter, *more), order_by="memory.created_at")
+            records = scope.scan(all_of(filter, *more), order_by="memory.created_at")
             return (record for record in records if passes(record.attachment["value"]))
 
         if not (op.query or "").strip() or not op.limit:
@@ -127,9 +127,9 @@ class MemoryStore(BaseStore):
             return
         among = {ID_KEY: {"$in": [record.id for record in listed()]}} if op.filter else filter
         k = min(op.offset + op.limit, limits.K)
-        yield from live.search(op.query, k, filter=among, **self._options)
+        yield from scope.search(op.query, k, filter=among, **self._options)
         if not self._options.get("min_relevance"):  # Those with no text come last, with no score.
-            yield from listed({field: ""})
+            yield from listed({"memory.searched": False})
 
     def _record(self, name: str, op: PutOp, field: str, now: datetime, created: Json) -> Record:
         try:
@@ -146,12 +146,13 @@ class MemoryStore(BaseStore):
         else:
             listed = [paths] if isinstance(paths, str) else paths
             texts = chain.from_iterable(get_text_at_path(value, path) for path in listed)
-        stamp = now.isoformat(timespec="microseconds")
-        memory: Json = {"namespace": _path(op.namespace), "key": op.key, "updated_at": stamp}
-        metadata: Json = {"memory": memory | {"created_at": created.get(name, stamp)}}
+        text, stamp = "\n".join(texts), now.isoformat(timespec="microseconds")
+        memory = {"namespace": _path(op.namespace), "key": op.key, "searched": bool(text.strip())}
+        times = {"created_at": created.get(name, stamp), "updated_at": stamp}
+        metadata: Json = {"memory": memory | times}
         if op.ttl is not None:
             metadata["memory"]["ttl"], metadata[_EXPIRES] = op.ttl, now + timedelta(minutes=op.ttl)
-        return Record(name, join("\n".join(texts), metadata, field)[0], None, {"value": value})
+        return Record(name, join(text, metadata, field)[0], None, {"value": value})
 
 
 def _path(namespace: Iterable[str]) -> str:
@@ -168,8 +169,10 @@ def _id(namespace: Iterable[str], key: str) -> str:
     return f"memory:{hashlib.sha256(_path([*namespace, key]).encode()).hexdigest()[:32]}"
 
 
-def _under(prefix: Sequence[str]) -> Json:
-    return {"memory.namespace": {"$prefix": _path(prefix)} if prefix else {"$exists": True}}
+def _live(prefix: Sequence[str], now: datetime) -> Json:
+    """A filter for the memories under a prefix that have not expired."""
+    under = {"$prefix": _path(prefix)} if prefix else {"$exists": True}
+    return {"memory.namespace": under, "$not": {_EXPIRES: {"$lte": now}}}
 
 
 def _item(stored: Record | Hit) -> Json:
@@ -191,24 +194,24 @@ def _lines(value: Any, label: str) -> Iterator[str]:
         yield f"{label}{value}"
 
 
-def _refresh(found: Iterable[Record | Hit], live: Scope, now: datetime) -> None:
+def _refresh(found: Iterable[Record | Hit], scope: Scope, now: datetime) -> None:
     """Start these memories' time to live again, unless they have been replaced meanwhile."""
     by_ttl = defaultdict(list)
-    for stored in () if live.read_only else found:
+    for stored in () if scope.read_only else found:
         if ttl := stored.source["memory"].get("ttl"):
             by_ttl[ttl].append(stored.id)
     for ttl, ids in by_ttl.items():
-        live.update(ids, {"memory.ttl": ttl}, set={_EXPIRES: now + timedelta(minutes=ttl)})
+        scope.update(ids, {"memory.ttl": ttl}, set={_EXPIRES: now + timedelta(minutes=ttl)})
 
 
-def _namespaces(op: ListNamespacesOp, live: Scope) -> list[tuple[str, ...]]:
+def _namespaces(op: ListNamespacesOp, scope: Scope, now: datetime) -> list[tuple[str, ...]]:
     def fits(labels: tuple[str, ...], condition: MatchCondition) -> bool:
         wanted = condition.path
         start = 0 if condition.match_type == "prefix" else len(labels) - len(wanted)
         pairs = zip(labels[start:], wanted, strict=False)
         return len(labels) >= len(wanted) and all(want in ("*", own) for own, want in pairs)
 
-    stored = map(_labels, live.facets("memory.namespace"))
+    stored = map(_labels, scope.facets("memory.namespace", _live((), now)))
     fitting = (own for own in stored if all(fits(own, c) for c in op.match_conditions or ()))
     return sorted({labels[: op.max_depth] for labels in fitting})
 

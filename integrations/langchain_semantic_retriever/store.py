@@ -225,9 +225,7 @@ class SemanticFieldStore(VectorStore):
     def similarity_search_with_relevance_scores(
         self, query: str, k: int = 4, **kwargs: Any
     ) -> Scored:
-        """Each passage with its dense similarity, 0 to 1. `score_threshold` applies before `k`."""
-        if kwargs.get("score_threshold") is None and kwargs.get("min_relevance") is None:
-            kwargs["min_relevance"] = 0.0  # So that a search with no dense leg is refused.
+        """Each passage with its relevance, from 0 to 1. `score_threshold` is the least one."""
         found = self._search(query, k, **kwargs)
         return [(document, hit.relevance or 0.0) for document, hit in found]
 

@@ -152,13 +152,11 @@ async def test_scores_are_the_cores_and_higher_is_better(store):
     assert await twin("refund window", fusion="rrf") == relevant
 
 
-async def test_a_threshold_is_on_relevance_and_needs_a_dense_leg(store):
+async def test_a_threshold_is_on_relevance(store):
     query, kind = "refund window is thirty days", "similarity_score_threshold"
     assert ids(store.search(query, kind, score_threshold=0.9)) == ["window"]
     assert ids(await store.asearch(query, kind, score_threshold=0.9)) == ["window"]
     assert ids(store.similarity_search(query, score_threshold=0.9)) == ["window"]
-    with pytest.raises(QueryError, match="dense leg"):
-        store.similarity_search_with_relevance_scores(query, mode="keyword")
     with pytest.raises(QueryError, match="one option"):
         store.similarity_search(query, score_threshold=0.9, min_relevance=0.1)
 
