@@ -1,6 +1,10 @@
-"""Puts the main distribution's packages into this one's wheel or source archive."""
+"""Puts the main distribution's packages into this one's wheel or source archive.
+
+The wheel also gets the short word lists of `wordfreq`, with its licence and its credits.
+"""
 
 import tomllib
+from importlib.metadata import files
 from pathlib import Path
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
@@ -18,4 +22,7 @@ class MainPackages(BuildHookInterface):
         else:
             places = {name: Path(name).name for name in packages}
             build_data["extra_metadata"][str(main / "LICENSE")] = "LICENSE"
+            for file in files("wordfreq"):
+                if file.name.startswith(("small_", "LICENSE", "METADATA")):
+                    places[file.locate()] = f"semantic_retriever/text/wordfreq/{file.name}"
         build_data["force_include"] |= {str(main / name): to for name, to in places.items()}

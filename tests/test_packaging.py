@@ -157,16 +157,16 @@ def installed(request, tmp_path_factory):
     return install(tmp_path_factory.mktemp(request.param), request.param)
 
 
-def test_the_slim_distribution_differs_only_in_two_extras():
-    full, slim = (
-        tomllib.loads((folder / "pyproject.toml").read_text().replace("-slim", ""))["project"]
-        for folder in (ROOT, ROOT / "slim")
-    )
+def test_the_slim_distribution_differs_only_in_two_extras_and_the_word_lists():
+    full = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    slim_file = tomllib.loads((ROOT / "slim/pyproject.toml").read_text().replace("-slim", ""))
+    slim, (_, word_lists) = slim_file["project"], slim_file["build-system"]["requires"]
+    slim["dependencies"].append(word_lists)
     extras = slim["optional-dependencies"]
     for extra in ("models", "chroma"):
         slim["dependencies"], extras[extra] = sorted(slim["dependencies"] + extras[extra]), []
     full["dependencies"].sort()
-    del full["readme"], full["description"], slim["description"]
+    del full["readme"], full["description"], slim["description"], full["license"], slim["license"]
     del full["optional-dependencies"]["dev"], full["optional-dependencies"]["bench"]
     assert slim == full
 
@@ -174,8 +174,10 @@ def test_the_slim_distribution_differs_only_in_two_extras():
 SLIM_USE = """
 from langchain_core.embeddings import DeterministicFakeEmbedding
 from langchain_semantic_retriever import SemanticFieldStore
+from semantic_retriever.text.word_lists import words_by_frequency
 import semantic_retriever as s
 
+assert "the" in next(filter(None, words_by_frequency("en")))
 store = SemanticFieldStore.from_texts(["refund"], DeterministicFakeEmbedding(size=8), ids=["a"])
 print(s.__path__[0], store.similarity_search("refund")[0].id, sep="\\n")
 for use in (s.SemanticIndex, lambda: store.similarity_search("refund", plan="chroma")):
@@ -187,7 +189,7 @@ for use in (s.SemanticIndex, lambda: store.similarity_search("refund", plan="chr
 @pytest.mark.parametrize("how", ["wheel", "git"])
 def test_the_slim_distribution_searches_and_names_what_it_lacks(tmp_path, how):
     heavy = "torch sentence_transformers onnx onnxruntime huggingface_hub tokenizers chromadb"
-    code = without(*heavy.split()) + SLIM_USE
+    code = without(*heavy.split(), "wordfreq") + SLIM_USE
     path, found, *errors = run("-c", code, **install(tmp_path, how, "slim")).splitlines()
     assert (path, found) == (str(tmp_path / "site/semantic_retriever"), "a")
     for error, extra in zip(errors, ("models", "chroma"), strict=True):
