@@ -40,7 +40,7 @@ def import_chroma(
     field: str,
     tenant: str | None,
     progress: bool,
-) -> IngestReport:
+) -> tuple[SemanticIndex, IngestReport]:
     """`open_index` is given the mapping, once the collection has passed its checks."""
     access = None if tenant is None else Access(checked_tenant(tenant), ALL_ROLES)
     with foreign_collection(source, collection) as foreign:
@@ -50,7 +50,8 @@ def import_chroma(
         if model != EXTERNAL:
             _require_maker(Models(None).examined(model), model, foreign)
             declared["chunking"] = False
-        engine = open_index({"properties": {field: declared}})._engine
+        index = open_index({"properties": {field: declared}})
+        engine = index._engine
         field_id = engine.ledger.latest_catalog.fields[field].id
 
         def with_vector(row: Row) -> Record:
@@ -60,7 +61,7 @@ def import_chroma(
         records = map(with_vector, foreign.rows())
         outcome = store(engine, records, Options(access, changes_only=True), progress)
     outcome.raise_failure()
-    return IngestReport(len(outcome.stored), len(outcome.unchanged))
+    return index, IngestReport(len(outcome.stored), len(outcome.unchanged))
 
 
 def _require_maker(model: Model, name: str, collection: ForeignCollection) -> None:

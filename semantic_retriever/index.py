@@ -32,7 +32,7 @@ from semantic_retriever.chroma.server import Server
 from semantic_retriever.documents import DEFAULT_TENANT, Json, Record, allow_hits_in_checkpoints
 from semantic_retriever.encoders.registry import Models
 from semantic_retriever.engine import Engine, require_tenant
-from semantic_retriever.errors import MappingError, ScopeError, StorageError, brief
+from semantic_retriever.errors import DocumentError, MappingError, ScopeError, StorageError, brief
 from semantic_retriever.files.reading import Files
 from semantic_retriever.ingest.cataloguing import catalog_for
 from semantic_retriever.ingest.exports import export, replacing
@@ -180,6 +180,8 @@ class SemanticIndex:
             replace: Lets a folder take over the name, and so the ids, of another one.
             embed_again: Passes over the mapping and the vectors that an export holds.
         """
+        if not isinstance(files, Files):
+            raise DocumentError(f"ingest() takes what read_files() returns, not {brief(files)}.")
         files.use_mapping(self.mapping)
         name = None if tenant is None else checked_tenant(tenant)
         loading = Loading(self._engine, files, name, replace, embed_again)

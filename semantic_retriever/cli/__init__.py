@@ -21,7 +21,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
     log = logging.getLogger("semantic_retriever")
-    log.addHandler(notes := Notes(logging.WARNING))
+    log.addHandler(notes := Notes())
     try:
         arguments = list(sys.argv[1:] if argv is None else argv)
         with commands.make_context(commands.name, arguments) as context:

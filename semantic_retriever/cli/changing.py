@@ -7,11 +7,11 @@ from typing import Any
 
 from click import ClickException, UsageError, argument, option
 
-from semantic_retriever import ALL_ROLES, IngestReport, Scope, StorageError, adoption, read_files
+from semantic_retriever import ALL_ROLES, IngestReport, Scope, SemanticIndex, adoption, read_files
 from semantic_retriever.cli.options import SCOPE, Place, all_of, command, flag, repeated, scope_of
 from semantic_retriever.cli.terminal import note, printable
 from semantic_retriever.documents import ID_KEY, ROLES_KEY, Json
-from semantic_retriever.errors import brief
+from semantic_retriever.errors import StorageError, brief
 from semantic_retriever.files.lines import ExportHeader, parsed, without_repeats
 from semantic_retriever.files.messages import counted, located
 from semantic_retriever.filters.parse import parse_filter
@@ -69,7 +69,7 @@ def ingest(
         index = at.open()
     index = index or at.open_or_create(new if given is None else given)
     report = index.ingest(files, embed_again=given is not None, **storing)
-    _finish(at, report, f", deleted {report.deleted:,}" if storing["prune"] else "")
+    _finish(index, report, f", deleted {report.deleted:,}" if storing["prune"] else "")
 
 
 @command(
@@ -86,7 +86,7 @@ def import_chroma(at: Place, model: str, quiet: bool, **options: Any) -> None:
     The source is not changed. Stop the programs that write to it first.
     """
     options |= {"model": _model_id(model), "progress": not quiet}
-    _finish(at, adoption.import_chroma(at.open_or_create, **options))
+    _finish(*adoption.import_chroma(at.open_or_create, **options))
     if model == "external":
         note("The vectors are external: searching by meaning takes your own query vectors.")
 
@@ -174,9 +174,9 @@ def _model_id(name: str) -> str:
     return os.path.abspath(name) if os.path.isdir(name) else name
 
 
-def _finish(at: Place, report: IngestReport, deleted: str = "") -> None:
+def _finish(index: SemanticIndex, report: IngestReport, deleted: str = "") -> None:
     try:
-        at.open().optimize()
+        index.optimize()
     except StorageError as error:
         note(f"warning: {error} All is stored and can be searched; Chroma will follow later.")
     stored = counted(report.stored, "document")

@@ -2,6 +2,7 @@
 
 import logging
 import sys
+from functools import cache
 
 import regex
 
@@ -13,12 +14,12 @@ _SHOWN_CHARS, _LEAD_CHARS = 500, 100
 class Notes(logging.Handler):
     """Prints each warning of the library once, though a file may be read twice."""
 
-    said: frozenset[str] = frozenset()
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self._note = cache(note)
 
     def emit(self, record: logging.LogRecord) -> None:
-        if (message := record.getMessage()) not in self.said:
-            self.said |= {message}
-            note(f"warning: {message}")
+        self._note(f"warning: {record.getMessage()}")
 
 
 def printable(text: str) -> str:

@@ -15,7 +15,7 @@ from semantic_retriever.files import lines, sources
 from semantic_retriever.files.access import MENTIONS_ACCESS
 from semantic_retriever.files.decoding import text_lines
 from semantic_retriever.files.front_matter import split_front_matter
-from semantic_retriever.files.layout import PAGE_KEY, Layout
+from semantic_retriever.files.layout import Layout
 from semantic_retriever.files.lines import Entry, ExportHeader, entry_of, parsed
 from semantic_retriever.files.messages import located, note
 from semantic_retriever.files.tables import Named, csv_rows
@@ -78,7 +78,7 @@ class Reader:
             if not pages:
                 raise ValueError(_NO_TEXT)
             for page, text in pages.items():
-                yield self._document(text, {PAGE_KEY: page}, title, f"#page={page}")
+                yield self._document(text, {"page": page}, title, f"#page={page}")
             return
         metadata: Json = {}
         if kind in sources.HTML:
@@ -88,9 +88,8 @@ class Reader:
                 raise ValueError(f"both the front matter and a <meta> tag give {brief(both[0])}")
             metadata |= access
         else:
-            text, title = (office.hangul_document if "hwp" in kind else office.office_document)(
-                path
-            )
+            convert = office.hangul_document if "hwp" in kind else office.office_document
+            text, title = convert(path)
         if not text:
             raise ValueError(_NO_TEXT)
         yield self._document(text, metadata, title)
@@ -120,9 +119,8 @@ class Reader:
             source = self.layout.with_text(source, source if "_source" in values else shown)
         if entry.part is not None:
             facts["file_name"] = self.file.id.split("/")[-1]
-            if self.layout.id_field:
-                missing = brief(self.layout.id_field)
-                note(f"{self.file.name}: rows that have no {missing} get numbered ids.")
+            if missing := self.layout.id_field:
+                note(f"{self.file.name}: rows that have no {brief(missing)} get numbered ids.")
         source = self.layout.described(source, **facts)
         return entry._replace(record=replace(entry.record, source=source))
 
@@ -163,9 +161,8 @@ class Reader:
             if keys - {lines.MODELS_KEY, lines.COUNT_KEY} == {lines.MAPPING_KEY}:
                 promised += value[lines.COUNT_KEY] if type(value.get(lines.COUNT_KEY)) is int else 0
                 older = lines.COUNT_KEY not in keys
-                yield ExportHeader(
-                    place, file, value[lines.MAPPING_KEY], value.get(lines.MODELS_KEY)
-                )
+                models = value.get(lines.MODELS_KEY)
+                yield ExportHeader(place, file, value[lines.MAPPING_KEY], models)
             else:
                 count += 1
                 if older and ROLES_KEY in keys:  # Those did not say which roles an update set.

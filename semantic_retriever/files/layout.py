@@ -14,7 +14,6 @@ from semantic_retriever.schema.fields import DATE_TYPES, FLOAT_TYPES, INTEGER_RA
 from semantic_retriever.schema.mapping import parse_mapping
 from semantic_retriever.text.unicode import json_line
 
-PAGE_KEY = "page"
 NUMBER_TYPES = {*INTEGER_RANGES, *FLOAT_TYPES}
 
 

@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from semantic_retriever.errors import DocumentError
 
 _log = logging.getLogger("semantic_retriever.files")
-_log.addHandler(logging.NullHandler())
+for _name in (_log.name, "pypdfium2", "hwpx"):  # Python prints a warning that has no handler.
+    logging.getLogger(_name).addHandler(logging.NullHandler())
 
 
 def note(message: str) -> None:

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from html import escape
 from pathlib import Path
 from typing import Any
-from zipfile import ZipFile, is_zipfile
+from zipfile import ZipFile
 
 import anydoc
 from lxml import etree
+from markdown_it import MarkdownIt
 
 from semantic_retriever import limits
 from semantic_retriever.files.access import ANY_ACCESS_KEY
@@ -47,17 +48,27 @@ def office_document(path: Path) -> tuple[str, str]:
 
 
 def hangul_document(path: Path) -> tuple[str, str]:
-    import unhwp
-    from markdown_it import MarkdownIt
+    from hwpx import HwpxDocument
+    from hwpx.templates import blank_document_bytes
 
-    if is_zipfile(path):
-        _opened(path).close()
-    options = unhwp.RenderOptions(table_fallback="html", max_heading_level=6)
-    with unhwp.parse(path, render_options=options) as document:
-        # Markdown's emphasis does not end before a Korean particle, so it is dropped here.
-        plain = re.sub(r"(?<!\\)\*+", "", document.markdown)
-        parser = MarkdownIt().enable("table").disable("reference")
-        return markdown(parser.render(plain)), document.title or ""
+    if (data := path.read_bytes()).startswith(b"PK"):
+        # Some programs write little but the text, and the library needs every part.
+        blank = _parts(blank_document_bytes()) | {"Contents/content.hpf": b"<package/>"}
+        data = _packed(blank | _parts(data))
+    document: Any = HwpxDocument.open(data)
+    looks = {key: {*own.child_attributes} for key, own in document.styles.char_properties.items()}
+    for section in document.sections:
+        for formula in list(section.element.iter("{*}equation")):
+            formula.tag, formula.text = formula.tag[:-8] + "t", f" {formula.findtext('{*}script')} "
+            del formula[:]
+        for run in section.element.iter("{*}run"):
+            for look in looks.get(run.get("charPrIDRef"), set()) & {"supscript", "subscript"}:
+                enclose(run, RAISED if look == "supscript" else LOWERED)
+    # Emphasis does not end before a Korean particle. A table with merged cells is HTML, in which
+    # nothing is escaped, and which has to stay on one line where it is nested.
+    text = re.sub(r"(?<!\\)\*+", "", document.text.markdown(rich=True))
+    text = re.sub(r"\n(</?t[rdh]\b.*|</table>)", lambda tag: re.sub(r"\\(.)", r"\1", tag[1]), text)
+    return markdown(MarkdownIt().enable("table").disable("reference").render(text)), ""
 
 
 def prepared(data: bytes) -> tuple[bytes, dict[str, Any]]:
@@ -65,8 +76,7 @@ def prepared(data: bytes) -> tuple[bytes, dict[str, Any]]:
 
     No converter tried keeps those apart from other text. The parts that were parsed come with it.
     """
-    with _opened(io.BytesIO(data)) as archive:
-        parts = {name: archive.read(name) for name in archive.namelist()}
+    parts = _parts(data)
     trees = {
         name: tree
         for name, part in parts.items()
@@ -88,18 +98,21 @@ def prepared(data: bytes) -> tuple[bytes, dict[str, Any]]:
             etree.strip_elements(tree, "{*}t")
             parts.pop(name.replace("slides/", "slides/_rels/") + ".rels", None)
         parts[name] = etree.tostring(tree, encoding="utf-8")
+    return _packed(parts), trees
+
+
+def _parts(data: bytes) -> dict[str, bytes]:
+    with ZipFile(io.BytesIO(data)) as archive:
+        if sum(part.file_size for part in archive.infolist()) > limits.ARCHIVE_BYTES:
+            raise ValueError(f"it unpacks to more than the limit of {limits.ARCHIVE_BYTES:,} bytes")
+        return {name: archive.read(name) for name in archive.namelist()}
+
+
+def _packed(parts: dict[str, bytes]) -> bytes:
     with ZipFile(packed := io.BytesIO(), "w") as archive:
         for name, part in parts.items():
             archive.writestr(name, part)
-    return packed.getvalue(), trees
-
-
-def _opened(file: Any) -> ZipFile:
-    archive = ZipFile(file)
-    if sum(part.file_size for part in archive.infolist()) > limits.ARCHIVE_BYTES:
-        archive.close()
-        raise ValueError(f"it unpacks to more than the limit of {limits.ARCHIVE_BYTES:,} bytes")
-    return archive
+    return packed.getvalue()
 
 
 def _looks(tree: Any, styles: dict[str | None, str]) -> Iterator[tuple[Any, str]]:

@@ -1,11 +1,9 @@
 """The text of a PDF's pages."""
 
-import logging
 import re
 import threading
 from collections import Counter
 from contextlib import closing
-from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +13,13 @@ from semantic_retriever.files.messages import counted, note
 
 # PDFium is not thread-safe, even across documents.
 _LOCK = threading.Lock()
-logging.getLogger("pypdfium2").addHandler(logging.NullHandler())
 
 #: The share of a page's height, at its top and its bottom, where running headers stand.
 _MARGIN = 0.1
 #: A page is judged by this many of its characters, and is undecodable if this share of them is.
 _SAMPLED, _UNDECODABLE = 100, 0.2
 _NO_MEANING = re.compile("[\0\ue000-\uf8ff\ufffd]")
-_NUMBER_OR_ARABIC = re.compile(r"(\d[-−+\d]*\d)|[\u0620-\u06ff]{2,}")
+_NUMBER_OR_RTL = re.compile(r"(\d[-−+\d]*\d)|[\u05d0-\u05ea\u0620-\u064a\u0671-\u06d3]{2,40}")
 
 
 def pdf_pages(path: Path) -> tuple[str, dict[int, str]]:
@@ -75,14 +72,14 @@ def _text(characters: Any) -> str | None:
 
     def as_shown(found: re.Match[str]) -> str:
         boxes = [characters.get_charbox(at, loose=True) for at in range(*found.span())]
-        if not found[1]:  # The letters of a ligature share a box, and come in the wrong order.
-            glyphs = groupby(zip(boxes, found[0], strict=True), key=lambda pair: pair[0])
-            return "".join(letter for _, pairs in glyphs for _, letter in reversed([*pairs]))
+        if not found[1]:  # Words may come reversed, and a ligature's letters, in one box, do.
+            places = sorted((-round(box[0]), boxes.index(box), -n) for n, box in enumerate(boxes))
+            return "".join(found[0][-n] for *_, n in places)
         signs = map(_sign_between, boxes, boxes[1:])
         return found[0][0] + "".join(map(str.__add__, signs, found[0][1:]))
 
     # PDFium has a code of its own for a hyphen at the end of a line.
-    return re.sub("[\x02\ufffe]", "-\n", _NUMBER_OR_ARABIC.sub(as_shown, text))
+    return re.sub("[\x02\ufffe]", "-\n", _NUMBER_OR_RTL.sub(as_shown, text))
 
 
 def _sign_between(before: Any, after: Any) -> str:

@@ -16,13 +16,7 @@ from semantic_retriever.files.layout import Cell, Layout
 from semantic_retriever.files.markup import with_carets
 from semantic_retriever.files.messages import note
 from semantic_retriever.files.office import prepared
-from semantic_retriever.files.tables import (
-    HEAD_ROWS,
-    QUANTITY,
-    Named,
-    Row,
-    find_header,
-)
+from semantic_retriever.files.tables import HEAD_ROWS, QUANTITY, Named, Row, find_header
 
 #: The cells that hold something, by row number and then by column number, both from 1.
 _Grid = dict[int, dict[int, Cell]]
@@ -76,9 +70,9 @@ def _rows(grid: _Grid, sheet: Any, name: str, layout: Layout) -> list[Row]:
                 spanned = dict.fromkeys(range(merged.min_col, merged.max_col + 1), cell)
                 sideways.setdefault(merged.min_row, {}).update(spanned)
     # Ids and access keys hold even where they are hidden.
-    places = [(number, *pair) for number in list(grid)[:HEAD_ROWS] for pair in grid[number].items()]
+    places = ((number, *pair) for number in grid for pair in grid[number].items())
     ids = layout.columns - layout.mapping.semantic.keys() - {layout.field}
-    needed = [at for *at, cell in places if cell.text in ids or MENTIONS_ACCESS.search(cell.text)]
+    needed = [at for *at, cell in places if cell.text in ids or MENTIONS_ACCESS.match(cell.text)]
     hidden_rows = {number for number, row in sheet.row_dimensions.items() if row.hidden}
     hidden_rows = hidden_rows & grid.keys() - {number for number, _ in needed}
     groups = (group for group in sheet.column_dimensions.values() if group.hidden)

@@ -1,6 +1,7 @@
 """From the rows of a CSV file or a sheet to cells under the names of their columns."""
 
 import csv
+import json
 import re
 import statistics
 from collections import Counter
@@ -9,14 +10,10 @@ from itertools import chain, islice, takewhile, zip_longest
 from typing import NamedTuple
 
 from semantic_retriever import limits
+from semantic_retriever.dates import looks_like_a_date, parse_date
 from semantic_retriever.documents import ROLES_KEY, TENANT_KEY
 from semantic_retriever.errors import DocumentError, brief
-from semantic_retriever.files.access import (
-    ACCESS_KEYS,
-    MENTIONS_ACCESS,
-    is_access_key,
-    typed_access,
-)
+from semantic_retriever.files.access import MENTIONS_ACCESS, is_access_key, typed_access
 from semantic_retriever.files.layout import NUMBER_TYPES, Cell, Layout
 from semantic_retriever.files.messages import counted, located, note, option
 
@@ -26,7 +23,8 @@ QUANTITY = re.compile(r"[-+$€£₩]?\d[\d.,:/ T-]*%?")
 _NO_NAME = re.compile(rf"{QUANTITY.pattern}|\S+@\S+\.\w+|https?://\S+|(\S+ ){{2,}}\S{{4,}}\.")
 _YEAR = re.compile(r"(19|20)\d\d(-\d\d)*")
 #: A float holds 15 digits. More, or a zero in front, is the sign of a code.
-_PLAIN_NUMBER = re.compile(r"-?(?:0|[1-9]\d{0,14})(?:\.\d+)?", re.ASCII)
+_PLAIN_NUMBER = re.compile(r"-?(?:0|[1-9]\d{0,14})(?:\.\d+)?(?:[eE][-+]\d\d?)?", re.ASCII)
+_AMOUNT = re.compile(r"-?[$€£₩] ?[\d.,]+|-?[\d.,]+ ?[%€원]")
 _GROUPED = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
 
 
@@ -93,14 +91,14 @@ def csv_rows(
     numbers, others, doubts = Counter[str](), Counter[str](), dict[str, str]()
     for row, cells, _ in header.named(rows()):
         for key, cell in cells.items():
-            if cell and key not in layout.columns and key not in ACCESS_KEYS:
+            if cell and key not in layout.columns and not is_access_key(key):
                 (others if _number(cell.text, separator) is None else numbers)[key] += 1
-                if separator == ";" and _GROUPED.fullmatch(cell.text):
-                    doubts.setdefault(key, f"{row.place}: {cell.text} may be thousands or decimals")
+                if key not in doubts and (doubt := _doubt(cell.text, separator)):
+                    doubts[key] = f"{row.place}: {brief(cell.text)} {doubt}"
     for key in others:
         if key in doubts and layout.types.get(key) in NUMBER_TYPES:
             raise DocumentError(f"{doubts[key]}; write it in another way.")
-        if key in doubts or (numbers[key] > others[key] and key not in layout.types):
+        if key in doubts or (numbers[key] >= others[key] and key not in layout.types):
             cause = doubts.get(key, f"{name}: some cells are no plain numbers")
             note(f"{cause}, so the column {brief(key)} is stored as text.")
     for named in header.named(rows()):
@@ -130,13 +128,12 @@ def find_header(
             note(f"{name}: left out, since no row is under its header; see {option('header_row')}.")
         return Header([], head[-1].number if head else 0)
     header, caption = head[at], "\n".join(" ".join(row.texts) for row in head[:at])
-    if not header_row and (value := _value_in(header, known)):
-        raise DocumentError(
-            f"{header.place}: {brief(value)} looks like a value, and not like a column's name. "
-            f"Give the header's row, or 0 for none, with {option('header_row')}."
-        )
-    if at and not header_row:
-        note(f"{header.place}: this is the header. If it is not, use {option('header_row')}.")
+    if not header_row and not any(text in known or is_access_key(text) for text in header.texts):
+        advice = f"Give the header's row, or 0 for none, with {option('header_row')}."
+        if value := _value_in(header):
+            raise DocumentError(f"{header.place}: {brief(value)} is no column's name. {advice}")
+        if at or not any(QUANTITY.fullmatch(text) for text in head[-1].texts):
+            note(f"{header.place}: this row is taken for the header, which is a guess. {advice}")
     stacked = _stacked(header, head[at + 1])
     return Header(_names(stacked, known), stacked.number, caption, header.texts)
 
@@ -176,7 +173,16 @@ def _number(text: str, delimiter: str) -> int | float | None:
     """Files with semicolons come from countries that write 19,90, and where 1.200 may be 1200."""
     if delimiter == ";":
         text = "" if _GROUPED.fullmatch(text) else text.replace(",", ".")
-    return (float if "." in text else int)(text) if _PLAIN_NUMBER.fullmatch(text) else None
+    return json.loads(text) if _PLAIN_NUMBER.fullmatch(text) else None
+
+
+def _doubt(text: str, delimiter: str) -> str | None:
+    """Why a filter will not take this for the number or the date that a reader sees."""
+    if delimiter == ";" and _GROUPED.fullmatch(text):
+        return "may be thousands or decimals"
+    if looks_like_a_date(text) and not parse_date(text):
+        return "is a date that does not start with its year"
+    return "has a unit" if _AMOUNT.fullmatch(text) else None
 
 
 def _header_at(rows: list[Row], known: Collection[str]) -> int:
@@ -199,10 +205,8 @@ def _header_at(rows: list[Row], known: Collection[str]) -> int:
     return rows.index(wide[0]) if 2 * len(wide) >= len(rows) else 0
 
 
-def _value_in(header: Row, known: Collection[str]) -> str | None:
+def _value_in(header: Row) -> str | None:
     """A sign that the table has no header. Several years or months, though, name columns."""
-    if any(text in known or is_access_key(text) for text in header.texts):
-        return None
     periods = [text for text in header.texts if _YEAR.fullmatch(text)]
     others = [text for text in header.texts if len(periods) < 2 or text not in periods]
     return next(filter(_NO_NAME.fullmatch, others), None)
@@ -246,7 +250,7 @@ def _named(row: Row, header: Header) -> dict[str, Cell | None]:
     named = dict(zip_longest(names, row.cells[: len(names)]))
     if TENANT_KEY in named and named[TENANT_KEY] is None:
         raise ValueError(f"the cell under {TENANT_KEY!r} is empty")
-    access = {key: cell.value for key in ACCESS_KEYS if (cell := named.get(key))}
+    access = {key: cell.value for key in (ROLES_KEY, TENANT_KEY) if (cell := named.get(key))}
     if any(str(value).startswith("=") for value in access.values()):
         raise ValueError("an access column holds a formula with no saved result")
     return named | {key: Cell(value, str(value)) for key, value in typed_access(access).items()}

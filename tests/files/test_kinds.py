@@ -36,6 +36,8 @@ def test_python_and_the_command_store_the_same(run, write, stored):
     records = {record.id: record for record in read_files(Path("docs"), roles=["staff"])}
     assert records == stored("acme") and len(records) == 6
     with SemanticIndex("index") as index:
+        with pytest.raises(DocumentError, match="what read_files"):
+            index.ingest("docs")
         assert index.ingest(read_files("docs"), tenant="acme") == IngestReport(0, 6)
         assert index.scope("acme", ALL_ROLES).sync(read_files("docs"), filter={}).unchanged == 6
 

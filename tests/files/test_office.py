@@ -94,14 +94,28 @@ def test_hangul_documents(text, name):
     paragraph = document.add_paragraph("수명은 10")
     paragraph.add_run("6", char_pr_id_ref=document.styles.ensure_run(script="sup"))
     paragraph.add_run(" (최대)", bold=True)
+    paragraph.add_footnote("2024년 기준")
     paragraph.add_run("이다")
+    document.shapes.add_equation("1 over 2", paragraph=paragraph)
     table = document.add_table(3, 3)
     for row, texts in enumerate(PLANS):
         for column, value in enumerate(texts):
             table.set_cell_text(row, column, value)
     table.merge_cells(1, 0, 2, 0)
     document.save_to_path(name)
-    assert text(name) == f"수명은 10^6 (최대)이다\n\n{TABLE}"
+    assert text(name) == (
+        f"수명은 10^6 (최대)[^fn1]이다 1 over 2\n\n{TABLE}\n\n---\n\n[^fn1]: 2024년 기준"
+    )
+
+
+def test_a_hangul_archive_that_holds_only_its_text(text):
+    base = "http://www.hancom.co.kr/hwpml/2011"
+    spaces = f'xmlns:hs="{base}/section" xmlns:hp="{base}/paragraph"'
+    with ZipFile("a.hwpx", "w") as archive:
+        for number in (0, 1):
+            inner = f"<hp:p><hp:run><hp:t>{number}장</hp:t></hp:run></hp:p>"
+            archive.writestr(f"Contents/section{number}.xml", f"<hs:sec {spaces}>{inner}</hs:sec>")
+    assert text("a.hwpx") == "0장\n\n1장"
 
 
 def open_document(name, kind, body, styles=""):

@@ -40,7 +40,7 @@ def test_ids_are_given_or_numbered(read, write, caplog):
     ("cells", "delimiter", "values"),
     [
         (["40", "-1.50", "0"], ",", [40, -1.5, 0]),
-        (["1.200", "3"], ",", [1.2, 3]),
+        (["1.200", "3", "1.5E+01"], ",", [1.2, 3, 15]),
         (["19,90", "7"], ";", [19.9, 7]),
         *(([odd, "8"], ",", [odd, "8"]) for odd in ("007", "1e5", "+4912", "1" * 16, "n/a", "٣")),
         *(([odd, "8"], ";", [odd, "8"]) for odd in ("1.200", "1,200", "1.200,50")),
@@ -60,10 +60,17 @@ def test_numbers_and_dates_can_be_filtered_on(run, write):
     assert run("list index --filter", '{"day": {"$lt": "2025-02-03T14:00"}}').out == "1\n"
 
 
+@pytest.mark.parametrize("cell", ["$19.90", "31/01/2024", "n/a"])
+def test_a_column_that_stays_text_is_noted(read, write, caplog, cell):
+    write("a.csv", f"name,v\nLamp,{cell}\nVase,{3 if cell == 'n/a' else cell}\n")
+    assert read("a.csv")["#row=2"]["v"] == cell
+    assert "the column 'v' is stored as text" in caplog.text
+
+
 def test_thousands_are_never_taken_for_decimals(read, write, caplog):
     write("a.csv", "name;price\nLamp;1.200\n")
     assert read("a.csv")["#row=2"]["price"] == "1.200"
-    assert "a.csv:2: 1.200 may be thousands or decimals" in caplog.text
+    assert "a.csv:2: '1.200' may be thousands or decimals" in caplog.text
     with pytest.raises(DocumentError, match="thousands or decimals"):
         read("a.csv", mapping={"properties": MAPPING["properties"] | {"price": {"type": "float"}}})
 
@@ -80,6 +87,11 @@ def test_a_table_with_no_header_loses_no_row(read, write, first):
         "Vase",
     ]
     assert list(read("a.csv", header_row=1)) == ["#row=2"]
+
+
+def test_a_header_above_nothing_but_words_is_noted_as_a_guess(read, write, caplog):
+    write("a.csv", "Lamp,warm light\nVase,blue glass\n")
+    assert list(read("a.csv")) == ["#row=2"] and "--header-row" in caplog.text
 
 
 def test_options_settle_what_is_unclear(run, write, read):
