@@ -2,20 +2,23 @@
 
 import re
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 import yaml
 
 from semantic_retriever.documents import ROLES_KEY, TENANT_KEY, Json
 from semantic_retriever.errors import brief
-from semantic_retriever.schema.access_keys import lookalikes
+from semantic_retriever.schema.access_keys import DENY, lookalikes
 
 ACCESS_KEYS = (ROLES_KEY, TENANT_KEY)
 #: A pattern for either key, however it is spelt, and for what is meant as one.
-ANY_ACCESS_KEY = r"(?i:(?:allow(?:ed)?|den(?:y|ied))[ _-]?roles?|tenant[ _-]?ids?|_tenant)"
+_VERB = f"(allow(ed)?|{DENY})"
+ANY_ACCESS_KEY = rf"(?i:{_VERB}[ _-]?roles?|roles?[ _-]?{_VERB}|tenant[ _-]?ids?|_tenant)"
 MENTIONS_ACCESS = re.compile(rf"\b{ANY_ACCESS_KEY}\b")
 
 
+@lru_cache(maxsize=1024)
 def is_access_key(key: str) -> bool:
     return key in ACCESS_KEYS or any(lookalikes({key: None}))
 

@@ -22,8 +22,6 @@ from semantic_retriever.schema.validation import check_access_keys
 from semantic_retriever.schema.values import check_values
 
 Source = str | os.PathLike[str]
-#: A file with more documents than this is read twice, and is not kept in memory.
-_KEPT = 10_000
 
 
 def read_files(
@@ -123,13 +121,13 @@ class Files(Iterator[Record]):
         try:
             with located(file.name):
                 items = self._checked(file)
-                head = list(islice(items, 1))
-                lines = not file.folder and (file.kind in LINES or file.kind not in KINDS)
+                head, lines = list(islice(items, 1)), file.kind in LINES or file.kind not in KINDS
                 exported = not all(isinstance(item, Entry) for item in head)
-                if file.path and file.path.is_file() and (exported or not lines):
-                    head += islice(items, _KEPT)
-                    if deque(items, maxlen=1):
-                        head, items = [], self._checked(file)
+                if not lines and file.kind not in (".csv", ".tsv", ".json"):
+                    head += items
+                elif os.path.isfile(file.path or "") and (exported or file.folder or not lines):
+                    deque(items, maxlen=0)  # It may not fit in memory, so it is checked first.
+                    head, items = [], self._checked(file)
                 yield from chain(head, items)
         except DocumentError as error:
             self.left_out[file] = str(error)

@@ -8,8 +8,8 @@ from typing import Any
 
 from semantic_retriever.documents import ROLES_KEY, TENANT_KEY, Json
 
-_DENY = "(deny|denied|disallow(ed)?|notallowed|forbid(den)?|block(ed)?|excluded?|restricted|banned)"
-_DENIAL = re.compile(f"{_DENY}roles?|roles?{_DENY}")
+DENY = "(deny|denied|disallow(ed)?|notallowed|forbid(den)?|block(ed)?|excluded?|restricted|banned)"
+_DENIAL = re.compile(f"{DENY}roles?|roles?{DENY}")
 _SPELLINGS = {
     ROLES_KEY: re.compile(f"allow(ed)?roles?|roles?allowed|{_DENIAL.pattern}"),
     TENANT_KEY: re.compile("tenant?ids?"),

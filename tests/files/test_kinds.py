@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 
 from semantic_retriever import ALL_ROLES, DocumentError, IngestReport, SemanticIndex, read_files
-from semantic_retriever.files import reading
 from tests.fakes import MAPPING
 from tests.files.samples import pdf, word, words, workbook
 
@@ -64,12 +63,9 @@ def test_in_python_an_odd_file_is_raised_last_so_that_sync_deletes_nothing(index
     assert [record.source["text"] for record in scope.scan()] == ["old", "b"]
 
 
-def test_a_long_file_is_checked_to_its_end_first(read, write, monkeypatch):
-    monkeypatch.setattr(reading, "_KEPT", 2)
-    write("docs/a.csv", "text\n" + "row\n" * 9)
-    assert len(read("docs")) == 9
-    write("docs/a.csv", "text\n" + "row\n" * 9 + "a,b\n")
-    with pytest.raises(DocumentError, match=":11: "):
+def test_a_file_of_a_folder_is_checked_to_its_end_first(write):
+    write("docs/a.jsonl", {"text": "fine"}, {"text": 5})
+    with pytest.raises(DocumentError, match=":2: "):
         next(read_files("docs"))
 
 
