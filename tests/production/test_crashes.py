@@ -10,8 +10,11 @@ from tests.production.notes import assert_sound, best, notes, open_in_child, rec
 
 
 def test_kills_at_random_moments_do_no_damage():
-    (totals,) = faults.run(kills=3, kinds=[faults.Ours]).values()
-    assert totals.keys() == {"acknowledged"}
+    assert faults.run(kills=2) == {}
+
+
+def test_a_kill_does_no_damage_on_servers(cluster):
+    assert faults.run(kills=1, servers=lambda: cluster) == {}
 
 
 def overwrite(folder):
