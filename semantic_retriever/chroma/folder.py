@@ -14,7 +14,7 @@ from multiprocessing.connection import Client as connect
 from pathlib import Path
 from typing import Any
 
-from semantic_retriever.chroma import calls, client, seals
+from semantic_retriever.chroma import calls, seals
 from semantic_retriever.chroma.client import PREFIX, ChromaUnavailable, Method
 from semantic_retriever.errors import StorageError
 from semantic_retriever.forks import ForkAware, abandon
@@ -27,6 +27,8 @@ BUSY_FILE = "chroma.busy"
 
 _START_SECONDS = 30
 _LEAVE_SECONDS = 10
+#: Each connection that is kept costs the worker a thread and a descriptor.
+_MOST_CHANNELS = 4
 
 
 class Folder(ForkAware):
@@ -63,10 +65,9 @@ class Folder(ForkAware):
     def ask(self, method: Method, *arguments: Any) -> Any:
         if method == "inventory" and not self.collections():
             return {}
-        seconds = client.TIMEOUT_SECONDS if method == "nearest" else WAIT_SECONDS
-        deadline, started = time.monotonic() + min(seconds, _START_SECONDS), None
+        deadline, started = time.monotonic() + _START_SECONDS, None
         while not self._closed and time.monotonic() < deadline:
-            if answer := self._send(method, arguments, seconds):
+            if answer := self._send(method, arguments):
                 result, failure = answer
                 if failure is not None:
                     raise ChromaUnavailable(f"{failure}.")
@@ -91,7 +92,7 @@ class Folder(ForkAware):
             self._closed, self._channels = True, []
             self._stop(_LEAVE_SECONDS)
 
-    def _send(self, method: str, arguments: tuple[Any, ...], seconds: float) -> Any:
+    def _send(self, method: str, arguments: tuple[Any, ...]) -> Any:
         """The worker's answer, or None if no worker is there."""
 
         def exchange() -> Any:
@@ -104,15 +105,17 @@ class Folder(ForkAware):
                 channel = connect(address, authkey=key.encode())
             channel.send((method, arguments))
             answer = channel.recv()
-            self._channels.append(channel)
+            if len(self._channels) < _MOST_CHANNELS:
+                self._channels.append(channel)
             return answer
 
         try:
-            return calls.start(exchange).result(seconds)
+            return calls.start(exchange).result(WAIT_SECONDS)
         except TimeoutError:
-            if seconds >= WAIT_SECONDS:
-                self._stop(0)
-            raise ChromaUnavailable(f"Chroma's worker gave no answer in {seconds:g} s.") from None
+            self._stop(0)
+            raise ChromaUnavailable(
+                f"Chroma's worker gave no answer in {WAIT_SECONDS} s."
+            ) from None
         except (OSError, EOFError, AuthenticationError, ValueError, TypeError):
             self._channels = []
             return None

@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple, TypeVar
 
-from semantic_retriever.chroma import calls
+from semantic_retriever.chroma import calls, client
 from semantic_retriever.chroma.client import QUOTA, ChromaUnavailable, parse_ids, tenant_where
 from semantic_retriever.chroma.filling import fill_round, is_own, prefix_of, today
 from semantic_retriever.chroma.folder import Folder
@@ -120,19 +120,18 @@ class Follower(ForkAware):
         if patient and placement and not placement.live:
             self._hurry()
             placement = self._placement(tenant_key, field)
-        if not (placement and placement.live):
+        if not (placement and placement.live and (patient or self._late.done())):
             return None
-        ask = partial(self._ask, placement, vector, min(count, QUOTA))
-        if patient:
-            return ask()
-        if not self._late.done():
-            return None
-        seconds, answer = _ANSWER_SECONDS * self._is_ready(), calls.start(ask)
+        # A server's own timeout comes first, since its error says more.
+        seconds = client.TIMEOUT_SECONDS + 1 if patient else _ANSWER_SECONDS * self._is_ready()
+        answer = calls.start(partial(self._ask, placement, vector, min(count, QUOTA)))
         try:
             return answer.result(seconds)
         except TimeoutError:
             self._late = answer
-            return None
+        if patient:
+            self._fail(ChromaUnavailable(f"Chroma gave no answer in {seconds:g} s."))
+        return None
 
     def check_pairing(self) -> None:
         """Refuse a Chroma that holds only other indexes' collections, as a sign of a mistake."""
