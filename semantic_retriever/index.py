@@ -25,7 +25,7 @@ from semantic_retriever.access import (
     checked_roles,
     checked_tenant,
 )
-from semantic_retriever.chroma.client import require_chromadb
+from semantic_retriever.chroma.client import is_installed, require_chromadb
 from semantic_retriever.chroma.folder import Folder
 from semantic_retriever.chroma.follower import BACKLOG_SECONDS, Follower
 from semantic_retriever.chroma.server import Server
@@ -99,7 +99,7 @@ class SemanticIndex:
                 temporary.rmdir()
             raise
         embedded = Folder(folder)
-        enabled = server is not None or (chroma is not False and embedded.is_installed())
+        enabled = server is not None or (chroma is not False and is_installed())
         follower = Follower(ledger, server or embedded, embedded, enabled=enabled)
         segments = SegmentStore(ledger, folder / "segments", memory_budget)
         self._engine = Engine(ledger, segments, follower, registry)

@@ -3,6 +3,7 @@
 from collections import Counter
 from functools import partial
 
+from semantic_retriever.chroma.client import ChromaUnavailable
 from semantic_retriever.chroma.filling import next_records
 from semantic_retriever.chroma.follower import Follower
 from semantic_retriever.errors import brief
@@ -13,7 +14,7 @@ def problems_of(follower: Follower, field: IndexedField) -> list[str]:
     faults: Counter[str] = Counter()
     for name, usage in follower.usage().items():
         if usage[:2] == (follower.store.name, field.id):
-            faults += follower.alone(partial(_compare, follower, field, name))
+            faults += _compare(follower, field, name)
     return [
         f"In Chroma, {count:,} records of {brief(field.path)} {what}. Run repair()."
         for what, count in faults.items()
@@ -21,17 +22,22 @@ def problems_of(follower: Follower, field: IndexedField) -> list[str]:
 
 
 def _compare(follower: Follower, field: IndexedField, name: str) -> Counter[str]:
-    """Others may be writing to the ledger, but nobody changes the collection meanwhile."""
-    placements = follower.read(lambda reader: reader.placements.within(name))
+    """This may take minutes, so it takes no lock. The collection can only grow or go meanwhile."""
     faults: Counter[str] = Counter()
-    for key, upto in {placement.tenant: placement.upto for placement in placements}.items():
-        after = 0
-        while after < upto:
-            records, after = follower.read(partial(next_records, key, field, after, upto))
-            faults.update(follower.store.ask("faults", name, records))
-    if placements:
+    try:
+        for placement in follower.read(lambda reader: reader.placements.within(name)):
+            after, upto = 0, placement.upto
+            while after < upto:
+                reading = partial(next_records, placement.tenant, field, after, upto)
+                records, after = follower.read(reading)
+                faults.update(follower.store.ask("faults", name, records))
         held = follower.store.ask("count", name) + faults["are missing"]
-        faults["should not be there"] = held - sum(placement.sent for placement in placements)
+    except ChromaUnavailable:
+        if name in follower.usage():
+            raise
+    if not (usage := follower.usage().get(name)):
+        return Counter()
+    faults["should not be there"] = held - usage.sent
     if faults := +faults:
-        follower.write(lambda placements: placements.forget([name]))
+        follower.alone(partial(follower.forget, lambda other, _: other == name))
     return faults

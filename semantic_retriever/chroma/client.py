@@ -186,8 +186,14 @@ def _connector(source: Any) -> Callable[[], Any]:
     return connect
 
 
+def is_installed() -> bool:
+    with suppress(ImportError):
+        return find_spec("chromadb") is not None
+    return False
+
+
 def require_chromadb(what: str) -> None:
-    if not find_spec("chromadb"):
+    if not is_installed():
         raise StorageError(needs_extra(what, "chroma"))
 
 

@@ -8,7 +8,6 @@ import threading
 import time
 from contextlib import suppress
 from functools import cached_property, partial
-from importlib.util import find_spec
 from multiprocessing import AuthenticationError
 from multiprocessing.connection import Client as connect
 from pathlib import Path
@@ -46,10 +45,6 @@ class Folder(ForkAware):
             self._worker.stdin.close()  # Or the worker would not notice its parent's end.
             abandon(self._worker)
         self._worker, self._starting, self._channels = None, threading.Lock(), []
-
-    @staticmethod
-    def is_installed() -> bool:
-        return bool(find_spec("chromadb") and find_spec("chromadb_rust_bindings"))
 
     @cached_property
     def name(self) -> str:

@@ -100,7 +100,7 @@ class Follower(ForkAware):
         if not self._enabled:
             raise QueryError(
                 "plan='chroma' needs Chroma, and this index was opened with chroma=False."
-                if self._folder.is_installed()
+                if client.is_installed()
                 else needs_extra("plan='chroma'", "chroma")
             )
 
