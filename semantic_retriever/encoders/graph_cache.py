@@ -13,7 +13,7 @@ from xxhash import xxh3_64
 _log = logging.getLogger(__name__)
 
 #: Change this with what a graph's file holds, or with how a model is traced.
-_LAYOUT = b"2"
+_LAYOUT = b"3"
 _MOST_FILES = 16
 #: A file this large belongs to no model that is traced, and reading it would take seconds.
 _MOST_HASHED_BYTES = 2**30

@@ -27,7 +27,11 @@ _MOST_QUERY_THREADS = 8
 
 
 class Graph(ForkAware):
-    """A graph that carries its tokenizer and facts. `remake` replaces a file that was deleted."""
+    """A graph that carries its tokenizer and facts.
+
+    `remake` replaces a file that was deleted. A graph that is only being checked has none, and
+    opens no session for several threads.
+    """
 
     def __init__(
         self, stored: Path | bytes, remake: Callable[[], Path | bytes] | None = None

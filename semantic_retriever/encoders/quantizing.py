@@ -13,13 +13,12 @@ import numpy as np
 _BLOCK = 32
 _PRODUCT = f"""
 <domain: "semantic_retriever", opset_import: ["": 17, "com.microsoft": 1]>
-Product (values, rotation, weights, scales, weights_zero, balance) => (product) {{
+Product (values, rotation, weights, scales, weights_zero) => (product) {{
     in_blocks = Constant <value_ints = [-1, {_BLOCK}]> ()
     step = Constant <value_float = {1 / 127}> ()
     zero = Constant <value = uint8 {{128}}> ()
     shape = Shape (values)
-    balanced = Mul (values, balance)
-    blocks = Reshape (balanced, in_blocks)
+    blocks = Reshape (values, in_blocks)
     rotated_blocks = MatMul (blocks, rotation)
     rotated = Reshape (rotated_blocks, shape)
     sizes = Abs (rotated)
@@ -29,59 +28,64 @@ Product (values, rotation, weights, scales, weights_zero, balance) => (product) 
     unscaled = com.microsoft.MatMulIntegerToFloat (bytes, weights, step, scales, zero, weights_zero)
     product = Mul (unscaled, largest)
 }}"""
-_LOOKUP = """
-<domain: "semantic_retriever", opset_import: ["": 17]>
-Lookup (ids, table, scales) => (rows) {
-    bytes = Gather (table, ids)
-    unscaled = Cast <to = 1> (bytes)
-    scale = Gather (scales, ids)
-    rows = Mul (unscaled, scale)
-}"""
+#: A table of embeddings with more rows than this is a vocabulary's, and most of a model's size.
+_FEWEST_WORDS = 10_000
 
 
-def quantize(model: Any, bits: int) -> None:
-    """Replace the products with weights, and the table of token embeddings, in place."""
+def quantize_vocabulary(model: Any) -> None:
+    """Before a torch model is traced, since tracing makes several copies of its weights."""
+    import torch
+
+    for table in model.modules():
+        words = type(table) is torch.nn.Embedding and table.num_embeddings > _FEWEST_WORDS
+        if words and table.embedding_dim % _BLOCK == 0:
+            floats = table.weight.detach().numpy()
+            rows, scales = map(torch.from_numpy, _in_bytes(floats, floats))
+            table.weight = torch.nn.Parameter(rows, requires_grad=False)
+            table.register_buffer("scales", scales)
+            table.register_forward_hook(lambda own, ids, rows: rows.float() * own.scales[ids[0]])
+
+
+def quantize_products(model: Any, kind: str) -> None:
+    """Replace an ONNX model's products with weights.
+
+    Weights of the kind "int8" are the quicker on a CPU with AVX2, and "uint8" the more exact.
+    """
     from onnx import numpy_helper, parser
 
     graph = model.graph
     tensors = {tensor.name: tensor for tensor in graph.initializer if len(tensor.dims) == 2}
     made, replaced = {"rotation": _rotation()}, set()
     for node in graph.node:
-        if node.op_type == "MatMul" and (tensor := tensors.get(node.input[1])):
-            kind, inputs, width = "Product", [node.input[0], "rotation"], tensor.dims[0]
-        elif node.op_type == "Gather" and node.input[1] == "ids":
-            tensor = tensors[node.input[0]]
-            kind, inputs, width = "Lookup", ["ids"], tensor.dims[1]
-        else:
-            continue
-        if width % _BLOCK == 0:
-            floats = numpy_helper.to_array(tensor)
-            arrays = _weights(floats, bits) if kind == "Product" else _in_bytes(floats, 127)
+        tensor = tensors.get(node.input[1]) if node.op_type == "MatMul" else None
+        if tensor and tensor.dims[0] % _BLOCK == 0:
+            arrays = _weights(numpy_helper.to_array(tensor), kind)
             named = {f"{tensor.name}.{number}": array for number, array in enumerate(arrays)}
-            node.domain, node.op_type, node.input[:] = "semantic_retriever", kind, [*inputs, *named]
+            node.domain, node.op_type = "semantic_retriever", "Product"
+            node.input[1:] = ["rotation", *named]
             made |= named
             replaced.add(tensor.name)
     for name in replaced - {name for node in graph.node for name in node.input}:
         graph.initializer.remove(tensors[name])
-    graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in made.items())
-    model.functions.extend(map(parser.parse_function, (_PRODUCT, _LOOKUP)))
+    if replaced:
+        graph.initializer.extend(numpy_helper.from_array(it, name) for name, it in made.items())
+        model.functions.append(parser.parse_function(_PRODUCT))
 
 
-def _weights(matrix: Any, bits: int) -> tuple[Any, ...]:
-    """The last four inputs of `Product`."""
-    # Outsized values tend to meet small weights, so each side takes half of the difference.
-    balance = np.maximum(np.linalg.norm(matrix, axis=1), 1e-6) ** 0.5
-    columns = (matrix.T / balance).reshape(-1, _BLOCK) @ _rotation()
-    columns, scales = _in_bytes(columns.reshape(-1, len(matrix)), 2 ** (bits - 1) - 1)
-    # On a CPU with AVX2 the kernel for signed weights is the quicker, but it overflows at 8 bits.
-    if bits < 8:
-        return columns.T, scales[:, 0], np.int8(0), balance
-    return columns.T.view(np.uint8) ^ 128, scales[:, 0], np.uint8(128), balance
+def _weights(matrix: Any, kind: str) -> tuple[Any, Any, Any]:
+    columns = (matrix.T.reshape(-1, _BLOCK) @ _rotation()).reshape(-1, len(matrix))
+    if kind == "uint8":
+        columns, scales = _in_bytes(columns, columns)
+        return columns.T.view(np.uint8) ^ 128, scales[:, 0], np.uint8(128)
+    # AVX2 adds two neighbouring products in 16 bits, so the sum of their weights must fit a byte.
+    sums = columns[:, ::2] + columns[:, 1::2]
+    columns, scales = _in_bytes(columns, np.hstack([columns, sums]))
+    return columns.T, scales[:, 0], np.int8(0)
 
 
-def _in_bytes(rows: Any, largest: int) -> tuple[Any, Any]:
-    """Each row as signed bytes, and the column of scales that restores it."""
-    scales = np.maximum(np.abs(rows).max(axis=1, keepdims=True), 1e-20) / largest
+def _in_bytes(rows: Any, fitting: Any) -> tuple[Any, Any]:
+    """Each row as bytes, on a scale that its row of `fitting` just fits, and those scales."""
+    scales = np.maximum(np.abs(fitting).max(axis=1, keepdims=True), 1e-20) / 127
     shares = rows / scales
     return np.rint(shares, out=shares).astype(np.int8), scales
 

@@ -11,15 +11,15 @@ import numpy as np
 from semantic_retriever.encoders.fingerprints import PROBE
 from semantic_retriever.encoders.onnx import Graph
 from semantic_retriever.encoders.pipeline import Pipeline
-from semantic_retriever.encoders.quantizing import quantize
+from semantic_retriever.encoders.quantizing import quantize_products, quantize_vocabulary
 
 #: Tracing holds several copies of the weights, which a larger model may have no memory for.
 _MOST_PARAMETERS = 150_000_000
 #: Plain attention takes memory by the square of a text's length, which is too much above this.
 _MOST_PLAIN_TOKENS = 1024
-#: The bits of a weight, fastest first, and how far vectors may on average lie from the model's own,
-#: as a share of their length. 0.045 is a cosine of 0.999, and 0.063 one of 0.998.
-_PRECISIONS = {7: 0.045, 8: 0.063, 32: 0.001}
+#: The kinds of weights, fastest first, and how far vectors may on average lie from the model's own,
+#: as a share of their length. 0.04 is a cosine of 0.9992, and 0.063 one of 0.998.
+_TOLERANCES = {"int8": 0.04, "uint8": 0.063, "float32": 0.063}
 _CHECKS = [PROBE, "Why?", " Wie lange gilt die GARANTIE?\n환불 기간 ", "refund in 30 days, " * 120]
 #: A token sees those that are less than `reach` away. A long text is taken 128 tokens at a time.
 _ATTENTION = """
@@ -89,15 +89,16 @@ def trace(pipeline: Pipeline) -> bytes:
 
     pipeline.model.to("cpu")
     expected = np.array(pipeline.embed("document", "", _CHECKS))
+    quantize_vocabulary(pipeline.model)
     exported = _export(pipeline)
-    for bits, tolerance in _PRECISIONS.items():
+    for kind, tolerance in _TOLERANCES.items():
         model = onnx.load_from_string(exported)
         if (pipeline.facts.max_tokens or 0) > _MOST_PLAIN_TOKENS:
             if not any(node.op_type == "Attention" for node in model.graph.node):
                 break
             model.functions.append(onnx.parser.parse_function(_ATTENTION))
-        if bits < 32:
-            quantize(model, bits)
+        if kind != "float32":
+            quantize_products(model, kind)
         del model.opset_import[1:]
         model.opset_import.add(domain="semantic_retriever", version=1)
         model.opset_import.add(domain="com.microsoft", version=1)
