@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from textwrap import dedent
@@ -21,7 +22,7 @@ from sentence_transformers.sentence_transformer.modules import Pooling, Transfor
 from transformers import AutoTokenizer, BertConfig, BertModel
 
 from semantic_retriever import MappingError, TransformerEncoder
-from semantic_retriever.encoders import loading
+from semantic_retriever.encoders import loading, onnx
 from semantic_retriever.encoders.pipeline import Pipeline
 from semantic_retriever.encoders.reranker import CrossEncoderReranker
 from tests.fakes import field
@@ -325,6 +326,22 @@ def test_torch_gets_only_batches_for_a_gpu(tmp_path, monkeypatch):
         monkeypatch.setattr(loading, "_has_gpu", lambda gpu=gpu: gpu)
         assert_gives_own_vectors(encoder, folder, texts)
     assert seen == [TEXTS]
+
+
+def test_queries_that_overlap_get_a_core_each(tiny, monkeypatch):
+    monkeypatch.setattr(onnx, "_cores", lambda: 2)
+    encoder, threads, run = TransformerEncoder(tiny), [], onnx._run
+
+    def run_beside_another(session, texts):
+        threads.append(session.get_session_options().intra_op_num_threads)
+        if len(threads) == 1:
+            with ThreadPoolExecutor() as pool:
+                pool.submit(encoder.embed_query, "second").result()
+        return run(session, texts)
+
+    monkeypatch.setattr(onnx, "_run", run_beside_another)
+    encoder.embed_query("first"), encoder.embed_query("alone")
+    assert threads == [2, 1, 2]
 
 
 def test_a_prompt_that_the_model_does_not_pool_is_left_out(tiny):

@@ -107,7 +107,13 @@ def test_granite_runs_without_torch_and_opens_an_index_of_float_vectors(open_ind
     model = SentenceTransformer(GRANITE, model_kwargs={"dtype": "float32"})
     open_index(field(model_id=GRANITE), models={GRANITE: model}).upsert(HELP_DESK)
     encoder = TransformerEncoder(GRANITE)
-    texts = [*(entry["text"] for entry in HELP_DESK), "", "ok", "no", FILLER * 2]
+    texts = [
+        *(entry["text"] for entry in HELP_DESK),
+        "",
+        "ok",
+        "no",
+        Path(__file__).read_text()[:4000],
+    ]
     made = encoder.embed_documents(texts)
     assert lowest_cosine(made, model.encode(texts, batch_size=1)) > 0.998
     assert np.allclose(made[:-1], list(map(encoder.embed_query, texts[:-1])), atol=1e-6)

@@ -20,7 +20,7 @@ DOCUMENTS = [
 def site(tmp_path_factory):
     target = tmp_path_factory.mktemp("site")
     options = ["--quiet", "--no-deps", "--no-build-isolation", "--no-index", "--target", target]
-    package = Path(__file__).parent / "plugin_package"
+    package = Path(__file__).parents[1] / "plugin_package"
     subprocess.run([sys.executable, "-m", "pip", "install", *options, package], check=True)
     return target
 
