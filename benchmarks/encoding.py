@@ -57,7 +57,8 @@ def peer(model, folder):
 
     floats = {"model_kwargs": {"dtype": "float32"}}
     embeddings = HuggingFaceEmbeddings(model_name=model, model_kwargs=floats)
-    return Chroma("peer", embeddings, folder, Settings(anonymized_telemetry=False))
+    settings = Settings(anonymized_telemetry=False)
+    return Chroma("peer", embeddings, persist_directory=folder, client_settings=settings)
 
 
 def measure(step, system, model, folder):
@@ -65,10 +66,10 @@ def measure(step, system, model, folder):
     texts, queries = json.loads(Path(folder, "texts.json").read_text())
     store = {"ours": ours, "peer": peer}[system](model, f"{folder}/index")
     search = partial(store.similarity_search, k=10, filter=WHERE)
+    search(queries[0])
     if step == "ingest":
         metadatas = [{"tenant_id": "acme", "score": n % 100} for n in range(len(texts))]
         return {"Ingest, passages/s": len(texts) / seconds(store.add_texts, texts, metadatas)}
-    search(queries[0])
     if step != "search":
         return {f"{step}, peak MB": peak_megabytes()}
     return {
