@@ -18,7 +18,6 @@ from semantic_retriever.chroma.server import Server
 from semantic_retriever.documents import Json
 from semantic_retriever.ledger import Reader
 from semantic_retriever.ledger.placements import Placement, Placements, Usage
-from semantic_retriever.ledger.rows import Tenant
 from semantic_retriever.schema.catalog import Catalog, IndexedField, new_token
 from semantic_retriever.schema.fields import DenseConfig
 
@@ -30,6 +29,10 @@ ROUND = 2000
 LARGE_TENANT = 2000
 #: Smaller tenants share collections of about this size, which bounds the cost of a `where`.
 SHARED = 10_000
+#: From this many passages on, a graph is built with more care. With the usual options, a search of
+#: a million clustered vectors often stays in the wrong cluster, and finds only 0.94 of the top 10.
+HUGE_TENANT = 100_000
+_HUGE_OPTIONS = {"m": 48, "ef_construction": 256}
 _SPACES = {"cosinesimil": "cosine", "l2": "l2", "innerproduct": "ip"}
 
 
@@ -42,7 +45,6 @@ class Transactions(Protocol):
 class _Step(NamedTuple):
     """A tenant's next records, and its placement before and after they are added."""
 
-    tenant: Tenant
     before: Placement
     after: Placement
     records: Records
@@ -53,7 +55,7 @@ def prefix_of(catalog: Catalog) -> str:
 
 
 def is_own(collection: str) -> bool:
-    return "-own-" in collection
+    return "-shared-" not in collection
 
 
 def today() -> int:
@@ -68,7 +70,7 @@ def fill_round(ledger: Transactions, store: Folder | Server, field: IndexedField
         by_collection[step.after.collection].append(step)
     for name, steps in by_collection.items():
         if name not in usage:
-            store.ask("create", name, _hnsw(catalog, field, steps[0].tenant))
+            store.ask("create", name, _hnsw(catalog, field, name))
         elif _is_worn(name, usage[name], steps):
             ledger.write(partial(Placements.forget, collections=[name]))
             store.ask("drop", name)
@@ -107,15 +109,17 @@ def _plan(
         if _magnitudes(sent, tenant.size) != _magnitudes(before.sent, before.size):
             live = placements.count_live(before)
         if not (name := before.collection):
-            if count >= LARGE_TENANT or upto < tenant.version:
-                name = f"{prefix_of(catalog)}own-{new_token()}"
+            passages = placements.count_live(before._replace(upto=tenant.version))
+            if (size := max(tenant.size, passages)) >= LARGE_TENANT:
+                kind = "huge" if size >= HUGE_TENANT else "own"
+                name = f"{prefix_of(catalog)}{kind}-{new_token()}"
             else:
                 fitting = (name for name, size in shared.items() if size + count <= SHARED)
                 name = next(fitting, None) or f"{prefix_of(catalog)}shared-{new_token()}"
                 shared[name] += count
         before = before._replace(collection=name, day=today())
         after = before._replace(upto=upto, sent=sent, live=live + count, size=tenant.size)
-        steps.append(_Step(tenant, before, after, records))
+        steps.append(_Step(before, after, records))
         if (room := room - max(1, count)) <= 0 or upto < tenant.version:
             return catalog, usage, steps, True
     return catalog, usage, steps, False
@@ -129,18 +133,24 @@ def _is_worn(name: str, usage: Usage, steps: list[_Step]) -> bool:
     """Whether a collection has to be built again: much of it is dead, or it has been outgrown."""
     sent = usage.sent + sum(step.after.sent - step.before.sent for step in steps)
     live = usage.live + sum(step.after.live - step.before.live for step in steps)
-    outgrown = sent > 2 * SHARED or any(step.after.live >= LARGE_TENANT for step in steps)
-    return sent - live > max(ROUND, sent // 3) or (outgrown and not is_own(name))
+    largest = max(max(step.after.size, step.after.live) for step in steps)
+    if is_own(name):
+        outgrown = largest >= HUGE_TENANT and "-huge-" not in name
+    else:
+        outgrown = largest >= LARGE_TENANT or sent > 2 * SHARED
+    return outgrown or sent - live > max(ROUND, sent // 3)
 
 
-def _hnsw(catalog: Catalog, field: IndexedField, tenant: Tenant) -> Json:
+def _hnsw(catalog: Catalog, field: IndexedField, name: str) -> Json:
     assert field.fingerprint and field.semantic
     given = (field.semantic.dense_embedding_config or DenseConfig()).method.parameters
+    if huge := "-huge-" in name:
+        given = given.model_copy(update=_HUGE_OPTIONS | given.model_dump(exclude_unset=True))
     return {
         "space": _SPACES[field.fingerprint.space],
         "max_neighbors": given.m,
         "ef_construction": given.ef_construction,
         "ef_search": given.ef_search or catalog.settings.ef_search,
         # Saving a graph takes time in its size, and what is not saved is added again at each start.
-        "sync_threshold": max(1000, min(10_000, tenant.size // 25)),
+        "sync_threshold": 10_000 if huge else 1000,
     }

@@ -107,7 +107,7 @@ class _VectorEncoding(Options):
 
 class Hnsw(Options):
     # The upper bounds guard Chroma, which allocates whatever it is told to.
-    m: Annotated[Integer, Field(ge=2, le=512)] = 32
+    m: Annotated[Integer, Field(ge=2, le=512)] = 16
     ef_construction: Annotated[Integer, Field(ge=1, le=10_000)] = 100
     ef_search: Annotated[Integer, Field(ge=1, le=10_000)] | None = None
     encoder: _VectorEncoding | None = None

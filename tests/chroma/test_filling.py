@@ -45,6 +45,17 @@ def test_a_tenant_that_grows_ends_in_one_collection_of_its_own(index):
     assert_sound(index, 100)
 
 
+@pytest.mark.parametrize(("given", "expected"), [({}, (48, 256)), ({"m": 16}, (16, 256))])
+def test_a_tenant_that_grows_huge_gets_a_denser_graph(open_index, monkeypatch, given, expected):
+    monkeypatch.setattr(filling, "HUGE_TENANT", 50)
+    index = open_index(field(dense_embedding_config={"method": {"parameters": given}}))
+    for size, options in ((30, (16, 100)), (60, expected)):
+        index.upsert(notes(range(size - 30, size)))
+        ((name, count),) = collections(index).items()
+        hnsw = index._engine.follower.store._client.on(name, "get_model").configuration_json["hnsw"]
+        assert (count, hnsw["max_neighbors"], hnsw["ef_construction"]) == (size, *options)
+
+
 def test_small_tenants_that_grow_are_spread_over_collections(index):
     for start in (0, 2):
         index.upsert(note for t in range(8) for note in notes(range(start, 2 + 4 * start), f"t{t}"))
