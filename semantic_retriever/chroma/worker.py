@@ -47,7 +47,8 @@ class Worker:
         # Loading a large graph takes seconds and can be cut short, but adding has to be finished.
         while not self._busy.acquire(timeout=1) and self._adding:
             pass
-        (self._folder / ADDRESS_FILE).unlink(missing_ok=True)
+        with suppress(OSError):
+            (self._folder / ADDRESS_FILE).unlink()
         os._exit(0)  # The other threads are blocked in calls that cannot be interrupted.
 
     def _await_parent(self) -> None:
@@ -77,31 +78,31 @@ class Worker:
             self._leaving.set()
 
     def _converse(self, channel: Connection) -> None:
+        """An answer is a result and the message of an error. Searches run beside other calls."""
         with suppress(OSError, EOFError), channel:
             while True:
-                channel.send(self._answer(*channel.recv()))
+                method, arguments = channel.recv()
                 self._last_call = time.monotonic()
+                if method == "nearest":
+                    with suppress(KeyError, ChromaUnavailable):
+                        self._open.move_to_end(arguments[0])
+                        channel.send((self._open[arguments[0]].nearest(*arguments), None))
+                        continue
+                with self._busy:  # So the worker does not leave before it has answered.
+                    channel.send(self._answer(method, arguments))
 
     def _answer(self, method: Method, arguments: tuple[Any, ...]) -> tuple[object, str | None]:
-        """The result, or the message of the error. Searches of open collections run at once."""
-        if method == "nearest":
-            with suppress(KeyError, ChromaUnavailable):
-                self._open.move_to_end(arguments[0])
-                return self._open[arguments[0]].nearest(*arguments), None
-        with self._busy:
-            try:
-                self._adding = method == "add"
-                (self._folder / BUSY_FILE).touch()
-                if method not in seals.METHODS:
-                    return self._call(method, *arguments), None
-                return seals.METHODS[method](
-                    self._folder / DIRECTORIES, self._close, *arguments
-                ), None
-            except Exception as error:
-                return None, f"{error}".rstrip(".")
-            finally:
-                (self._folder / BUSY_FILE).unlink(missing_ok=True)
-                self._last_call = time.monotonic()
+        try:
+            self._adding = method == "add"
+            (self._folder / BUSY_FILE).touch()
+            if on_files := seals.METHODS.get(method):
+                return on_files(self._folder / DIRECTORIES, self._close, *arguments), None
+            return self._call(method, *arguments), None
+        except Exception as error:
+            return None, f"{error}".rstrip(".")
+        finally:
+            (self._folder / BUSY_FILE).unlink(missing_ok=True)
+            self._last_call = time.monotonic()
 
     def _call(self, method: Method, name: str, *arguments: Any) -> Any:
         directory = self._folder / DIRECTORIES / name
