@@ -14,14 +14,15 @@ from semantic_retriever.errors import (
     SemanticRetrieverError,
     StorageError,
 )
+from semantic_retriever.evaluation import Evaluation
 from semantic_retriever.files.reading import Files, read_files
 from semantic_retriever.index import SemanticIndex
 from semantic_retriever.ingest.loading import IngestReport
 from semantic_retriever.ingest.sync import SyncReport
-from semantic_retriever.maintenance import Report
+from semantic_retriever.maintenance import Report, Usage
 from semantic_retriever.scope import Scope
+from semantic_retriever.search.explain import Explanation
 from semantic_retriever.search.request import Fusion, Mmr, Recency, Rerank
-from semantic_retriever.search.run import Explanation
 from semantic_retriever.text.chunking import chunk
 from semantic_retriever.text.pruning import prune
 
@@ -29,6 +30,7 @@ __all__ = [
     "ALL_ROLES",
     "DocumentError",
     "Encoder",
+    "Evaluation",
     "Explanation",
     "Files",
     "FilterError",
@@ -50,6 +52,7 @@ __all__ = [
     "StorageError",
     "SyncReport",
     "TransformerEncoder",
+    "Usage",
     "chunk",
     "prune",
     "read_files",

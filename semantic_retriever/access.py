@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from enum import Enum
-from functools import cached_property
+from hashlib import blake2b
 from itertools import islice
 from typing import Literal
 from uuid import UUID
 
-from semantic_retriever import limits
+from semantic_retriever import dates, limits
 from semantic_retriever.documents import (
     DEFAULT_TENANT,
     ROLES_KEY,
@@ -19,6 +19,9 @@ from semantic_retriever.documents import (
 from semantic_retriever.errors import ScopeError, brief
 from semantic_retriever.filters.tree import (
     EVERYTHING,
+    NOTHING,
+    And,
+    Bound,
     ColumnKey,
     Node,
     Not,
@@ -29,6 +32,7 @@ from semantic_retriever.filters.tree import (
     has,
     matches,
 )
+from semantic_retriever.schema.catalog import Catalog
 from semantic_retriever.text.unicode import normalized
 
 
@@ -56,7 +60,8 @@ TENANT_NEEDED = (
 class Access:
     """`implicit` marks the default tenant, reached by leaving the tenant out.
 
-    `shared` has what the scope may read, but not change, of other tenants.
+    `shared` has what the scope may read, but not change, of other tenants. Only the operator's
+    own calls work `with_expired` documents.
     """
 
     tenant: str
@@ -65,6 +70,7 @@ class Access:
     implicit: bool = False
     shared: tuple["Access", ...] = ()
     read_only: bool = False
+    with_expired: bool = False
 
     @property
     def own(self) -> "Access":
@@ -78,15 +84,18 @@ class Access:
         held = OneOf(ColumnKey(ROLES_KEY, "string"), self.roles)
         return any_of([_OPEN, held]), *self.pinned
 
-    @cached_property
-    def key(self) -> object:
-        """Equal only for scopes that see the same documents of a tenant."""
-        # A set keeps its hash, which spares walking the pinned filters at each look-up.
-        return frozenset([(self.roles, self.pinned)])
+    @property
+    def key(self) -> bytes:
+        """Equal only for scopes that see the same documents of a tenant, and always small."""
+        roles = None if self.roles is ALL_ROLES else sorted(self.roles)
+        described = repr((roles, self.pinned, self.with_expired))
+        return blake2b(described.encode(errors="surrogatepass"), digest_size=16).digest()
 
-    @cached_property
+    @property
     def follows_the_clock(self) -> bool:
         """Whether a pinned filter has a bound such as "now-7d"."""
+        if not (self.pinned or self.shared):
+            return False
         return any(follows_the_clock(n) for access in (self, *self.shared) for n in access.pinned)
 
     def as_of(self, now: int) -> "Access":
@@ -100,12 +109,19 @@ class Access:
         shared = tuple(other.pinning(node) for other in self.shared)
         return replace(self, pinned=(*self.pinned, node), shared=shared)
 
+    def unexpired(self, catalog: Catalog) -> "Access":
+        """For `sees`, since that knows nothing of the index's settings."""
+        gone = NOTHING if self.with_expired else expired(catalog)
+        return self if gone is NOTHING else self.pinning(Not(gone))
+
     def sharing(self, others: Iterable["Access"]) -> "Access":
         by_tenant = {self.tenant: self}
         for other in others:
             known = by_tenant.setdefault(other.tenant, other)
             # A tenant's bare name adds nothing to what a scope of it with no filter sees.
-            if known.key != other.key and (other.roles or other.pinned or known.pinned):
+            if (known.roles, known.pinned) != (other.roles, other.pinned) and (
+                other.roles or other.pinned or known.pinned
+            ):
                 raise ScopeError(
                     f"Tenant {brief(other.tenant)} is given twice, with other roles or filters."
                 )
@@ -124,6 +140,19 @@ class Access:
             return True
         document = filterable(dict(record.source), record.id, record.parent, self.tenant)
         return all(matches(node, document) for node in self.pinned)
+
+
+def expired(catalog: Catalog) -> Node:
+    """Passes the documents whose date has passed. A number is Unix seconds or milliseconds."""
+    if (path := catalog.settings.expiry_field) is None:
+        return NOTHING
+    now, number = dates.now(), ColumnKey(path, "number")
+    millis = And(
+        (Bound(number, "$gte", dates.LEAST_MILLISECONDS), Bound(number, "$lte", now / 1e3))
+    )
+    return any_of(
+        [Bound(ColumnKey(path, "instant"), "$lte", now), Bound(number, "$lte", now / 1e6), millis]
+    )
 
 
 def checked_tenant(tenant: object) -> str:

@@ -5,6 +5,8 @@ import time
 from datetime import UTC, datetime, timedelta
 
 DAY = 86_400_000_000
+#: Undeclared numbers under this are read as Unix seconds, and larger ones as milliseconds.
+LEAST_MILLISECONDS = 1e11
 
 # Only the year-first order means the same in every country. Korean writes it "2024. 3. 1.".
 _DATE = re.compile(

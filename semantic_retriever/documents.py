@@ -65,9 +65,10 @@ class Record:
 class Hit:
     """A search result: `text` is `source[field][start:end]`.
 
-    Where the field holds several strings, `item` says which. `score` orders hits, `scores` has
-    each leg's own, and `relevance` is the dense cosine clipped to 0..1. `headings` are those above
-    the passage, outermost first. `tenant` tells hits apart in a scope with shared tenants.
+    Where the field holds several strings, `item` says which. `score` orders hits, and `scores` has
+    each leg's own. `relevance` rises with the score from 0 to 1, and in semantic mode is the
+    cosine. `headings` are those above the passage, outermost first. `tenant` tells hits apart in a
+    scope with shared tenants.
     """
 
     id: str

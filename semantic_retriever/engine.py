@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Collection
+from copy import copy
 from functools import partial
 from typing import TypeVar
 
@@ -9,13 +10,22 @@ from semantic_retriever import tracing
 from semantic_retriever.access import TENANT_NEEDED, Access
 from semantic_retriever.chroma.follower import Follower
 from semantic_retriever.documents import DEFAULT_TENANT
-from semantic_retriever.encoders.model import Model
+from semantic_retriever.encoders.model import Encoder, Model
+from semantic_retriever.encoders.profiles import profile_of
 from semantic_retriever.encoders.registry import Models
 from semantic_retriever.errors import ScopeError, StorageError
 from semantic_retriever.ledger import Ledger, Reader
 from semantic_retriever.ledger.rows import Tenant
-from semantic_retriever.schema.catalog import IndexedField
-from semantic_retriever.segments.store import AFTER_BULK, ROUTINE, NeedsUpkeep, SegmentStore
+from semantic_retriever.schema.catalog import Catalog, IndexedField
+from semantic_retriever.schema.fields import EXTERNAL
+from semantic_retriever.segments.store import (
+    AFTER_BULK,
+    FOR_A_SEARCH,
+    ROUTINE,
+    NeedsUpkeep,
+    SegmentStore,
+)
+from semantic_retriever.segments.vectors import Damaged
 from semantic_retriever.segments.view import View
 from semantic_retriever.threads import turns
 
@@ -31,16 +41,33 @@ class Engine:
     ) -> None:
         self.ledger, self.segments, self.follower, self.models = ledger, segments, follower, models
         self._until_reclaiming = 1
+        #: A caller's model for the external field.
+        self.external: Encoder | None = None
+        self._original: Engine | None = None
+
+    def with_external(self, encoder: Encoder) -> "Engine":
+        other = copy(self)
+        other.external, other._original = encoder, self  # The index closes once that is gone.
+        return other
 
     def model(self, field: IndexedField) -> Model | None:
-        """What embeds a field's passages. Plain text and external fields have nothing."""
-        if field.semantic is None or field.fingerprint is None or field.external:
+        """What embeds a field's passages. A plain text field has nothing."""
+        if field.semantic is None or field.fingerprint is None:
             return None
-        return self.models.get(field.semantic.model_id, field.fingerprint)
+        if not field.external:
+            return self.models.get(field.semantic.model_id, field.fingerprint)
+        own = self.external
+        return None if own is None else Model(EXTERNAL, own, field.fingerprint, profile_of(own))
+
+    def model_for(self, field: IndexedField, catalog: Catalog) -> Model | None:
+        """What embeds queries for a field."""
+        own = field.semantic and field.semantic.search_model_id
+        return self.models.get(own, catalog.fingerprints[own]) if own else self.model(field)
 
     def view(self, access: Access, work: Callable[[View], T]) -> T:
         """Run `work` on what a scope sees, in one snapshot of the ledger."""
         tended: set[str] = set()
+        verified = False
         read = partial(self.ledger.read, lambda reader: work(self.view_in(reader, access, tended)))
         while True:
             try:
@@ -48,7 +75,15 @@ class Engine:
                 return read() if self.ledger.database.remote else turns.run(read)
             except NeedsUpkeep as need:
                 tended.add(need.tenant.name)
-                self.segments.upkeep(need.tenant)
+                self.segments.upkeep(need.tenant, FOR_A_SEARCH)
+            except Damaged:
+                if verified:
+                    raise StorageError(
+                        "The segments disagree with the ledger. Run check()."
+                    ) from None
+                verified = True
+                for part in (access, *access.shared):
+                    self.segments.verify(self.ledger.read(partial(Reader.tenant, name=part.tenant)))
 
     def view_in(self, reader: Reader, access: Access, tended: Collection[str]) -> View:
         """Of the `tended` tenants, whatever the files still lack is built in memory."""

@@ -44,7 +44,7 @@ from semantic_retriever.ledger.ledger import UNFINISHED_BACKUP
 from semantic_retriever.schema.catalog import Catalog
 from semantic_retriever.schema.changes import require_same
 from semantic_retriever.schema.describe import describe
-from semantic_retriever.schema.mapping import DEFAULT_MAPPING, parse_mapping, plain_json
+from semantic_retriever.schema.mapping import default_mapping, parse_mapping, plain_json
 from semantic_retriever.schema.settings import DYNAMIC, flat_settings, parse_settings
 from semantic_retriever.scope import Scope
 from semantic_retriever.segments.store import SegmentStore
@@ -60,7 +60,7 @@ class SemanticIndex:
     Args:
         path: The index's folder. Without one, and without `database_url`, it is temporary.
         mapping: An OpenSearch mapping or create-index body. The default is the stored one, or
-            for a new index one field `text` on all-MiniLM-L6-v2.
+            for a new index one field `text` on a multilingual model, searched along with titles.
         models: Encoder objects by `model_id`. Any other id is a hub name or a folder.
         database_url: A PostgreSQL URL, in place of SQLite in the folder.
         chroma: A Chroma server's URL or a client, in place of Chroma embedded in the folder.
@@ -85,7 +85,7 @@ class SemanticIndex:
         if type(max_connections) is not int or max_connections < 2:
             raise MappingError(f"max_connections must be 2 or more, not {brief(max_connections)}.")
         allow_hits_in_checkpoints()  # For a process that resumes a graph before it searches.
-        declared, settings = parse_mapping(DEFAULT_MAPPING if mapping is None else mapping)
+        declared, settings = parse_mapping(default_mapping() if mapping is None else mapping)
         registry = Models(models)
         server = None if chroma is None or type(chroma) is bool else Server(chroma)
         if server:
@@ -263,6 +263,10 @@ class SemanticIndex:
         """The tenants that have documents, sorted."""
         return [tenant.name for tenant in self._engine.ledger.read(Reader.tenants) if tenant.size]
 
+    def usage(self, tenant: TenantName) -> maintenance.Usage:
+        """A tenant's `documents`, `passages` and `bytes`. One that has nothing has 0 of each."""
+        return self._engine.ledger.read(partial(maintenance.usage, checked_tenant(tenant)))
+
     def drop_tenant(self, tenant: TenantName) -> int:
         """Erase a tenant from every file. Returns its document count.
 
@@ -272,7 +276,7 @@ class SemanticIndex:
         return traced("drop_tenant", name, partial(maintenance.drop_tenant, self._engine, name))
 
     def optimize(self) -> None:
-        """Return once segments are merged and Chroma has caught up. Nothing depends on it."""
+        """Delete what has expired, merge segments and let Chroma catch up."""
         maintenance.optimize(self._engine)
 
     def check(self) -> maintenance.Report:

@@ -5,13 +5,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 
+from semantic_retriever.access import ALL_ROLES, Access, expired
 from semantic_retriever.chroma.check import problems_of
 from semantic_retriever.chroma.client import ChromaUnavailable
 from semantic_retriever.chroma.server import Server
 from semantic_retriever.engine import Engine
 from semantic_retriever.errors import StorageError, brief
-from semantic_retriever.ledger import Reader, Writer
-from semantic_retriever.ledger.placements import Usage
+from semantic_retriever.filters.tree import NOTHING
+from semantic_retriever.ingest.change import Selection, delete
+from semantic_retriever.ledger import Reader, Writer, placements
 from semantic_retriever.ledger.rows import DAMAGE_ADVICE, Tenant, checksum
 from semantic_retriever.schema.values import texts
 from semantic_retriever.segments.store import OPTIMIZING
@@ -31,6 +33,25 @@ class Report:
     @property
     def ok(self) -> bool:
         return not self.problems
+
+
+@dataclass(frozen=True)
+class Usage:
+    """What a tenant has stored. `bytes` counts its documents and vectors, without the indexes."""
+
+    documents: int
+    passages: int
+    bytes: int
+
+
+def usage(name: str, reader: Reader) -> Usage:
+    return Usage((tenant := reader.tenant(name)).size, *reader.usage(tenant.key))
+
+
+def _delete_expired(engine: Engine) -> None:
+    if (gone := expired(engine.ledger.catalog())) != NOTHING:
+        for tenant in engine.ledger.read(Reader.tenants):
+            delete(engine, Selection(Access(tenant.name, ALL_ROLES, with_expired=True), None, gone))
 
 
 def check(engine: Engine) -> Report:
@@ -88,6 +109,8 @@ def _tenant_problems(reader: Reader, tenant: Tenant, serials: list[int]) -> Iter
 
 
 def optimize(engine: Engine) -> None:
+    if not engine.ledger.database.read_only:
+        _delete_expired(engine)
     for tenant in engine.ledger.read(Reader.tenants):
         if tenant.size >= OPTIMIZING.least_tail:
             engine.segments.upkeep(tenant, OPTIMIZING)
@@ -107,12 +130,13 @@ def drop_tenant(engine: Engine, name: str) -> int:
 
 
 def repair(engine: Engine) -> None:
+    _delete_expired(engine)
     follower = engine.follower
 
     def count_live(collection: str, reader: Reader) -> int:
         return sum(map(reader.placements.count_live, reader.placements.within(collection)))
 
-    def has_to_go(collection: str, usage: Usage) -> bool:
+    def has_to_go(collection: str, usage: placements.Usage) -> bool:
         """Chroma's files keep a deleted record, and nothing vouches for a server's collections."""
         return usage.store == Server.name or usage.sent != follower.read(
             partial(count_live, collection)

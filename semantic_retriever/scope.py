@@ -9,8 +9,10 @@ from uuid import UUID
 from semantic_retriever import dates
 from semantic_retriever.access import ALL_ROLES, Access, HeldRoles, Roles, checked_roles
 from semantic_retriever.documents import Hit, Json, Record, Vector, name_of
+from semantic_retriever.encoders.model import Encoder
 from semantic_retriever.engine import Engine
-from semantic_retriever.errors import DocumentError, FilterError, ScopeError, brief
+from semantic_retriever.errors import DocumentError, FilterError, QueryError, ScopeError, brief
+from semantic_retriever.evaluation import Evaluation, evaluate
 from semantic_retriever.filters.parse import parse_filter
 from semantic_retriever.filters.tree import EVERYTHING, Node
 from semantic_retriever.ingest.change import Selection, delete, update
@@ -20,7 +22,11 @@ from semantic_retriever.ingest.sync import SyncReport, sync
 from semantic_retriever.schema.catalog import Catalog
 from semantic_retriever.schema.describe import describe
 from semantic_retriever.search import listing
+from semantic_retriever.search.clauses import search_body
+from semantic_retriever.search.explain import Explanation, explain
+from semantic_retriever.search.queries import Embedded, searched_fields
 from semantic_retriever.search.request import (
+    Distinct,
     Fields,
     FusionChoice,
     Mmr,
@@ -28,13 +34,15 @@ from semantic_retriever.search.request import (
     Plan,
     Recency,
     RerankChoice,
+    Synonyms,
     Unit,
     parse_request,
 )
-from semantic_retriever.search.run import Explanation, explain, search, search_body
+from semantic_retriever.search.run import search
 from semantic_retriever.tracing import traced
 
-Ids = Iterable[str | int | UUID]
+Id = str | int | UUID
+Ids = Iterable[Id]
 
 
 class Scope:
@@ -118,6 +126,10 @@ class Scope:
             access = replace(access, roles=kept)
         return Scope(self._engine, replace(access, read_only=True) if read_only else access)
 
+    def embedding_with(self, encoder: Encoder) -> "Scope":
+        """This scope, with a model for the texts and queries of the "external" field."""
+        return Scope(self._engine.with_external(encoder), self._granted)
+
     def within(self, tenant: str) -> "Scope":
         """What this scope sees of one of its tenants. A shared one stays read-only."""
         access = self._granted
@@ -147,6 +159,9 @@ class Scope:
         group_by: str | None = None,
         recency: Recency | None = None,
         context: int = 0,
+        synonyms: Synonyms = None,
+        typos: bool = True,
+        distinct: Distinct = None,
     ) -> list[Hit]:
         """The best `k` hits among the documents that pass `filter`, best first.
 
@@ -156,7 +171,7 @@ class Scope:
             unit: "document" gives each once, shown by its best passage; "passage" gives passages.
             plan: How dense vectors are searched: "exact", "chroma", or "auto" to choose.
             vector: The query's dense vector, if you have it. `query` is then optional.
-            min_relevance: Leaves out hits whose `relevance` is lower.
+            min_relevance: Leaves out hits whose `relevance` is lower. 0.5 is a sensible cut.
             fusion: "rrf", "min_max", "l2" or a `Fusion`, in place of the default.
             rerank: A cross-encoder's name, an object with `predict(pairs)`, or a `Rerank`.
             mmr: Trades some relevance for variety.
@@ -164,6 +179,9 @@ class Scope:
             group_by: Keeps only the best hit for each value of this key.
             recency: Favours newer documents among the relevant ones.
             context: Widens each hit by this many passages on either side.
+            synonyms: `{word or phrase: [what it also finds]}`. The word itself ranks first.
+            typos: Corrects words that no visible document has, except in "semantic" mode.
+            distinct: A function that gives a hit's key. Only the best hit with each key is kept.
         """
         request = parse_request(
             query,
@@ -182,12 +200,48 @@ class Scope:
             group_by=group_by,
             recency=recency,
             context=context,
+            synonyms=synonyms,
+            typos=typos,
+            distinct=distinct,
         )
-        return search(self._engine, self._access, request)
+        return search(self._engine, self._access, request).hits
 
-    def explain(self, query: str | None = None, k: int = 10, **options: Any) -> Explanation:
-        """Like `search`, but also says which plan ran and what `where` the filter compiles to."""
-        return explain(self._engine, self._access, parse_request(query, k, **options))
+    def explain(
+        self, query: str | None = None, k: int = 10, *, id: Id | None = None, **options: Any
+    ) -> Explanation:
+        """Like `search`, but also says which plan ran, and what became of the document `id`."""
+        name = None if id is None else _encoded([id])[0]
+        return explain(self._engine, self._access, parse_request(query, k, **options), name)
+
+    def evaluate(
+        self, questions: Iterable[Mapping[str, Any]], *, choose: bool = True, **options: Any
+    ) -> Evaluation:
+        """Measure each mode on `{"query": ..., "ids": [...]}`, with no ids if it has no answer.
+
+        Args:
+            choose: Also chooses a fusion and a threshold on half of the questions, and scores
+                them on the rest. A `fusion` among the options is kept.
+            options: Those of `search`, apart from `k`. With `mode`, only that one is measured.
+        """
+        if "k" in options:
+            raise QueryError("evaluate() looks at the top 10, so it takes no 'k'.")
+        engine, request = self._engine, parse_request("?", 10, **options)
+        embedded: Embedded = {}
+        fields = [field for field, _ in searched_fields(request, engine.ledger.catalog())]
+        legs = {
+            "semantic": any(f.semantic for f in fields),
+            "keyword": any(f.analyzer for f in fields),
+        }
+        modes = ["hybrid"] * all(legs.values()) + [mode for mode, there in legs.items() if there]
+
+        def found(query: str, **own: Any) -> list[tuple[str, float]]:
+            hits = search(
+                engine, self._access, parse_request(query, 10, **options | own), embedded
+            ).hits
+            return list({hit.id: (hit.id, hits[0].relevance or 0) for hit in hits}.values())
+
+        chosen = [request.mode] if "mode" in options else modes
+        return evaluate(found, questions, chosen, choose=choose, fusion=options.get("fusion"))
 
     def query(self, body: Mapping[str, Any]) -> list[Hit]:
         """The hits of an OpenSearch search body, with `query`, `size`, `from` and `collapse`.
@@ -272,6 +326,7 @@ class Scope:
         order_by: str | None = None,
         offset: int = 0,
         limit: int | None = None,
+        group_by: str | None = None,
     ) -> Iterator[Record]:
         """The documents that pass `filter`, read a page at a time.
 
@@ -280,9 +335,10 @@ class Scope:
                 ties are in the order of their ids.
             offset: Skips this many.
             limit: Gives no more than this many.
+            group_by: Keeps only the first document for each value of this key.
         """
         return listing.scan(
-            self._engine, self._access, self._parse(filter), order_by, offset, limit
+            self._engine, self._access, self._parse(filter), order_by, offset, limit, group_by
         )
 
     def count(self, filter: Any = None) -> int:

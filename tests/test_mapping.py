@@ -74,7 +74,7 @@ def test_an_opensearch_body_reads_back_with_generated_siblings(open_index):
     model = {
         "properties": {key: {"type": "text", "index": False} for key in ("id", "name", "type")}
     }
-    method = {"name": "hnsw", "engine": "faiss", "space_type": "cosinesimil", "parameters": {}}
+    method = {"name": "hnsw", "space_type": "cosinesimil", "parameters": {}}
     chunk = {
         "text": {"type": "text"},
         "embedding": {"type": "knn_vector", "dimension": 64, "method": method},

@@ -4,10 +4,8 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
 import pytest
 
-from semantic_retriever.segments import vectors
 from semantic_retriever.threads import Helpers, Turns
 
 
@@ -36,14 +34,6 @@ def test_each_job_is_done_once(size, exiting):
     assert sorted(done) == list(range(size))
     with pytest.raises(ZeroDivisionError):
         helpers.share(lambda job: 1 / (job - size), range(size + 1), 3)
-
-
-def test_a_shared_scan_gives_the_same_bounds(monkeypatch):
-    matrix = np.random.default_rng(0).standard_normal((1001, 32), np.float32)
-    stored, query = vectors.Vectors.of(matrix), vectors.Vectors.of(matrix[:1])
-    alone = stored.quantized.upper_bounds(query.quantized, None)
-    monkeypatch.setattr(vectors, "_VALUES_A_THREAD", 3200)
-    assert np.array_equal(stored.quantized.upper_bounds(query.quantized, None), alone)
 
 
 def test_work_that_was_queued_although_no_thread_started_is_waited_for(monkeypatch):

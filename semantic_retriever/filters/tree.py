@@ -99,7 +99,7 @@ class Bound:
     operator: Literal["$gt", "$gte", "$lt", "$lte"]
     limit: Any
     refuses_dates: bool = False
-    limit_at: Callable[[int], float] | None = field(default=None, compare=False)
+    limit_at: Callable[[int], float] | None = field(default=None, compare=False, repr=False)
 
     def admits(self, key: Any) -> bool:
         if key == self.limit:

@@ -159,7 +159,9 @@ class Admission:
 
 
 def searched_text(source: Json, catalog: Catalog) -> list[str]:
-    return [text for field in catalog.fields.values() for text in texts(field, source)]
+    """Without white space, which differs from one converter's version to the next."""
+    found = (text for field in catalog.fields.values() for text in texts(field, source))
+    return ["".join(text.split()) for text in found]
 
 
 def _stored_versions(

@@ -1,14 +1,14 @@
 """Deleting stored documents, and changing their metadata."""
 
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Callable
+from itertools import filterfalse
 from typing import NamedTuple
 
 from pydantic_core import from_json, to_json
 
 from semantic_retriever import tracing
 from semantic_retriever.access import Access
-from semantic_retriever.documents import ROLES_KEY, Json
+from semantic_retriever.documents import ROLES_KEY, Json, Record
 from semantic_retriever.engine import Engine, require_tenant
 from semantic_retriever.errors import DocumentError, ScopeError
 from semantic_retriever.filters.tree import EVERYTHING, Node
@@ -30,26 +30,19 @@ class Selection(NamedTuple):
     filter: Node = EVERYTHING
 
 
-class _Decision(NamedTuple):
-    added: list[NewDocument]
-    deleted: list[DocumentRef]
-
-
 class _Counts(NamedTuple):
     selected: int
     changed: int
 
 
-_Decide = Callable[[Writer, Tenant, list[DocumentRef]], _Decision]
+#: From a selected document to its new version, to its ref to delete it, or to None to leave it.
+_Decide = Callable[[DocumentRef, StoredDocument, Record, Catalog], NewDocument | DocumentRef | None]
 
 
 def delete(
     engine: Engine, selection: Selection, keep: Callable[[DocumentRef], bool] = lambda _: False
 ) -> int:
-    def decide(_: Writer, __: Tenant, refs: list[DocumentRef]) -> _Decision:
-        return _Decision([], [ref for ref in refs if not keep(ref)])
-
-    count = _change(engine, selection, decide).changed
+    count = _change(engine, selection, lambda ref, *_: ref, keep).changed
     tracing.note(deleted=count)
     return count
 
@@ -57,13 +50,18 @@ def delete(
 def update(engine: Engine, selection: Selection, edits: list[Edit]) -> int:
     """Returns how many documents were selected. One that the edits leave alone is not written."""
     access = selection.access
-    check_edits(edits, engine.ledger.catalog())
+    check_edits(edits, checked := engine.ledger.catalog())
     given = {edit.path: edit.value for edit in edits if edit.operation != "unset"}
 
     names = {edit.path.partition(".")[0] for edit in edits}
 
-    def edited(ref: DocumentRef, stored: StoredDocument, catalog: Catalog) -> NewDocument | None:
-        record, revoked = stored.record(), ref.revoked
+    def edited(
+        ref: DocumentRef, stored: StoredDocument, record: Record, catalog: Catalog
+    ) -> NewDocument | None:
+        nonlocal checked
+        if catalog is not checked:
+            check_edits(edits, checked := catalog)
+        revoked = ref.revoked
         before = Roles.of(record.source, revoked) if ROLES_KEY in names else None
         try:
             for edit in edits:
@@ -85,16 +83,11 @@ def update(engine: Engine, selection: Selection, edits: list[Edit]) -> int:
             name, parent, source, attachment, None, None, ref, revoked, None, recorded
         )
 
-    def decide(writer: Writer, tenant: Tenant, refs: list[DocumentRef]) -> _Decision:
-        check_edits(edits, catalog := writer.catalog)
-        pairs = zip(refs, writer.load(tenant.key, refs), strict=True)
-        return _Decision([new for pair in pairs if (new := edited(*pair, catalog))], [])
-
     try:
         check_access_keys(given, engine.ledger.latest_catalog, scoped=True)
     except ValueError as error:
         raise DocumentError(f"update() was refused: {error}.") from None
-    selected, changed = _change(engine, selection, decide)
+    selected, changed = _change(engine, selection, edited, lambda _: False)
     tracing.note(matching=selected, stored=changed)
     return selected
 
@@ -106,32 +99,38 @@ def _recorded(names: set[str], ref: DocumentRef, source: Json) -> bytes:
     return to_json([sorted(names), values])
 
 
-def _change(engine: Engine, selection: Selection, decide: _Decide) -> _Counts:
-    """One transaction. `decide` is given a page of the selected documents at a time."""
+def _change(
+    engine: Engine, selection: Selection, decide: _Decide, spared: Callable[[DocumentRef], bool]
+) -> _Counts:
+    """One transaction. Segments only put documents forward. The ledger's row decides on access."""
     access, ids, node = selection.access.own, selection.ids, selection.filter
-    passing = access.pinning(node)
-    if ids is None or passing.pinned:
+    if ids is None or access.pinned or node != EVERYTHING:
         # This refuses a bad bound, and builds or loads what is needed outside the lock.
-        engine.view(access, partial(_serials, node))
+        engine.view(access, lambda view: view.select(node))
 
     def work(writer: Writer) -> tuple[Tenant, _Counts]:
         require_tenant(writer, access)
         if not (tenant := writer.tenant(access.tenant)).size:
             return tenant, _Counts(0, 0)
-        tenant, count = writer.lock([access.tenant])[access.tenant], 0
+        tenant, catalog = writer.lock([access.tenant])[access.tenant], writer.catalog
+        judge, selected, changed = access.unexpired(catalog), 0, 0
         if ids is None:
             serials = _serials(node, engine.view_in(writer, access, [access.tenant]))
             refs = writer.refs_by_serial(tenant.key, serials)
         else:
-            refs = writer.refs_by_id(tenant.key, ids)
-        if passing.filters:  # Segments only put documents forward. The ledger's row decides.
-            refs = list(_visible(writer, passing, tenant, refs))
-        for page in pages(refs):
-            added, deleted = decide(writer, tenant, page)
+            refs, judge = writer.refs_by_id(tenant.key, ids), judge.pinning(node)
+        for page in pages(filterfalse(spared, refs)):
+            decisions = [
+                decide(ref, stored, record, catalog)
+                for ref, stored in zip(page, writer.load(tenant.key, page), strict=True)
+                if judge.sees(record := stored.record())
+            ]
+            added = [new for new in decisions if type(new) is NewDocument]
+            deleted = [ref for ref in decisions if type(ref) is DocumentRef]
             if added or deleted:
                 tenant = writer.change(tenant, added, deleted)
-                count += len(added) + len(deleted)
-        return tenant, _Counts(len(refs), count)
+            selected, changed = selected + len(decisions), changed + len(added) + len(deleted)
+        return tenant, _Counts(selected, changed)
 
     tenant, counts = engine.ledger.write(work)
     tracing.stage_done("write")
@@ -143,11 +142,3 @@ def _change(engine: Engine, selection: Selection, decide: _Decide) -> _Counts:
 
 def _serials(node: Node, view: View) -> list[int]:
     return [n for part in view.select(node) for n in part.segment.serials[part.rows].tolist()]
-
-
-def _visible(
-    writer: Writer, access: Access, tenant: Tenant, refs: list[DocumentRef]
-) -> Iterator[DocumentRef]:
-    for ref, stored in zip(refs, writer.load(tenant.key, refs), strict=True):
-        if access.sees(stored.record()):
-            yield ref

@@ -82,7 +82,10 @@ def encode(
             for (tenant, _), cuts in zip(batch, documents, strict=False):
                 by_tenant[tenant].append(cuts[number])
             for tenant, cuts in by_tenant.items():
-                engine.view(Access(tenant, ALL_ROLES), partial(_take_stored_vectors, field, cuts))
+                engine.view(
+                    Access(tenant, ALL_ROLES, with_expired=True),
+                    partial(_take_stored_vectors, field, cuts),
+                )
 
     settings = engine.ledger.latest_catalog.settings
     step = (None if batch_size else settings.batch_size) or len(batch) or 1

@@ -157,7 +157,8 @@ class _Stream:
     def _entry(self, given: object, catalog: Catalog) -> Incoming:
         access, file = self._options.access, given if type(given) is FromFile else NO_FILE
         given = given if file is NO_FILE else file.document
-        document = validate(given, catalog, scoped=access is not None and not access.implicit)
+        scoped, embedding = access is not None and not access.implicit, self._engine.external
+        document = validate(given, catalog, scoped=scoped, embedding=embedding is not None)
         record, named = document.record, document.tenant
         if record.whole and ROLES_KEY in record.source:
             self._admission.wholes.naming_roles.add(record.whole)
@@ -219,7 +220,7 @@ class _Stream:
             record = entry.document.record
             (self.outcome.unchanged if entry.seen else self.outcome.stored).append(record.id)
             found = entry.seen or any(own.spans for own in (entry.passages or {}).values())
-            if not (found or any(map(str.strip, searched_text(record.source, catalog)))):
+            if not (found or any(searched_text(record.source, catalog))):
                 self.textless.append(record.id)
         return failure
 

@@ -54,7 +54,7 @@ class Renames:
         self.lost.discard(name)
         if name in self._held or not self.lost:
             return []
-        record = validate(document, self._catalog, scoped=True).record
+        record = validate(document, self._catalog, scoped=True, embedding=True).record
         return self._holders.get(self._digest(record), [])
 
     @cached_property
@@ -67,7 +67,8 @@ class Renames:
     def _digest(self, record: Record) -> int:
         fields = self._catalog.fields.values()
         chosen = [field for field in fields if field.semantic] or fields
-        return hash(tuple(tuple(strings_at(record.source, f.source_path)) for f in chosen))
+        texts = [text for field in chosen for text in strings_at(record.source, field.source_path)]
+        return hash("".join("".join(texts).split()))
 
 
 def following_renames(
@@ -76,7 +77,7 @@ def following_renames(
     renames, waiting = Renames(engine, access, held), []
     for given in documents:
         if formerly := renames.candidates(given):  # The caller may change its object meanwhile.
-            copy = validate(given, engine.ledger.latest_catalog, scoped=True).record
+            copy = validate(given, engine.ledger.latest_catalog, scoped=True, embedding=True).record
             waiting.append((copy, formerly))
         else:
             yield given

@@ -1,6 +1,7 @@
 """Bringing a ledger of an earlier format up to date, in one transaction and with no model call."""
 
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import starmap
@@ -34,19 +35,28 @@ _LISTING = """
         SELECT sum(length(vectors)) FROM sr_old_passages p
         WHERE p.tenant = d.tenant AND p.serial = d.serial), 0), id, NULL
     FROM sr_old_documents d WHERE tenant = ? AND serial > ? ORDER BY serial LIMIT 2000"""
-_WITH_ORIGINS = """
-    SELECT tenant, serial, parent, origin FROM sr_documents WHERE (tenant, serial) > (?, ?)
-    AND (parent IS NOT NULL OR origin IS NOT NULL) ORDER BY tenant, serial LIMIT 2000"""
+_ORIGINS = """
+    SELECT tenant, serial, id, parent, origin FROM sr_documents WHERE (tenant, serial) > (?, ?)
+    AND deleted IS NULL ORDER BY tenant, serial LIMIT 2000"""
+#: The id of a page or row, which starts with that of its file.
+_PART = re.compile(rb"(.+?)#(?:page=|row=|sheet=.*&row=)\d+", re.DOTALL)
 
 
 def migrate(connection: Connection) -> None:
     ((stored_format, stored),) = connection.execute(
         "SELECT format, catalog FROM sr_state"
     ).fetchall()
-    if stored_format == 1:
-        _from_format_1(connection, stored)
-    elif stored_format == 2:  # Otherwise another process has just done it.
-        _from_format_2(connection, stored)
+    if stored_format == FORMAT:  # Another process has just done it.
+        return
+    (_from_format_1 if stored_format == 1 else _from_format_2)(connection, stored)
+    last = 0, 0
+    while rows := connection.execute(_ORIGINS, last).fetchall():
+        last = rows[-1][:2]
+        found = [(*_whole_and_revoked(connection, *row), *row[:2]) for row in rows]
+        connection.executemany(
+            "UPDATE sr_documents SET whole = ?, revoked = ? WHERE tenant = ? AND serial = ?",
+            [row for row in found if any(row[:2])],
+        )
 
 
 def _from_format_2(connection: Connection, stored: bytes) -> None:
@@ -55,31 +65,32 @@ def _from_format_2(connection: Connection, stored: bytes) -> None:
     connection.execute("DROP TABLE sr_placements")  # Chroma is filled again, by content.
     for statement in CREATE:
         connection.execute(statement)
-    last = 0, 0
-    while rows := connection.execute(_WITH_ORIGINS, last).fetchall():
-        last = rows[-1][:2]
-        connection.executemany(
-            "UPDATE sr_documents SET whole = ?, revoked = ? WHERE tenant = ? AND serial = ?",
-            [(*_whole_and_revoked(connection, *row), *row[:2]) for row in rows],
-        )
     # The new revision tells a running process of the earlier version to look at the format again.
     _save_state(connection, replace(Catalog.load(stored), revision=new_token()))
 
 
 def _whole_and_revoked(
-    connection: Connection, key: int, serial: int, parent: bytes | None, origin: bytes | None
+    connection: Connection,
+    key: int,
+    serial: int,
+    name: bytes,
+    parent: bytes | None,
+    origin: bytes | None,
 ) -> tuple[int | None, bytes | None]:
-    """An origin lists the file's id, and what `--role` gave. Only `update` can have taken that."""
-    listed = dict(enumerate(json.loads(origin or b"[]")))
-    file_id, given = listed.get(3), listed.get(5)
-    whole, revoked = file_id.encode() if file_id else parent, list[str]()
-    if given:
+    """An origin lists the file's id, what `--role` gave, and whether the file named the roles.
+
+    Any other roles of a part may have been set by `update`, and so are taken to have been.
+    """
+    listed, part = dict(enumerate(json.loads(origin or b"[]"))), _PART.fullmatch(name)
+    whole = listed[3].encode() if listed.get(3) else parent or (part[1] if part else None)
+    given, revoked = {*map(normalized, listed.get(5, ()))}, None
+    if (whole or given) and not listed.get(6):
         statement = "SELECT source FROM sr_documents WHERE tenant = ? AND serial = ?"
         ((source,),) = connection.execute(statement, [key, serial]).fetchall()
-        held = from_json(source).get(ROLES_KEY, given)
-        held = [held] if type(held) is str else held
-        revoked = sorted({*map(normalized, given)} - {*map(normalized, held)})
-    return id_hash(whole) if whole else None, to_json(revoked) if revoked else None
+        if (held := from_json(source).get(ROLES_KEY)) is not None:
+            held = {*map(normalized, [held] if type(held) is str else held)}
+            revoked = None if given and held == given else to_json(sorted(given - held))
+    return id_hash(whole) if whole else None, revoked
 
 
 def _save_state(connection: Connection, catalog: Catalog) -> None:

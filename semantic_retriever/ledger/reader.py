@@ -82,6 +82,10 @@ class Reader:
         statement = f"{_REFS} AND serial > ? AND serial <= ? ORDER BY serial LIMIT ?"
         return list(map(DocumentRef._make, self._all(statement, key, serial, upto, most)))
 
+    def refs_by_content(self, key: int, after: int, most: int = _PAGE_ROWS) -> list[DocumentRef]:
+        statement = f"{_REFS} AND content > ? ORDER BY content LIMIT ?"
+        return list(map(DocumentRef._make, self._all(statement, key, after, most)))
+
     def refs_lacking(self, key: int, field: int, serial: int, most: int) -> list[DocumentRef]:
         """Later documents that have not been encoded for a semantic field."""
         lacking = f"NOT EXISTS (SELECT 1 FROM {_PASSAGES_OF})"
@@ -128,13 +132,33 @@ class Reader:
         for page in pages(self.refs_by_serial(key, serials)):
             yield from zip(page, self.passages(key, field, page), strict=True)
 
-    def serials(self, key: int) -> list[int]:
-        return [serial for (serial,) in self._all(f"SELECT serial {_LIVE}", key)]
+    def serials(self, key: int, content: int) -> list[int]:
+        """Those of the documents after a content number."""
+        return [row[0] for row in self._all(f"SELECT serial {_LIVE} AND content > ?", key, content)]
+
+    def contents(self, key: int) -> list[int]:
+        return [content for (content,) in self._all(f"SELECT content {_LIVE}", key)]
 
     def tombstones(self, key: int, version: int) -> list[int]:
-        """The serials that were deleted after a version."""
-        statement = "SELECT serial FROM sr_documents WHERE tenant = ? AND deleted > ?"
-        return [serial for (serial,) in self._all(statement, key, version)]
+        """The content numbers of the rows that were deleted or replaced after a version."""
+        statement = "SELECT content FROM sr_documents WHERE tenant = ? AND deleted > ?"
+        return [content for (content,) in self._all(statement, key, version)]
+
+    def edits(self, key: int, version: int, upto: int) -> list[Any]:
+        """(content, serial, edits) of the documents up to a content number, edited since then."""
+        # Adding 0 keeps the database from choosing the index of contents, which lists them all.
+        statement = f"SELECT content, serial, edits {_LIVE} AND serial > ? AND content + 0 <= ?"
+        return self._all(statement, key, version, upto)
+
+    def usage(self, key: int) -> tuple[int, int]:
+        """A tenant's number of passages, and the bytes of its documents and vectors."""
+        size = "coalesce(sum(length(source) + coalesce(length(attachment), 0)), 0)"
+        ((documents,),) = self._all(f"SELECT {size} {_LIVE}", key)
+        statement = f"""
+            SELECT coalesce(sum(size), 0), coalesce(sum(length(vectors)), 0) FROM sr_passages
+            WHERE tenant = ? AND spans IS NOT NULL AND field {AMONG}"""
+        ((passages, vectors),) = self._all(statement, key, listed(self.catalog.field_ids.values()))
+        return int(passages), int(documents + vectors)
 
     def waste(self) -> tuple[int, int, bool]:
         """How many tombstones and documents there are, and whether any row has been removed."""

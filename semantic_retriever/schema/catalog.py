@@ -3,6 +3,7 @@
 import secrets
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 from pydantic import TypeAdapter
 
@@ -46,6 +47,17 @@ class IndexedField(FieldMapping):
         return (options.analyzer or "default") if options.value_type in TEXT_TYPES else "keyword"
 
 
+class Title(NamedTuple):
+    """The keys that hold documents' titles, and the path of the field they are searched with."""
+
+    keys: tuple[str, ...]
+    of: str
+
+    def text(self, source: Json) -> str:
+        """A title counts for each passage of its document, so only its beginning is searched."""
+        return " . ".join([it[:500] for it in map(source.get, self.keys) if type(it) is str])
+
+
 @dataclass(frozen=True)
 class Catalog:
     """`written` is the mapping as it was given. `revision` changes with anything in here.
@@ -86,7 +98,16 @@ class Catalog:
     @cached_property
     def searched_names(self) -> set[str]:
         """The top-level names under which searched text lies."""
-        return {field.source_path.partition(".")[0] for field in self.fields.values()}
+        names = {field.source_path.partition(".")[0] for field in self.fields.values()}
+        return names.union(self.title.keys) if self.title else names
+
+    @cached_property
+    def title(self) -> Title | None:
+        """A title that is a searched field of its own is left to that."""
+        fields = self.fields.values()
+        keys = sorted({*self.settings.title_fields} - {field.source_path for field in fields})
+        first = next((f.path for f in fields if f.analyzer not in (None, "keyword")), None)
+        return Title(tuple(keys), first) if keys and first else None
 
     @cached_property
     def embedded(self) -> dict[int, IndexedField]:

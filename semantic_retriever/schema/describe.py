@@ -31,7 +31,6 @@ def _info(field: SemanticField, written: Json, fingerprint: ModelFingerprint) ->
         config = deepcopy(written.get("dense_embedding_config") or {})
         method = {
             "name": "hnsw",
-            "engine": "faiss",
             "space_type": fingerprint.space,
             "parameters": {},
         }

@@ -22,14 +22,15 @@ from semantic_retriever.options import Flag, Options, parse_options
 from semantic_retriever.schema.fields import AnyField, PlainField, SemanticField
 from semantic_retriever.schema.settings import flat_settings, parse_settings
 
-DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+DEFAULT_MODEL = "ibm-granite/granite-embedding-97m-multilingual-r2"
 
 
 def default_mapping(model_id: str = DEFAULT_MODEL, field: str = "text") -> Json:
-    return {"properties": {field: {"type": "semantic", "model_id": model_id}}}
-
-
-DEFAULT_MAPPING = default_mapping()
+    """One semantic field, which is searched along with the titles that documents and files have."""
+    return {
+        "mappings": {"properties": {field: {"type": "semantic", "model_id": model_id}}},
+        "settings": {"title_fields": ["title", "file_name", "sheet", "caption"]},
+    }
 
 
 class _Object(Options):

@@ -27,6 +27,10 @@ class Settings(Options):
     max_inputs: Annotated[Integer, Field(ge=1, alias="embedding.max_inputs")] = 2048
     max_bytes: Annotated[Integer, Field(ge=1, alias="embedding.max_bytes")] = 600_000
     ef_search: Annotated[Integer, Field(ge=1, le=10_000, alias="knn.algo_param.ef_search")] = 100
+    #: A string under one of these top-level keys is searched by keyword, with the first field.
+    title_fields: tuple[Annotated[str, Field(pattern=r"^[^.]+$", max_length=256)], ...] = ()
+    #: A document whose date at this path has passed is gone for every scope.
+    expiry_field: Annotated[str, Field(min_length=1, max_length=256)] | None = None
 
     @property
     def call_limits(self) -> CallLimits:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from pydantic_core import to_json
 
 from semantic_retriever import limits
+from semantic_retriever.dates import instant
 from semantic_retriever.documents import (
     ID_KEY,
     PARENT_KEY,
@@ -18,6 +19,7 @@ from semantic_retriever.documents import (
     checked_vector,
     json_copy,
     strings_at,
+    values_at,
 )
 from semantic_retriever.errors import DocumentError, brief
 from semantic_retriever.schema.access_keys import lookalikes, replaced
@@ -45,11 +47,14 @@ def refused(document_id: object, cause: object) -> str:
     return f"Document {brief(document_id)} was refused: {cause}."
 
 
-def validate(given: object, catalog: Catalog, *, scoped: bool) -> ValidatedDocument:
-    """`scoped` says that the caller has named the tenant some other way."""
+def validate(
+    given: object, catalog: Catalog, *, scoped: bool, embedding: bool = False
+) -> ValidatedDocument:
+    """`scoped` says that the caller has named the tenant some other way, and `embedding` that
+    there is a model for the external field."""
     raw = as_record(given)
     try:
-        record = _copy(raw, catalog)
+        record = _copy(raw, catalog, embedding)
         check_access_keys(record.source, catalog, scoped=scoped)
         return serialised(record, catalog)
     except ValueError as error:
@@ -63,6 +68,8 @@ def serialised(record: Record, catalog: Catalog) -> ValidatedDocument:
     _check_size(record.source, len(source), len(attachment or b""), catalog)
     _check_roles(record.source)
     check_values(catalog.mapping, record.source)
+    if path := catalog.settings.expiry_field:
+        _check_expiry(path, record.source)
     named = TENANT_KEY in record.source
     tenant = checked_name(record.source[TENANT_KEY], "'tenant_id'") if named else None
     return ValidatedDocument(record, tenant, source, attachment)
@@ -81,7 +88,7 @@ def as_record(given: Any) -> Record:
     return Record(document_id, source, parent, vector=vector)
 
 
-def _copy(raw: Record, catalog: Catalog) -> Record:
+def _copy(raw: Record, catalog: Catalog, embedding: bool) -> Record:
     document_id = checked_name(raw.id, "its id")
     if not isinstance(raw.source, Mapping):
         raise ValueError(f"its source must be a dict, not {type(raw.source).__name__}")
@@ -92,11 +99,11 @@ def _copy(raw: Record, catalog: Catalog) -> Record:
     parent = None if raw.parent is None else checked_name(raw.parent, "its parent")
     attachment = None if raw.attachment is None else json_copy(raw.attachment)
     whole = None if raw.whole is None else checked_name(raw.whole, "its whole")
-    vector = _vector(raw, source, catalog)
+    vector = _vector(raw, source, catalog, embedding)
     return Record(document_id, source, parent, attachment, vector=vector, whole=whole)
 
 
-def _vector(raw: Record, source: Json, catalog: Catalog) -> Any:
+def _vector(raw: Record, source: Json, catalog: Catalog, embedding: bool) -> Any:
     if isinstance(raw.vector, OwnVectors):
         fields = [field for field in catalog.fields.values() if field.id in raw.vector]
         return OwnVectors({f.id: checked_vector(raw.vector[f.id], f.dimension) for f in fields})
@@ -106,7 +113,8 @@ def _vector(raw: Record, source: Json, catalog: Catalog) -> Any:
             raise ValueError("it has a vector, but no field has the model_id 'external'")
         return None
     strings = strings_at(source, field.path)
-    if len(strings) > 1 or (any(map(str.strip, strings)) if raw.vector is None else not strings):
+    lacking = any(map(str.strip, strings)) and not embedding
+    if len(strings) > 1 or (lacking if raw.vector is None else not strings):
         raise ValueError(
             f"field {brief(field.path)} is external, so it takes one string together with "
             f"one vector, as {VECTOR_KEY!r} or Record.vector"
@@ -128,6 +136,15 @@ def _check_size(source: Json, size: int, attached: int, catalog: Catalog) -> Non
             raise ValueError(
                 f"its metadata is larger than the limit of {limits.METADATA_BYTES:,} bytes; "
                 "declare long text as a field"
+            )
+
+
+def _check_expiry(path: str, source: Json) -> None:
+    for value in values_at(source, path):
+        is_date = type(value) is str and instant(value) is not None
+        if not (is_date or value is None or type(value) in (int, float)):
+            raise ValueError(
+                f"its expiry, {brief(path)}, takes a date with the year first, not {brief(value)}"
             )
 
 

@@ -5,13 +5,12 @@ from typing import Any, NamedTuple
 
 from semantic_retriever import limits
 from semantic_retriever.documents import json_scalar
-from semantic_retriever.encoders.registry import Models
 from semantic_retriever.errors import FilterError, QueryError, brief
 from semantic_retriever.filters.budget import Budget
 from semantic_retriever.filters.opensearch import Clause, Translator, keyword_parent, read_clause
 from semantic_retriever.filters.tree import EVERYTHING, Node, all_of, any_of, at_least, negation
 from semantic_retriever.schema.catalog import Catalog, IndexedField
-from semantic_retriever.search.queries import LegQuery, leg_queries
+from semantic_retriever.search.queries import LegQuery, ModelFinder, leg_queries
 from semantic_retriever.search.request import (
     Fusion,
     Mode,
@@ -59,7 +58,7 @@ class Body(NamedTuple):
     clauses: list[Scored]
 
 
-def parse_body(body: object, catalog: Catalog, models: Models) -> Body:
+def parse_body(body: object, catalog: Catalog, models: ModelFinder) -> Body:
     if not isinstance(body, Mapping):
         raise QueryError(f"A search body is a dict such as {{'query': ...}}, not {brief(body)}.")
     for key in body:
@@ -86,7 +85,7 @@ def _collapse_key(given: object, catalog: Catalog) -> str:
 
 
 class _Parser:
-    def __init__(self, catalog: Catalog, models: Models) -> None:
+    def __init__(self, catalog: Catalog, models: ModelFinder) -> None:
         self._catalog, self._models, self._budget = catalog, models, Budget()
         self._filters = Translator(catalog.mapping.fields, self._budget)
 

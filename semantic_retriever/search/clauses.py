@@ -1,90 +1,120 @@
-"""Scoring a clause of a search body, so that it can be ranked and fused as one leg."""
+"""Answering a search body. Each clause is scored so that it can be ranked and fused as one leg."""
 
-from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from semantic_retriever.documents import Floats, Ints, Mask
-from semantic_retriever.search.body import Scored
-from semantic_retriever.search.context import ROW, Leg, Scale, SearchContext, top_k
-from semantic_retriever.search.queries import LegQuery
-from semantic_retriever.segments.arrays import starts_of
-from semantic_retriever.segments.view import Part
+from semantic_retriever import tracing
+from semantic_retriever.access import Access
+from semantic_retriever.documents import Floats, Hit, Ints, Mask
+from semantic_retriever.engine import Engine
+from semantic_retriever.schema.catalog import Catalog
+from semantic_retriever.search.body import Body, Scored, parse_body
+from semantic_retriever.search.candidates import Block, Candidates
+from semantic_retriever.search.controls import Groups, Ranked
+from semantic_retriever.search.fusion import normalised
+from semantic_retriever.search.hits import documents_at, hit_of, load, records
+from semantic_retriever.search.ranking import Ranking, leg_of
+from semantic_retriever.search.request import Fusion
+from semantic_retriever.search.run import CatalogChanged, for_catalog
+from semantic_retriever.segments.view import View
 
-LegMaker = Callable[[SearchContext, LegQuery], Leg]
+
+class _ClauseLeg(NamedTuple):
+    known: Floats
+    nothing: float = -np.inf
+
+    def bounds(self, depth: int) -> tuple[Floats, bool]:
+        return self.known, True
+
+    def scores(self, places: Ints) -> Floats:
+        return self.known.take(places)
 
 
-class ClauseLeg:
-    """Its arrays have a place for each document of each part, with NaN for no match."""
+def search_body(engine: Engine, access: Access, given: object) -> list[Hit]:
+    def work(catalog: Catalog) -> list[Hit]:
+        body = parse_body(given, catalog, engine.model_for)
+        tracing.stage_done("encode")
+        return engine.view(access, partial(_answer, body, catalog))
 
-    def __init__(self, context: SearchContext, clause: Scored, make_leg: LegMaker) -> None:
-        self._context, self._make_leg = context, make_leg
-        self._starts = starts_of(np.array([len(part.segment) for part in context.selected]))
-        self._scores = self._of_clause(clause, self._mask(context.selected))
-        # A clause may have any number of fields, but fusion needs only a weight from its query.
-        any_field = next(iter(context.view.reader.catalog.fields.values()))
-        self.query = LegQuery("keyword", any_field, 1.0, {})
+    return tracing.traced("query", access.tenant, partial(for_catalog, engine, work))
 
-    def top(self, depth: int) -> tuple[Ints, Floats]:
-        places = (~np.isnan(self._scores)).nonzero()[0]
-        places, scores = top_k(places, self._scores[places], depth)
-        numbers = self._starts.searchsorted(places, "right") - 1
-        return self._cut((numbers << 32) + places - self._starts[numbers], scores, depth)
 
-    def score(self, items: Ints) -> Floats:
-        return self._scores[self._places(items)]
+def _answer(body: Body, catalog: Catalog, view: View) -> list[Hit]:
+    if view.reader.catalog.revision != catalog.revision:
+        raise CatalogChanged
+    request, candidates, hits = body.request, Candidates.of(view, view.select(body.filter)), []
+    tracing.stage_done("filter")
+    if candidates.size and request.k:
+        everything = np.ones(candidates.size, bool)
+        legs = [_ClauseLeg(_scores(candidates, clause, everything)) for clause in body.clauses]
 
-    def score_passages(self, number: int, rows: Ints) -> Floats:
-        return np.zeros(len(rows), np.float32)
+        def first(depth: int) -> Ranked:
+            if request.fusion.method == "auto":
+                places, scores = candidates.top(legs[0], depth)
+            else:
+                rounds = normalised(candidates, legs, [1] * len(legs), request.fusion, depth)
+                places, scores = (np.concatenate(own)[:depth] for own in zip(*rounds, strict=True))
+            return Ranked(places, scores, scores)
 
-    def scale(self, best: float) -> Scale:
-        return Scale(0, 1)
+        count, key = request.offset + request.k, request.group_by
+        ranked = Groups(candidates, key).leading(first, count) if key else first(count)
+        tracing.stage_done("rank")
+        hits = _shown(body, candidates, ranked.take(slice(request.offset, None)))
+        tracing.stage_done("load")
+    tracing.note(plan="exact", k=request.k, matching=candidates.size, hits=len(hits))
+    return hits
 
-    def _of_clause(self, clause: Scored, within: Mask) -> Floats:
-        within = within & self._mask(self._context.view.select(clause.filter))
-        total = np.where(within, np.float32(clause.constant), np.float32(np.nan))
-        if not within.any():
-            return total
-        if clause.leg:
-            total += self._of_leg(clause.leg, clause.k, within)
-        for inner in clause.must:
-            total += self._of_clause(inner, within)
-        matched = np.zeros(len(total), np.int16)
-        for inner in clause.should:
-            scores = self._of_clause(inner, within)
-            matched += ~np.isnan(scores)
-            total += np.nan_to_num(scores)
-        total[matched < clause.shoulds_needed] = np.nan
-        return total * np.float32(clause.boost)
 
-    def _of_leg(self, query: LegQuery, k: int | None, within: Mask) -> Floats:
-        masks = np.split(within.copy(), self._starts[1:-1])
-        selected = list(map(Part.within, self._context.selected, masks))
-        leg = self._make_leg(replace(self._context, selected=selected), query)
-        depth = k or len(within)
-        items, found = self._cut(*leg.top(depth), depth)
-        scores = np.full(len(within), 0 if query.kind == "keyword" else np.nan, np.float32)
-        scores[self._places(items)] = found
-        return scores
+def _scores(candidates: Candidates, clause: Scored, within: Mask) -> Floats:
+    selected = candidates.view.select(clause.filter)
 
-    def _cut(self, items: Ints, scores: Floats, depth: int) -> tuple[Ints, Floats]:
-        """Of those that tie for the last place, the first by id stay."""
-        if len(items) <= depth:
-            return items, scores
-        kept, tied = scores > scores.min(), []
-        room = depth - np.count_nonzero(kept)
-        for number, part in enumerate(self._context.selected):
-            places = (~kept & (items >> 32 == number)).nonzero()[0]
-            for at in places[part.segment.id_ranks[items[places] & ROW].argsort()[:room]].tolist():
-                tied.append((part.segment.ids[items.item(at) & ROW], part.tenant.name, at))
-        kept[[at for _, _, at in sorted(tied)[:room]]] = True
-        return items[kept], scores[kept]
+    def passing(block: Block, rows: Ints | None) -> Mask:
+        if (mask := selected[block.number].mask) is None:
+            return np.ones(block.size, bool)
+        return mask if rows is None else mask.take(rows)
 
-    def _places(self, items: Ints) -> Ints:
-        places: Ints = self._starts[items >> 32] + (items & ROW)
-        return places
+    within = within & candidates.each(passing)
+    total = np.where(within, np.float32(clause.constant), np.float32(-np.inf))
+    if not len(places := within.nonzero()[0]):
+        return total
+    if clause.leg:
+        leg = leg_of(passing_ones := candidates.among(places), clause.leg)
+        found, scores = passing_ones.top(leg, clause.k or len(places))
+        own = np.full(len(total), 0 if clause.leg.kind == "keyword" else -np.inf, np.float32)
+        own[places.take(found)] = scores
+        total += own
+    for inner in clause.must:
+        total += _scores(candidates, inner, within)
+    matched = np.zeros(len(total), np.int16)
+    for inner in clause.should:
+        scores = _scores(candidates, inner, within)
+        matched += (matching := np.isfinite(scores))
+        total[matching] += scores[matching]
+    total[matched < clause.shoulds_needed] = -np.inf
+    total[np.isfinite(total)] *= clause.boost
+    return total
 
-    def _mask(self, parts: list[Part]) -> Mask:
-        masks = [np.ones(part.size, bool) if part.mask is None else part.mask for part in parts]
-        return np.concatenate(masks)
+
+def _shown(body: Body, candidates: Candidates, ranked: Ranked) -> list[Hit]:
+    """An ordinary search among these documents alone finds their passages and the legs' scores."""
+    view, places, hits = candidates.view, np.sort(ranked.places), {}
+    queries = [leg for clause in body.clauses for leg in clause.legs()]
+    if len(places) and queries:
+        request = body.request._replace(group_by=None, fusion=Fusion())
+        queries.sort(key=lambda query: query.kind == "keyword")
+        found = (ranking := Ranking(request, candidates.among(places), queries, {})).first(
+            len(places)
+        )
+        loaded = load(request, ranking, found)
+        hits = {at: it.hit for at, it in zip(places[found.places].tolist(), loaded, strict=True)}
+    if unscored := [place for place in places.tolist() if place not in hits]:
+        documents = documents_at(candidates, np.array(unscored))
+        for place, (part, _), record in zip(
+            unscored, documents, records(view, documents), strict=True
+        ):
+            hits[place] = hit_of(view, part, record, None, 0, None, {})
+    pairs = zip(ranked.places.tolist(), ranked.scores.tolist(), strict=True)
+    return [replace(hits[place], score=score) for place, score in pairs]

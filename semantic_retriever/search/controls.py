@@ -1,21 +1,32 @@
 """Changing a ranking by metadata: favouring recent documents, and keeping a hit for each value."""
 
 import time
-from collections.abc import Hashable
+from collections.abc import Callable
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from semantic_retriever.documents import Ints
-from semantic_retriever.search.context import ROW, SearchContext, by_part
-from semantic_retriever.search.fusion import Scores
+from semantic_retriever.documents import Floats, Ints
+from semantic_retriever.search.candidates import Block, Candidates
+from semantic_retriever.search.constants import RECENCY_FLOOR
 from semantic_retriever.search.request import Recency
 from semantic_retriever.search.values import KeyValues
+from semantic_retriever.segments.arrays import Array, spanned
 
-#: The oldest documents keep this share of their score, so a new one still has to be relevant.
-_KEPT_SHARE = 0.5
 _HOUR = 3600
-_GROUPED_AT_ONCE = 256
+_DEEPER = 8
+
+
+class Ranked(NamedTuple):
+    """Candidates, best first."""
+
+    places: Ints
+    scores: Floats
+    relevance: Floats
+
+    def take(self, index: Array | slice) -> "Ranked":
+        return Ranked(self.places[index], self.scores[index], self.relevance[index])
 
 
 class _Newest(NamedTuple):
@@ -23,42 +34,54 @@ class _Newest(NamedTuple):
     nbytes: int = 0
 
 
-def recency_factors(context: SearchContext, recency: Recency, documents: Ints) -> Scores:
+def recency_factors(candidates: Candidates, recency: Recency) -> Floats:
     """Age counts from the scope's newest document, or from now if that lies in the future."""
-    values, parts = KeyValues(context.view, recency.key), context.view.parts
+    view = candidates.view
+    values = KeyValues(view, recency.key)
 
     def find_newest() -> _Newest:
-        instants = [values.instants(part)[part.rows] for part in parts]
+        instants = [values.instants(part)[part.rows] for part in view.parts]
         return _Newest(np.fmax.reduce(np.concatenate(instants)))
+
+    def instants(block: Block, rows: Ints) -> Floats:
+        return values.instants(block.part).take(block.documents(rows))
 
     # Whole hours keep the clock from reordering the hits between one page and the next.
     now = (time.time() // _HOUR + 1) * _HOUR * 1e6
-    newest = min(now, context.view.remember(("newest", recency.key), find_newest).instant)
-    ascending, places = np.unique(documents, return_inverse=True)
-    ages = newest - by_part(ascending, lambda n, rows: values.instants(parts[n])[rows])[places]
+    newest = min(now, view.remember(("newest", recency.key), find_newest).instant)
+    ages = newest - candidates.at(np.arange(candidates.size), instants)
     freshness = np.exp2(-np.maximum(ages, 0) / (recency.half_life.total_seconds() * 1e6))
-    factors: Scores = _KEPT_SHARE + (1 - _KEPT_SHARE) * np.nan_to_num(freshness)
-    return factors
+    factors: Floats = RECENCY_FLOOR + (1 - RECENCY_FLOOR) * np.nan_to_num(freshness)
+    return factors.astype(np.float32)
 
 
-def group_leaders(context: SearchContext, key: str, documents: Ints, wanted: int) -> Ints:
-    """The places of the first ranked documents that have a value which no better one has.
+class Groups:
+    """The candidates' values of one key."""
 
-    Those without the key are one group.
-    """
-    values, leaders = KeyValues(context.view, key), []
-    seen: set[Hashable] = set()
-    for start in range(0, len(documents), _GROUPED_AT_ONCE):
-        batch = documents[start : start + _GROUPED_AT_ONCE]
-        groups: dict[int, set[Hashable]] = {}
-        for number in set((batch >> 32).tolist()):
-            places = (batch >> 32 == number).nonzero()[0]
-            found = values.groups(context.selected[number], batch[places] & ROW)
-            groups.update(zip(places.tolist(), found, strict=True))
-        for place in range(len(batch)):
-            if not (own := groups[place] or {None}) <= seen:
-                seen |= own
-                leaders.append(start + place)
-        if len(leaders) >= wanted:
-            break
-    return np.array(leaders, np.int64)
+    def __init__(self, candidates: Candidates, key: str) -> None:
+        self._candidates, self._values = candidates, KeyValues(candidates.view, key)
+
+    @cached_property
+    def _count(self) -> int:
+        return len(np.unique(self._values_at(np.arange(self._candidates.size))[0]))
+
+    def leading(self, first: Callable[[int], Ranked], count: int) -> Ranked:
+        """The first of a ranking that have a value which no better one has."""
+        depth = count
+        while True:
+            values, owners = self._values_at((ranked := first(depth)).places)
+            order = owners.argsort()
+            firsts = np.unique(values.take(order), return_index=True)[1]
+            leaders = np.unique(owners.take(order).take(firsts))
+            if len(leaders) >= count or len(ranked.places) < depth or len(firsts) == self._count:
+                return ranked.take(leaders[:count])
+            depth *= _DEEPER
+
+    def _values_at(self, places: Ints) -> tuple[Array, Array]:
+        values, owners = [], []
+        for block, rows, own in self._candidates.split(places):
+            groups = self._values.groups(block.part)
+            found, sizes = spanned(groups.starts, block.documents(rows))
+            values.append(groups.values.take(found))
+            owners.append(own.nonzero()[0].repeat(sizes))
+        return np.concatenate(values), np.concatenate(owners)

@@ -1,128 +1,173 @@
-"""The dense leg. Chroma may narrow its candidates, but every score is computed here."""
+"""The dense leg. Chroma may rule candidates out, but every score is computed here."""
 
 import math
+from collections.abc import Mapping
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from semantic_retriever.chroma.follower import Nearest
 from semantic_retriever.documents import Floats, Ints
-from semantic_retriever.search.context import (
-    Scale,
-    SearchContext,
-    best_by_document,
-    by_part,
-    look_up,
-    top_k,
-    top_of_parts,
-)
+from semantic_retriever.search import constants
+from semantic_retriever.search.candidates import Block, Candidates
 from semantic_retriever.search.queries import LegQuery
-from semantic_retriever.search.similarity import Similarity
-from semantic_retriever.segments.arrays import spanned
-from semantic_retriever.segments.segment import FieldData
-from semantic_retriever.segments.vectors import norms_of
-from semantic_retriever.segments.view import Part
+from semantic_retriever.segments.arrays import Array, spanned
+from semantic_retriever.segments.vectors import Vectors, is_checked_by_row, norms_of
 
-#: Against 1 for the best keyword match. Ranking changes little between 1.6 and 2.
-_WEIGHT = 1.8
-_SAMPLE = 128
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 #: From this many values on, a first pass over a quarter of the bytes saves more than it costs.
 _MANY_VALUES = 600_000
+#: Rows are copied out this many at a time, which bounds the memory that a search needs.
+_BLOCK = 2048
+_FURTHER, _NAMED, _UNKNOWN = range(3)
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
 class _Sample(NamedTuple):
-    matrix: Floats
-    norms: Floats
+    """Passages of the scope, by part, and the mean of their directions."""
+
+    rows: list[Ints]
+    mean: Floats
     nbytes: int
 
 
 class DenseLeg:
-    """`candidates` are the documents to choose from, part for part."""
+    """`nearest` has Chroma's answers, by tenant key."""
 
-    def __init__(self, context: SearchContext, query: LegQuery, candidates: list[Part]) -> None:
+    nothing = -math.inf
+
+    def __init__(
+        self, candidates: Candidates, query: LegQuery, nearest: Mapping[int, Nearest]
+    ) -> None:
         assert query.field.fingerprint and isinstance(query.embedding, np.ndarray)
         self.query = query
-        self._context = context
-        self._candidates = candidates
-        self._data = context.data(query.field)
-        self._similarity = Similarity(query.embedding, query.field.fingerprint.space)
+        self._candidates, self._field, self._nearest = candidates, query.field, nearest
+        self._vector, self._space = query.embedding, query.field.fingerprint.space
+        self._norm = math.sqrt(self._vector @ self._vector)
+        self._direction = self._vector / (self._norm or 1)
+        self._known: tuple[Floats, bool] | None = None
+        self._exact = True
 
-    def top(self, depth: int) -> tuple[Ints, Floats]:
-        tops = [
-            (number, *self._top_of(number, part, depth))
-            for number, part in enumerate(self._candidates)
-            if part.size
-        ]
-        return top_of_parts(tops, depth)
+    def bounds(self, depth: int) -> tuple[Floats, bool]:
+        if self._nearest and not self._known and (bounds := self._by_graph(depth)) is not None:
+            return bounds, False
+        if not self._known:
+            bounds = self._candidates.each(
+                lambda block, rows: block.best(self._field, rows, partial(self._scanned, block))
+            )
+            self._known = bounds, self._exact
+        return self._known
 
-    def score(self, items: Ints) -> Floats:
-        scores: Floats = self.measure(items)[0]
-        return scores
+    def scores(self, places: Ints) -> Floats:
+        if self._known and self._exact:
+            return self._known[0].take(places)
+        return self._measured(self._space, places)
 
-    def measure(self, items: Ints) -> Floats:
-        """A row of scores, and a row of cosines."""
-        return by_part(items, self._measure)
+    def cosines(self, places: Ints) -> Floats:
+        in_space = self._space == "cosinesimil"
+        return self.scores(places) if in_space else self._measured("cosinesimil", places)
 
-    def score_passages(self, number: int, rows: Ints) -> Floats:
-        return self._passages(self._data[number], rows)[0]
+    def scale(self) -> tuple[float, float]:
+        """The floor and slope that give the average passage 0, and the query's own vector 1."""
+        sample = self._candidates.view.remember(self._field.id, self._sample)
+        mean = float(sample.mean @ self._direction)
+        slope = 1 / max(1e-3, 1 - mean)
+        if self._space == "cosinesimil":
+            return mean, slope
+        scores, cosines = self._of_sample(self._space), self._of_sample("cosinesimil")
+        if not len(scores) or not scores.std():
+            return 0, 1 / (abs(float(scores.sum())) / max(1, len(scores)) or 1)
+        ratio = max(1e-3, float(cosines.std())) / float(scores.std())
+        return float(scores.mean()) - (float(cosines.mean()) - mean) / ratio, slope * ratio
 
-    def scale(self, best: float) -> Scale:
-        """From 0 for the scope's average passage to `_WEIGHT` for one identical to the query.
+    def _measured(self, space: str, places: Ints) -> Floats:
+        def measured(block: Block, rows: Ints) -> Floats:
+            return block.best(
+                self._field, rows, partial(self._compare, space, self._vectors(block))
+            )
 
-        A model that finds everything about equally similar therefore moves the ranking little.
+        return self._candidates.at(places, measured)
+
+    def _vectors(self, block: Block) -> Vectors:
+        vectors = block.part.segment.fields[self._field.path].dense
+        assert vectors
+        return vectors
+
+    def _compare(self, space: str, vectors: Vectors, rows: Ints | None) -> Floats:
+        """A row's score does not depend on where it lies."""
+        matrix, norms = vectors.matrix, vectors.norms
+        if (rows is not None and 2 * len(rows) < len(norms)) or is_checked_by_row(matrix):
+            rows = np.arange(len(norms)) if rows is None else rows
+            if len(rows) > _BLOCK:
+                runs = np.split(rows, range(_BLOCK, len(rows), _BLOCK))
+                return np.concatenate([self._compare(space, vectors, run) for run in runs])
+            matrix, norms, rows = vectors.take(rows), norms.take(rows), None
+        if space == "l2":
+            gaps = matrix - self._vector  # Far from the origin, dot products lose small distances.
+            scores: Floats = 1 / (1 + np.vecdot(gaps, gaps))
+        else:
+            scores = np.vecdot(matrix, self._direction)  # A matrix product rounds rows unequally.
+            scores = scores / norms if space == "cosinesimil" else scores * self._norm
+        return scores if rows is None else scores.take(rows)
+
+    def _scanned(self, block: Block, rows: Ints | None) -> Floats:
+        vectors = self._vectors(block)
+        count = len(vectors.norms if rows is None else rows)
+        if count * len(self._vector) < _MANY_VALUES:
+            return self._compare(self._space, vectors, rows)
+        self._exact = False
+        cosines = vectors.quantized.upper_bounds(self._direction, rows)
+        if self._space == "cosinesimil":
+            return cosines
+        norms = vectors.norms if rows is None else vectors.norms.take(rows)
+        dots: Floats = cosines * norms * self._norm
+        if self._space == "innerproduct":
+            return dots
+        squares = (norms * norms + self._norm * self._norm) * np.float32(1 - 1e-5)
+        bounds: Floats = 1 / (1 + np.maximum(squares - 2 * dots, 0))
+        return bounds
+
+    def _by_graph(self, depth: int) -> Floats | None:
+        """What Chroma holds and did not name is taken to lie further off than all that it named.
+
+        What it does not hold is scanned. So is everything, if too few of the named are candidates.
         """
-        matrix, norms, _ = self._context.view.remember(self.query.field.id, self._sample)
-        scores, cosines = np.array(self._similarity.compare(matrix, norms), np.float64)
-        slope = _WEIGHT / max(1e-3, 1 - cosines.sum() / len(cosines))
-        mean = scores.sum() / len(scores)
-        spread = math.sqrt((gaps := scores - mean) @ gaps / len(scores)) or abs(best) or 1
-        if self._similarity.space != "cosinesimil":
-            slope *= max(1e-3, cosines.std()) / spread
-        return Scale(mean, slope, (best - mean) / spread)
+        documents = 0
 
-    def _top_of(self, number: int, part: Part, depth: int) -> tuple[Ints, Floats]:
-        data, similarity = self._data[number], self._similarity
-        assert data.dense
-        rows = None if part.mask is None else data.spread(part.mask).nonzero()[0]
-        least = self._context.request.min_relevance
-        count = len(data) if rows is None else len(rows)
-        # Only in cosine space are the best passages sure to be the ones over a threshold.
-        if count * len(similarity.vector) >= _MANY_VALUES and (
-            not least or similarity.space == "cosinesimil"
-        ):
-            bounds = similarity.upper_bounds(data.dense, rows)
-            promising, _ = self._top_items(data, rows, bounds, depth)
-            contending = (bounds >= self._measure(number, promising)[0].min()).nonzero()[0]
-            rows = contending if rows is None else rows.take(contending)
-        scores, cosines = similarity.measure(data.dense, rows)
-        if least:
-            kept = (cosines >= np.float32(least)).nonzero()[0]
-            rows, scores = kept if rows is None else rows.take(kept), scores.take(kept)
-        return self._top_items(data, rows, scores, depth)
+        def states(block: Block, rows: Ints | None) -> Array:
+            nonlocal documents
+            segment, answer = block.part.segment, self._nearest.get(block.part.tenant.key)
+            state = np.full(len(segment), _UNKNOWN, np.int8)
+            for covered in answer.covered if answer else ():
+                state[slice(*segment.contents.searchsorted(covered, "right"))] = _FURTHER
+            state[named := segment.rows_of(np.unique(answer.contents) if answer else [])] = _NAMED
+            documents += len(named if block.part.mask is None else named[block.part.mask[named]])
+            state = segment.fields[block.field.path].spread(state) if block.field else state
+            return state if rows is None else state.take(rows)
 
-    def _top_items(
-        self, data: FieldData, rows: Ints | None, scores: Floats, depth: int
-    ) -> tuple[Ints, Floats]:
-        if self._context.by_document:
-            rows, scores = best_by_document(data, rows, scores)
-        return top_k(rows, scores, depth)
+        state = self._candidates.each(states)
+        named, unknown = (state == _NAMED).nonzero()[0], (state == _UNKNOWN).nonzero()[0]
+        scores = self.scores(named)
+        if min(documents, len(finite := scores[scores > self.nothing])) < depth:
+            return None
+        bounds = np.full(len(state), np.nextafter(finite.min(), np.float32(-np.inf)))
+        bounds[named] = scores
+        if len(unknown):
+            rest = DenseLeg(self._candidates.among(unknown), self.query, {})
+            bounds[unknown] = rest.bounds(depth)[0]
+        return bounds
 
-    def _measure(self, number: int, rows: Ints) -> Floats:
-        data = self._data[number]
-        if data.one_each or not self._context.by_document:
-            return np.array(self._passages(data, rows))
-        passages, _ = spanned(data.starts, rows)
-        found = (best_by_document(data, passages, row) for row in self._passages(data, passages))
-        return np.array([look_up(known, best, rows) for known, best in found if known is not None])
-
-    def _passages(self, data: FieldData, rows: Ints) -> tuple[Floats, Floats]:
-        assert data.dense
-        return self._similarity.measure(data.dense, rows)
+    def _of_sample(self, space: str) -> Floats:
+        view = self._candidates.view
+        pairs = zip(view.parts, view.remember(self._field.id, self._sample).rows, strict=True)
+        drawn = [(part.segment.fields[self._field.path].dense, rows) for part, rows in pairs]
+        return np.concatenate([self._compare(space, own, rows) for own, rows in drawn if own])
 
     def _sample(self) -> _Sample:
-        """Passages of the scope, drawn by hash, so that nothing outside it sways the draw."""
+        """It is drawn by hash, so that nothing outside the scope sways the draw."""
         drawn = []
-        for part, data in zip(self._context.view.parts, self._data, strict=True):
+        for part in self._candidates.view.parts:
+            data = part.segment.fields[self._field.path]
             rows = part.rows if data.one_each else spanned(data.starts, part.rows)[0]
             owners = rows if data.one_each else data.owners.take(rows)
             lots = part.segment.id_hashes.take(owners)
@@ -130,7 +175,15 @@ class DenseLeg:
                 lots += (rows - data.starts.take(owners)).astype(np.uint64) * _GOLDEN
             drawn.append((data.dense, rows, lots))
         every_lot = np.concatenate([lots for _, _, lots in drawn])
-        last = min(_SAMPLE, len(every_lot)) - 1
-        cut = np.partition(every_lot, last)[last]
-        matrix = np.concatenate([d.matrix[rows[lots <= cut]] for d, rows, lots in drawn if d])
-        return _Sample(matrix, norms_of(matrix), matrix.nbytes)
+        last = min(constants.SAMPLE, len(every_lot)) - 1
+        cut = np.partition(every_lot, last)[last] if last >= 0 else 0
+        chosen = [rows[lots <= cut] for _, rows, lots in drawn]
+        # An external field has no probe, and is taken to find unrelated texts at right angles.
+        probes = self._field.fingerprint.probes if self._field.fingerprint else []
+        unrelated = np.array(probes[:1] or [np.zeros(len(self._vector))], np.float32)
+        matrices = [
+            v.take(rows) for (v, _, _), rows in zip(drawn, chosen, strict=True) if v and len(rows)
+        ]
+        matrix = np.concatenate([unrelated.repeat(constants.UNRELATED_TEXTS, 0), *matrices])
+        mean = (1 / np.maximum(norms_of(matrix), 1e-30)) @ matrix / len(matrix)
+        return _Sample(chosen, mean, mean.nbytes + 8 * len(matrix))

@@ -1,96 +1,125 @@
-"""Loading ranked items from the ledger, each checked once more against the scope."""
+"""Loading ranked candidates from the ledger, each checked once more against the scope."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from semantic_retriever.documents import Floats, Hit, Record, strings_at, values_at
-from semantic_retriever.errors import StorageError
+import numpy as np
+
+from semantic_retriever.documents import Floats, Hit, Ints, Record, strings_at, values_at
 from semantic_retriever.schema.catalog import IndexedField
 from semantic_retriever.schema.values import decoded
-from semantic_retriever.search.context import ROW, Leg, SearchContext
-from semantic_retriever.search.pool import fields_of
-from semantic_retriever.search.ranking import Ranked
+from semantic_retriever.search.candidates import Block, Candidates
+from semantic_retriever.search.controls import Ranked
+from semantic_retriever.search.dense import DenseLeg
+from semantic_retriever.search.lexical import KeywordLeg
+from semantic_retriever.search.ranking import FieldLeg, Ranking
+from semantic_retriever.search.request import Request
+from semantic_retriever.segments.segment import FieldData
+from semantic_retriever.segments.vectors import Damaged
+from semantic_retriever.segments.view import Part, View
+
+#: A passage's field and row. None stands for a document that has no passage to show.
+Shown = tuple[IndexedField, int] | None
 
 
 class Loaded(NamedTuple):
-    """A hit, the dense vector that stands for it if MMR needs one, and its text with `context`."""
+    """A hit, its start, end and string with `context`, and what MMR needs of it."""
 
     hit: Hit
+    around: tuple[int, int, str] | None = None
     vector: Floats | None = None
-    widened: tuple[int, int, str] | None = None
+    cosine: float = 0
 
 
-def load(context: SearchContext, legs: Sequence[Leg], ranked: Ranked) -> list[Loaded]:
-    documents = ranked.pool.documents.tolist()
-    records = _records(context, documents)
-    fields, names = fields_of(legs), _leg_names(legs)
-    dense = next((leg.query.field for leg in legs if leg.query.dense), None)
-    columns = ranked.fused, ranked.pool.scores.T, ranked.pool.fields, ranked.pool.passages
-    loaded = []
-    for document, score, (*scores, cosine), number, row in zip(
-        documents, *[column.tolist() for column in columns], strict=True
-    ):
-        part, field, record = context.selected[document >> 32], fields[number], records[document]
-        data = part.segment.fields[field.path]
-        which, start, end = data.spans[row].tolist()
-        item, text = _string_at(field, record, which)
-        headings = data.headings[row] if len(data.headings.values) else b""
-        hit = Hit(
-            record.id,
-            score,
-            text[start:end],
-            field.source_path,
-            start,
-            end,
-            record.source,
-            {name: own if own == own else 0.0 for name, own in zip(names, scores, strict=True)},
-            (min(cosine, 1.0) if cosine > 0 else 0.0) if dense else None,
-            item,
-            record.parent,
-            record.attachment,
-            tuple(headings.decode().split("\n")) if headings else (),
-            part.tenant.name,
-        )
-        vector = widened = None
-        if reach := context.request.context:
-            first, last = data.starts[document & ROW :][:2]
-            around = data.spans[max(first, row - reach) : min(last, row + reach + 1)]
-            _, starts, ends = around[around[:, 0] == which].T
-            widened = int(starts.min()), int(ends.max()), text
-        if context.request.mmr and dense:
-            vector = _vector(context, dense, document, row if field is dense else None)
-        loaded.append(Loaded(hit, vector, widened))
+def load(request: Request, ranking: Ranking, ranked: Ranked) -> list[Loaded]:
+    if not len(places := ranked.places):
+        return []
+    view, documents = ranking.candidates.view, documents_at(ranking.candidates, places)
+    passages, names = ranking.passages(places), _leg_names(ranking.legs)
+    by_leg = zip(*[_own_scores(leg, places) for leg in ranking.legs], strict=True)
+    scores = [dict(zip(names, own, strict=True)) for own in by_leg]
+    columns = ranked.scores.tolist(), ranked.relevance.tolist(), scores
+    rows = zip(documents, records(view, documents), passages, *columns, strict=True)
+    loaded = [Loaded(hit_of(view, part, *row)) for (part, _), *row in rows]
+    if request.context:
+        pairs = zip(loaded, documents, passages, strict=True)
+        loaded = [Loaded(hit, _around(hit, *where, request.context)) for (hit, *_), *where in pairs]
+    if request.mmr:
+        leg = next(leg for leg in ranking.legs if isinstance(leg, DenseLeg))
+        cosines = np.maximum(leg.cosines(places), 0).tolist()
+        loaded = [
+            entry._replace(vector=_vector(leg.query.field, document, shown), cosine=cosine)
+            for entry, document, shown, cosine in zip(
+                loaded, documents, passages, cosines, strict=True
+            )
+        ]
     return loaded
 
 
-def load_whole(context: SearchContext, documents: list[int]) -> list[Hit]:
-    """Hits for documents that no leg has scored, each shown by its first searchable string."""
-    hits, fields = [], list(context.view.reader.catalog.fields.values())
-    records = _records(context, documents)
-    for document in documents:
-        record, tenant = records[document], context.selected[document >> 32].tenant.name
-        field = next((f for f in fields if strings_at(record.source, f.source_path)), None)
-        item, text = _string_at(field, record, 0) if field else (0, "")
-        place = text, (field or fields[0]).source_path, 0, len(text)
-        kept = item, record.parent, record.attachment
-        hits.append(Hit(record.id, 0.0, *place, record.source, {}, None, *kept, tenant=tenant))
-    return hits
+def documents_at(candidates: Candidates, places: Ints) -> list[tuple[Part, int]]:
+    located = candidates.locate(places)
+    if candidates.by_document:
+        return [(block.part, row) for block, row in located]
+    rows = candidates.at(places, Block.documents).tolist()
+    return [(block.part, row) for (block, _), row in zip(located, rows, strict=True)]
 
 
-def _records(context: SearchContext, documents: list[int]) -> dict[int, Record]:
-    by_tenant: defaultdict[int, dict[int, int]] = defaultdict(dict)
-    for document in documents:
-        part = context.selected[document >> 32]
-        by_tenant[part.tenant.key][part.segment.serials.item(document & ROW)] = document
-    records = {}
+def records(view: View, documents: Sequence[tuple[Part, int]]) -> list[Record]:
+    """Passages of one document share its record."""
+    keys = [(part.tenant.key, part.segment.serials.item(row)) for part, row in documents]
+    by_tenant: defaultdict[int, dict[int, Part]] = defaultdict(dict)
+    for (key, serial), (part, _) in zip(keys, documents, strict=True):
+        by_tenant[key][serial] = part
+    found = {}
     for key, wanted in by_tenant.items():
-        stored = context.view.reader.documents(key, wanted)
-        for document, row in zip(wanted.values(), stored, strict=True):
-            records[document] = record = row.record()
-            if not context.selected[document >> 32].access.sees(record):
-                raise StorageError("The segments disagree with the ledger. Run check().")
-    return records
+        for stored in view.reader.documents(key, wanted):
+            found[key, stored.serial] = record = stored.record()
+            if not wanted[stored.serial].access.sees(record):
+                raise Damaged
+    return [found[key] for key in keys]
+
+
+def hit_of(
+    view: View,
+    part: Part,
+    record: Record,
+    shown: Shown,
+    score: float,
+    relevance: float | None,
+    scores: dict[str, float],
+) -> Hit:
+    """A document with no passage to show is shown by its first searchable string."""
+    headings: tuple[str, ...] = ()
+    if shown:
+        field, row = shown
+        data = part.segment.fields[field.path]
+        which, start, end = data.spans[row].tolist()
+        item, text = _string_at(field, record, which)
+        if len(data.headings.values) and (lines := data.headings[row]):
+            headings = tuple(lines.decode().split("\n"))
+    else:
+        fields = list(view.reader.catalog.fields.values())
+        filled = [field for field in fields if strings_at(record.source, field.source_path)]
+        field = (filled or fields)[0]
+        item, text = _string_at(field, record, 0) if filled else (0, "")
+        start, end = 0, len(text)
+    return Hit(
+        record.id,
+        score,
+        text[start:end],
+        field.source_path,
+        start,
+        end,
+        record.source,
+        scores,
+        relevance,
+        item,
+        record.parent,
+        record.attachment,
+        headings,
+        part.tenant.name,
+    )
 
 
 def _string_at(field: IndexedField, record: Record, which: int) -> tuple[int, str]:
@@ -99,10 +128,15 @@ def _string_at(field: IndexedField, record: Record, which: int) -> tuple[int, st
     if type(value) is not str or "." in field.source_path:
         values = enumerate(values_at(record.source, field.source_path))
         item, value = [(at, value) for at, value in values if type(value) is str][which]
-    return item, decoded(field, value)
+    return item, decoded(field, value) if field.binary else value
 
 
-def _leg_names(legs: Sequence[Leg]) -> list[str]:
+def _own_scores(leg: FieldLeg, places: Ints) -> list[float]:
+    scores = leg.plain_scores(places) if isinstance(leg, KeywordLeg) else leg.scores(places)
+    return [score if score > leg.nothing else 0.0 for score in scores.tolist()]
+
+
+def _leg_names(legs: Sequence[FieldLeg]) -> list[str]:
     kinds = [leg.query.kind for leg in legs]
     return [
         f"{kind}:{leg.query.field.path}" if kinds.count(kind) > 1 else kind
@@ -110,11 +144,26 @@ def _leg_names(legs: Sequence[Leg]) -> list[str]:
     ]
 
 
-def _vector(
-    context: SearchContext, field: IndexedField, document: int, row: int | None
-) -> Floats | None:
+def _around(hit: Hit, document: tuple[Part, int], shown: Shown, reach: int) -> tuple[int, int, str]:
+    if not shown:
+        return hit.start, hit.end, hit.text
+    (field, row), (data, first, last) = shown, _passages(shown[0], document)
+    which, spans = (
+        data.spans[row, 0],
+        data.spans[max(first, row - reach) : min(last, row + reach + 1)],
+    )
+    _, starts, ends = spans[spans[:, 0] == which].T
+    return int(starts.min()), int(ends.max()), _string_at(field, Record("", hit.source), which)[1]
+
+
+def _vector(field: IndexedField, document: tuple[Part, int], shown: Shown) -> Floats | None:
     """That of the passage, or if another field's is shown, the mean of the document's."""
-    data = context.data(field)[document >> 32]
+    data, first, last = _passages(field, document)
     assert data.dense
-    first, last = data.starts[document & ROW :][:2] if row is None else (row, row + 1)
-    return data.dense.matrix[first:last].mean(axis=0) if first < last else None
+    rows = np.array([shown[1]]) if shown and shown[0] is field else np.arange(first, last)
+    return data.dense.take(rows).mean(axis=0) if len(rows) else None
+
+
+def _passages(field: IndexedField, document: tuple[Part, int]) -> tuple[FieldData, int, int]:
+    data, row = document[0].segment.fields[field.path], document[1]
+    return data, data.starts.item(row), data.starts.item(row + 1)

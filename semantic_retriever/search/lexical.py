@@ -1,282 +1,261 @@
 """The legs that run on postings: BM25, and learned sparse vectors."""
 
 import math
-from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from semantic_retriever.documents import Floats, Ints, Mask
-from semantic_retriever.search.context import (
-    NO_ITEMS,
-    ROW,
-    Scale,
-    SearchContext,
-    best_by_document,
-    by_part,
-    kth_best,
-    look_up,
-    passages_of,
-    top_k,
-    top_of_parts,
-)
-from semantic_retriever.search.proximity import Proximity
+from semantic_retriever.search import constants
+from semantic_retriever.search.candidates import Block, Candidates, kth_best
+from semantic_retriever.search.constants import K1, B
 from semantic_retriever.search.queries import LegQuery
-from semantic_retriever.segments.arrays import Array, Ragged, distinct
+from semantic_retriever.segments.arrays import Array, distinct
 from semantic_retriever.segments.postings import Postings
+from semantic_retriever.segments.segment import Keywords
 from semantic_retriever.segments.view import Part
 from semantic_retriever.text.analyzers import KeywordQuery
 from semantic_retriever.text.term_vectors import term_vector
 
-K1 = 1.2
-B = 0.75
-#: A match that reaches this share of the highest possible BM25 score is a good one.
-_FAIR_SHARE = 0.25
-_SPARSE_WEIGHT = 1.6
-#: A term with more postings than this in a segment is only looked up for rows that can still win.
+#: A term with more postings than this is only looked up for the rows that can still win.
 _COMMON = 3000
-_SATURATING = np.uint16(2**16 - 1)
+_SATURATING = 2**16 - 1
 
-#: From the postings, some rows and their weights to what those rows score before the boost.
-_Weigh = Callable[[Postings, Array, Array], Floats]
-
-
-class _Term(NamedTuple):
-    """One of the query's terms in one segment."""
-
-    number: int
-    rows: Array
-    weights: Array
+#: A term's rows in one segment, and its weight in each.
+_Found = tuple[Array, Array]
 
 
 class _Statistics(NamedTuple):
-    """Of the rows that a scope sees. `frequencies` remembers those of common terms, by part."""
+    """Of the rows that a scope sees. `counts` remembers those of common terms, by part."""
 
     size: int
     mean_length: float
-    frequencies: dict[tuple[int, int], int]
-    nbytes: int = 2**14
-
-
-class _Scorer:
-    """Sums one segment's postings. The `deferred` terms are not in `totals` yet."""
-
-    def __init__(self, postings: Postings, terms: list[_Term], boosts: list[float], weigh: _Weigh):
-        self._postings, self._boosts, self._weigh = postings, boosts, weigh
-        self._totals: Array | None = None
-        self._deferred = terms
-
-    def top(self, selected: Mask | None, depth: int) -> tuple[Ints, Floats]:
-        """Needs a `weigh` of at most 1, so that a term adds no more than its boost to any row."""
-        self._add([term for term in self._deferred if len(term.rows) <= _COMMON])
-        while True:
-            rows, scores = self._matching(selected)
-            if not self._deferred:
-                return top_k(rows, scores, depth)
-            reach = sum([self._boosts[term.number] for term in self._deferred])
-            if (least := kth_best(scores, depth) - 1.001 * reach) > 0:
-                rows = rows[scores >= least]
-                return top_k(rows, self.score(rows), depth)
-            self._add([max(self._deferred, key=lambda term: self._boosts[term.number])])
-
-    def all(self, selected: Mask | None) -> tuple[Ints, Floats]:
-        self._add(self._deferred)
-        return self._matching(selected)
-
-    def score(self, rows: Ints) -> Floats:
-        """0 for a row that has none of the terms."""
-        totals = np.zeros(len(rows)) if self._totals is None else self._totals.take(rows)
-        if self._deferred:
-            wanted = rows.astype(np.int32)
-            weights = np.array([look_up(t.rows, t.weights, wanted, 0) for t in self._deferred])
-            boosts = np.array([[self._boosts[t.number]] for t in self._deferred], np.float32)
-            totals += (self._weigh(self._postings, rows, weights) * boosts).sum(0, np.float64)
-        return totals.astype(np.float32)
-
-    def _add(self, terms: list[_Term]) -> None:
-        if not terms:
-            return
-        rows = np.concatenate([term.rows for term in terms], dtype=np.intp)
-        weights = np.concatenate([term.weights for term in terms], dtype=np.float32)
-        boosts = np.array([self._boosts[term.number] for term in terms], np.float32)
-        shares = self._weigh(self._postings, rows, weights)
-        shares *= boosts.repeat([len(term.rows) for term in terms])
-        totals = np.bincount(rows, shares, len(self._postings.lengths))
-        self._totals = totals if self._totals is None else self._totals + totals
-        added = {term.number for term in terms}
-        self._deferred = [term for term in self._deferred if term.number not in added]
-
-    def _matching(self, selected: Mask | None) -> tuple[Ints, Floats]:
-        if self._totals is None:
-            return NO_ITEMS, NO_ITEMS.astype(np.float32)
-        matching = self._totals > 0
-        if selected is not None:
-            matching &= selected
-        rows = matching.nonzero()[0]
-        return rows, self._totals.take(rows).astype(np.float32)
+    masks: list[Mask | None]
+    counts: dict[tuple[int, int], int]
+    nbytes: int
 
 
 class KeywordLeg:
     """BM25 as Lucene has it. Documents are scored whole, however they were chunked."""
 
-    def __init__(self, context: SearchContext, query: LegQuery) -> None:
+    nothing = 0.0
+
+    def __init__(self, candidates: Candidates, query: LegQuery) -> None:
         assert isinstance(query.embedding, KeywordQuery)
-        self.query = query
-        self._context = context
-        self._data = context.data(query.field)
-        self._constant = query.field.options.value_type in ("match_only_text", "wildcard")
-        self._keywords = query.embedding
-        weights = query.embedding.weights
-        self._terms = np.array(list(weights), np.uint64)
-        found = [_find(part, self._terms) for part in self._postings(context.by_document)]
-        statistics = self._statistics(context.by_document)
+        self.query, self.keywords = query, query.embedding
+        self._candidates, self._field = candidates, query.field
+        self.constant = query.field.options.value_type in ("match_only_text", "wildcard")
+        view, terms = candidates.view, list(self.keywords.weights)
+        self._statistics = view.remember((self._field.id, candidates.by_document), self._measure)
+        hashes = np.array(terms, np.uint64)
+        self._found = [_find(self._postings(part), hashes) for part in view.parts]
+        self.size = size = self._statistics.size
+        counts = dict(zip(terms, self._counts(terms), strict=True))
         #: By term, its inverse document frequency times its weight in the query.
-        self.boosts = [
-            weight * math.log1p((statistics.size - count + 0.5) / (count + 0.5))
-            for weight, count in zip(weights.values(), self._counts(found, statistics), strict=True)
+        self.boosts = self._plain = [
+            weight * math.log1p((size - counts[term] + 0.5) / (counts[term] + 0.5))
+            for term, weight in self.keywords.weights.items()
         ]
-        self._scorers = [
-            self._scorer(number, terms, context.by_document) for number, terms in enumerate(found)
+        if priors := self.keywords.priors:
+            # Where texts have "wifi", nothing is lacking of "Wi-Fi", although none has "wi".
+            moot = {
+                term
+                for own, others in self.keywords.respelt
+                if any(map(counts.get, others)) or all(map(counts.get, own))
+                for term in own + others
+                if not counts[term]
+            }
+            triples = zip(terms, self._plain, priors, strict=True)
+            self.boosts = [boost * prior * (term not in moot) for term, boost, prior in triples]
+        #: The score that the query's words can approach.
+        self.highest = 1 if self.constant else sum(self.boosts)
+        if self.keywords.phrases or self.keywords.synonyms:
+            self._add_phrases(terms)
+        self._totals: list[Array | None] = [None] * len(view.parts)
+        self._pending = list(range(len(self.boosts)))
+        self._known: Floats | None = None
+
+    def bounds(self, depth: int) -> tuple[Floats, bool]:
+        """A term adds less than its boost to any row, so common ones can wait."""
+        wanted = [
+            n
+            for n in self._pending
+            if self.constant or all(len(found[n][0]) <= _COMMON for found in self._found)
         ]
+        while True:
+            if wanted or self._known is None:
+                self._add(wanted)
+                self._known = self._candidates.each(self._added)
+            if not self._pending:
+                return self._known, True
+            reach = 1.001 * sum([self.boosts[n] for n in self._pending])
+            if reach < kth_best(self._known, depth):
+                return self._known + reach, False
+            wanted = [max(self._pending, key=self.boosts.__getitem__)]
 
-    @property
-    def rewards_proximity(self) -> bool:
-        keywords = self._keywords
-        several = len(keywords.sequence) > 1 or keywords.codes or keywords.phrases
-        return bool(several) and not self._constant
+    def scores(self, places: Ints) -> Floats:
+        if self._known is not None and not self._pending:
+            return self._known.take(places)
+        return self._candidates.at(places, self._completed)
 
-    def bonuses(self, passages: Ints) -> tuple[Floats, Floats]:
-        """What proximity adds to each of these passages, and to their documents."""
-        tokens = [data.keywords.tokens for data in self._data if data.keywords]
-        rows = [tokens[item >> 32][item & ROW] for item in passages.tolist()]
-        return Proximity(self._keywords, self.boosts).bonuses(Ragged.of_bytes(rows, np.uint32))
+    def plain_scores(self, places: Ints) -> Floats:
+        """Without the priors."""
+        if self.boosts is self._plain:
+            return self.scores(places)
+        every = list(range(len(self._plain)))
+        scores = self._candidates.at(places, partial(self._looked_up, every, self._plain))
+        return np.sign(scores) if self.constant else scores
 
-    def top(self, depth: int) -> tuple[Ints, Floats]:
-        tops = []
-        for number, (part, scorer) in enumerate(
-            zip(self._context.selected, self._scorers, strict=True)
-        ):
-            if part.size:
-                selected = self._mask(number, part, self._context.by_document)
-                rows, scores = (
-                    scorer.all(selected) if self._constant else scorer.top(selected, depth)
-                )
-                tops.append((number, rows, np.sign(scores) if self._constant else scores))
-        return top_of_parts(tops, depth)
+    def scale(self) -> tuple[float, float]:
+        return 0, constants.KEYWORD / (self.highest or 1)
 
-    def score(self, items: Ints) -> Floats:
-        scores = by_part(items, lambda number, rows: self._scorers[number].score(rows))
-        scores[scores == 0] = np.nan
-        return np.sign(scores) if self._constant else scores
+    def _add(self, numbers: list[int]) -> None:
+        boosts = np.array([self.boosts[n] for n in numbers], np.float32)
+        for block in self._candidates.blocks if numbers else ():
+            if self.covers(block):
+                own, lengths = self._found[block.number], self._postings(block.part).lengths
+                rows = np.concatenate([own[n][0] for n in numbers], dtype=np.intp)
+                counts = np.concatenate([own[n][1] for n in numbers], dtype=np.float32)
+                shares = self._saturation(lengths.take(rows), counts)
+                shares *= boosts.repeat([len(own[n][0]) for n in numbers])
+                totals, before = np.bincount(rows, shares, len(lengths)), self._totals[block.number]
+                self._totals[block.number] = totals if before is None else totals + before
+        self._pending = sorted({*self._pending} - {*numbers})
 
-    def score_passages(self, number: int, rows: Ints) -> Floats:
-        terms = _find(self._postings(by_document=False)[number], self._terms)
-        return self._scorer(number, terms, by_document=False).score(rows)
+    def _added(self, block: Block, rows: Ints | None) -> Floats:
+        totals = self._totals[block.number]
+        if totals is None or not self.covers(block):
+            return np.zeros(block.size if rows is None else len(rows), np.float32)
+        totals = (totals if rows is None else totals.take(rows)).astype(np.float32)
+        return np.sign(totals) if self.constant else totals
 
-    def scale(self, best: float) -> Scale:
-        """The best match counts 1, unless it has only the query's least telling words."""
-        return Scale(0, 1 / max(best, _FAIR_SHARE * self.highest))
+    def _completed(self, block: Block, rows: Ints) -> Floats:
+        totals = self._looked_up(self._pending, self.boosts, block, rows)
+        if (added := self._totals[block.number]) is not None and self.covers(block):
+            totals += added.take(rows)
+        return (np.sign(totals) if self.constant else totals).astype(np.float32)
 
-    @property
-    def highest(self) -> float:
-        """The score that the query's words can approach."""
-        return 1 if self._constant else sum(self.boosts)
+    def _looked_up(
+        self, numbers: list[int], boosts: list[float], block: Block, rows: Ints
+    ) -> Floats:
+        own = self._found[block.number]
+        numbers = [n for n in numbers if len(own[n][0])]
+        if not numbers or not self.covers(block):
+            return np.zeros(len(rows))
+        wanted, counts = rows.astype(np.int32), np.empty((len(numbers), len(rows)), np.float32)
+        for at, number in enumerate(numbers):
+            known, weights = own[number]
+            places = known.searchsorted(wanted)
+            found = known.take(places, mode="clip") == wanted
+            np.multiply(weights.take(places, mode="clip"), found, out=counts[at])
+        shares = self._saturation(self._postings(block.part).lengths.take(rows), counts)
+        shares *= np.array([[boosts[n]] for n in numbers], np.float32)
+        totals: Floats = shares.sum(0, np.float64)
+        return totals
 
-    def _scorer(self, number: int, terms: list[_Term], by_document: bool) -> _Scorer:
-        """A quoted phrase is one more term, which can weigh as much as all the words together."""
-        data, boosts = self._data[number], self.boosts
-        assert data.keywords
-        for phrase in self._keywords.phrases:
-            rows = data.keywords.passages_with(phrase)
-            rows = distinct(data.owners.take(rows)) if by_document else rows
-            terms = [*terms, _Term(len(boosts), rows, np.full(len(rows), _SATURATING))]
-            boosts = [*boosts, self.highest * self._keywords.emphasis]
-        postings = data.keywords.documents if by_document else data.keywords.passages
-        weigh = partial(_saturation, self._statistics(by_document).mean_length)
-        return _Scorer(postings, terms, boosts, weigh)
+    def _saturation(self, lengths: Floats, counts: Floats) -> Floats:
+        lengths *= K1 * B / (self._statistics.mean_length or 1)
+        lengths += K1 * (1 - B)
+        saturated: Floats = counts / (counts + lengths)
+        return saturated
 
-    def _postings(self, by_document: bool) -> list[Postings]:
-        keywords = [data.keywords for data in self._data if data.keywords]
-        return [found.documents if by_document else found.passages for found in keywords]
+    def _add_phrases(self, terms: list[int]) -> None:
+        """A quoted phrase is one more term, which can weigh as much as all the words together.
 
-    def _mask(self, number: int, part: Part, by_document: bool) -> Mask | None:
-        return part.mask if by_document else passages_of(self._data[number], part)
+        So is each synonym, which weighs a share of the word that it stands for.
+        """
+        keywords, priors = self.keywords, self.boosts is not self._plain
+        for boosts in [self._plain, self.boosts][: 1 + priors]:
+            by_term = dict(zip(terms, boosts, strict=True))
+            boosts += [sum(by_term.values()) * keywords.emphasis] * len(keywords.phrases)
+            for word, _ in keywords.synonyms:
+                boosts.append(constants.SYNONYM * sum([by_term[term] for term in {*word}]))
+        phrases = [(phrase, _SATURATING) for phrase in keywords.phrases]
+        for phrase, count in [*phrases, *((other, 1) for _, other in keywords.synonyms)]:
+            for part, found in zip(self._candidates.view.parts, self._found, strict=True):
+                rows = self.index(part).passages_with(phrase).astype(np.int32)
+                if self._candidates.by_document:
+                    rows = distinct(part.segment.fields[self._field.path].owners.take(rows))
+                found.append((rows, np.full(len(rows), count, np.uint16)))
 
-    def _statistics(self, by_document: bool) -> _Statistics:
-        def compute() -> _Statistics:
-            size, total = 0, 0.0
-            for number, postings in enumerate(self._postings(by_document)):
-                visible = self._mask(number, view.parts[number], by_document)
-                lengths = postings.lengths if visible is None else postings.lengths * visible
-                size += int(np.count_nonzero(lengths > 0))
-                total += float(lengths.sum(dtype=np.float64))
-            return _Statistics(size, total / max(1, size), {})
+    def covers(self, block: Block) -> bool:
+        return block.field is None or block.field is self._field
 
-        view = self._context.view
-        return view.remember((self.query.field.id, by_document), compute)
+    def index(self, part: Part) -> Keywords:
+        keywords = part.segment.fields[self._field.path].keywords
+        assert keywords
+        return keywords
 
-    def _counts(self, found: list[list[_Term]], statistics: _Statistics) -> list[int]:
+    def _postings(self, part: Part) -> Postings:
+        keywords = self.index(part)
+        return keywords.documents if self._candidates.by_document else keywords.passages
+
+    def _measure(self) -> _Statistics:
+        size, total, masks, nbytes = 0, 0.0, list[Mask | None](), 2**14
+        for part in self._candidates.view.parts:
+            lengths, visible = self._postings(part).lengths, part.mask
+            if visible is not None:
+                if not self._candidates.by_document:
+                    visible = part.segment.fields[self._field.path].spread(visible)
+                lengths, nbytes = lengths * visible, nbytes + len(visible)
+            masks.append(visible)
+            size += int(np.count_nonzero(lengths > 0))
+            total += float(lengths.sum(dtype=np.float64))
+        return _Statistics(size, total / max(1, size), masks, {}, nbytes)
+
+    def _counts(self, terms: list[int]) -> list[int]:
         """In how many visible rows each term occurs."""
-        counts, known = [0] * len(self._terms), statistics.frequencies
-        for number, (part, terms) in enumerate(zip(self._context.view.parts, found, strict=True)):
-            visible = self._mask(number, part, self._context.by_document)
-            for term in terms:
-                count = len(term.rows)
-                if visible is not None:
-                    key = number, int(self._terms[term.number])
-                    count = known.get(key) or int(np.count_nonzero(visible.take(term.rows)))
-                    if len(term.rows) > _COMMON:
-                        known[key] = count
-                counts[term.number] += count
+        counts, known = [0] * len(terms), self._statistics.counts
+        for part, (visible, found) in enumerate(
+            zip(self._statistics.masks, self._found, strict=True)
+        ):
+            for number, (rows, _) in enumerate(found):
+                if visible is None or not len(rows):
+                    counts[number] += len(rows)
+                elif len(rows) <= _COMMON:
+                    counts[number] += np.count_nonzero(visible.take(rows))
+                else:
+                    if (key := (part, terms[number])) not in known:
+                        known[key] = np.count_nonzero(visible.take(rows))
+                    counts[number] += known[key]
         return counts
 
 
 class SparseLeg:
     """The dot product of token weights. A document scores as its best passage."""
 
-    def __init__(self, context: SearchContext, query: LegQuery) -> None:
+    nothing = 0.0
+
+    def __init__(self, candidates: Candidates, query: LegQuery) -> None:
         assert isinstance(query.embedding, dict)
         self.query = query
         vector = term_vector({token: w for token, w in query.embedding.items() if w > 0})
-        terms, boosts = np.ascontiguousarray(vector["term"]), vector["weight"].tolist()
-        self._scorers, self._found = [], []
-        for part, data in zip(context.selected, context.data(query.field), strict=True):
-            assert data.sparse
-            scorer = _Scorer(data.sparse, _find(data.sparse, terms), boosts, lambda _, __, w: w)
-            rows, scores = scorer.all(passages_of(data, part))
-            if context.by_document:
-                documents, scores = best_by_document(data, rows, scores)
-                rows = rows if documents is None else documents
-            self._scorers.append(scorer)
-            self._found.append((rows, scores))
+        terms, self._boosts = np.ascontiguousarray(vector["term"]), vector["weight"]
 
-    def top(self, depth: int) -> tuple[Ints, Floats]:
-        tops = [(number, *top_k(*found, depth)) for number, found in enumerate(self._found)]
-        return top_of_parts(tops, depth)
+        def dots(block: Block, rows: Ints | None) -> Floats:
+            postings = block.part.segment.fields[query.field.path].sparse
+            assert postings
+            totals = np.zeros(len(postings.lengths))
+            for boost, (own, weights) in zip(self._boosts, _find(postings, terms), strict=True):
+                totals[own] += weights * boost
+            return (totals if rows is None else totals.take(rows)).astype(np.float32)
 
-    def score(self, items: Ints) -> Floats:
-        return by_part(items, lambda number, rows: look_up(*self._found[number], rows))
+        best = candidates.each(lambda b, rows: b.best(query.field, rows, partial(dots, b)))
+        self._scores: Floats = np.maximum(best, 0)
 
-    def score_passages(self, number: int, rows: Ints) -> Floats:
-        return self._scorers[number].score(rows)
+    def bounds(self, depth: int) -> tuple[Floats, bool]:
+        return self._scores, True
 
-    def scale(self, best: float) -> Scale:
-        return Scale(0, _SPARSE_WEIGHT / best)
+    def scores(self, places: Ints) -> Floats:
+        return self._scores.take(places)
+
+    def scale(self) -> tuple[float, float]:
+        return 0, constants.SPARSE / (float(self._boosts.sum()) or 1)
 
 
-def _find(postings: Postings, terms: Array) -> list[_Term]:
+def _find(postings: Postings, terms: Array) -> list[_Found]:
     starts, ends = postings.find(terms)
     rows, weights = postings.rows.values, postings.weights
-    spans = enumerate(zip(starts.tolist(), ends.tolist(), strict=True))
-    return [
-        _Term(n, rows[start:end], weights[start:end]) for n, (start, end) in spans if start < end
-    ]
-
-
-def _saturation(mean_length: float, postings: Postings, rows: Array, counts: Array) -> Floats:
-    norms = postings.lengths.take(rows)
-    norms *= K1 * B / (mean_length or 1)
-    norms += K1 * (1 - B)
-    saturated: Floats = counts / (counts + norms)
-    return saturated
+    spans = zip(starts.tolist(), ends.tolist(), strict=True)
+    return [(rows[start:end], weights[start:end]) for start, end in spans]

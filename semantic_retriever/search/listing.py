@@ -1,6 +1,7 @@
 """Reading documents without ranking them."""
 
 import sys
+from array import array
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -15,18 +16,18 @@ from semantic_retriever.access import ALL_ROLES, Access
 from semantic_retriever.documents import Record
 from semantic_retriever.engine import Engine, require_tenant
 from semantic_retriever.errors import MappingError
-from semantic_retriever.filters.tree import Node
+from semantic_retriever.filters.tree import EVERYTHING, Node
 from semantic_retriever.ledger import Reader
 from semantic_retriever.ledger.reader import PAGE_BYTES, pages
 from semantic_retriever.ledger.rows import DocumentRef, Passages
 from semantic_retriever.schema.catalog import IndexedField
 from semantic_retriever.search.request import checked_key, whole_number
 from semantic_retriever.search.values import KeyValues
-from semantic_retriever.segments.view import View
+from semantic_retriever.segments.view import Part, View
 
 _PAGE = 1000
-#: A document to list: its id, and the number of its tenant among the scope's.
-_Listed = tuple[bytes, int]
+#: A document to list: its id, the number of its tenant among the scope's, and its serial then.
+_Listed = tuple[bytes, int, int]
 
 
 class Exported(NamedTuple):
@@ -66,7 +67,7 @@ def ids(engine: Engine, access: Access, node: Node) -> list[bytes]:
 
 def records(engine: Engine, access: Access, ids: Iterable[bytes]) -> Iterator[Record]:
     """The visible ones among these documents of the scope's own tenant, a page at a time."""
-    return _pages(engine, [access], [(name, 0) for name in ids])
+    return _pages(engine, [access], EVERYTHING, [(name, 0, 0) for name in ids])
 
 
 def facets(engine: Engine, access: Access, key: object, node: Node) -> dict[Any, int]:
@@ -75,7 +76,13 @@ def facets(engine: Engine, access: Access, key: object, node: Node) -> dict[Any,
 
 
 def scan(
-    engine: Engine, access: Access, node: Node, order_by: object, offset: object, limit: object
+    engine: Engine,
+    access: Access,
+    node: Node,
+    order_by: object,
+    offset: object,
+    limit: object,
+    group_by: object,
 ) -> Iterator[Record]:
     """The documents are chosen now. Each is read with its page, if it still passes then."""
     tenants = [access, *access.shared]
@@ -85,26 +92,43 @@ def scan(
     key = None if order_by is None else checked_key("order_by", order_by)
     key = checked_key("order_by", key[1:]) if key and descending else key
 
+    grouping = None if group_by is None else checked_key("group_by", group_by)
+    most = None if grouping else last
+
     def choose(view: View) -> list[_Listed]:
-        found: list[tuple[int, Any, _Listed]] = []
+        found: list[tuple[int, Any, _Listed, Part, int]] = []
         values = None if key is None else KeyValues(view, key)
         for part in view.select(node):
             if values is None:
-                rows = part.rows[part.segment.id_ranks[part.rows].argsort()[:last]].tolist()
+                rows = part.rows[part.segment.id_ranks[part.rows].argsort()[:most]].tolist()
                 keys = [(0, 0, row) for row in rows]
             else:
-                keys = values.sort_keys(part, descending, last)
-            number, ids = tenants.index(part.access), part.segment.ids
-            found += [(order, value, (ids[row], number)) for order, value, row in keys]
+                keys = values.sort_keys(part, descending, most)
+            number, ids, serials = (
+                tenants.index(part.access),
+                part.segment.ids,
+                part.segment.serials,
+            )
+            found += [
+                (order, value, (ids[row], number, serials.item(row)), part, row)
+                for order, value, row in keys
+            ]
         found.sort(key=itemgetter(2))
         if key is not None:  # Each sort is stable, so ties stay in the order of their ids.
             found.sort(
                 key=lambda entry: (-entry[0] if descending else entry[0], entry[1]),
                 reverse=descending,
             )
-        return [listed for _, _, listed in found[first:last]]
+        if grouping:
+            groups, firsts = KeyValues(view, grouping), dict[int, int]()
+            by_segment = {part.segment: groups.groups(part) for part in view.parts}
+            for at, (*_, part, row) in enumerate(found):
+                for value in array("Q", by_segment[part.segment][row]):
+                    firsts.setdefault(value, at)
+            found = [found[at] for at in sorted({*firsts.values()})]
+        return [entry[2] for entry in found[first:last]]
 
-    return _pages(engine, [tenant.pinning(node) for tenant in tenants], engine.view(access, choose))
+    return _pages(engine, tenants, node, engine.view(access, choose))
 
 
 def with_passages(engine: Engine, tenant: str, fields: list[IndexedField]) -> Iterator[Exported]:
@@ -119,7 +143,7 @@ def with_passages(engine: Engine, tenant: str, fields: list[IndexedField]) -> It
         if any(field.id not in reader.catalog.field_ids.values() for field in fields):
             raise MappingError("A field was given another model meanwhile. Start again.")
         refs = reader.refs_by_id(key, ids)
-        records = _visible(reader, Access(tenant, ALL_ROLES), key, refs).values()
+        records = _visible(reader, Access(tenant, ALL_ROLES, with_expired=True), key, refs).values()
         stored = {field.id: reader.passages(key, field.id, refs) for field in fields}
         return [
             Exported(
@@ -134,40 +158,50 @@ def with_passages(engine: Engine, tenant: str, fields: list[IndexedField]) -> It
         yield from engine.ledger.read(partial(read, [ref.id for ref in page]))
 
 
-def _pages(engine: Engine, tenants: list[Access], listed: list[_Listed]) -> Iterator[Record]:
+def _pages(
+    engine: Engine, tenants: list[Access], node: Node, listed: list[_Listed]
+) -> Iterator[Record]:
     start, size = 0, 32  # The first pages are short, since a caller may want only a few.
     while start < len(listed):
-        records = engine.ledger.read(partial(_page, tenants, listed[start : start + size]))
-        start, size = start + len(records), min(2 * len(records), _PAGE)
+        records = engine.ledger.read(partial(_page, tenants, node, listed[start : start + size]))
+        start, size = start + len(records), min(8 * len(records), _PAGE)
         yield from filter(None, records)
 
 
-def _page(tenants: list[Access], listed: list[_Listed], reader: Reader) -> list[Record | None]:
+def _page(
+    tenants: list[Access], node: Node, listed: list[_Listed], reader: Reader
+) -> list[Record | None]:
     """As many of these as fit a page. None stands for one that has gone."""
-    keys = [reader.tenant(tenant.tenant).key for tenant in tenants]
-    refs = {
-        (ref.id, number): ref
-        for number, key in enumerate(keys)
-        for ref in reader.refs_by_id(key, [name for name, at in listed if at == number])
-    }
-    weights = np.cumsum([refs[entry].weight if entry in refs else 0 for entry in listed])
-    page = listed[: 1 + weights.searchsorted(PAGE_BYTES)]
-    records = [
-        _visible(reader, tenant, key, [refs[e] for e in page if e[1] == number and e in refs])
-        for number, (tenant, key) in enumerate(zip(tenants, keys, strict=True))
-    ]
-    return [records[number].get(name) for name, number in page]
+    keys, refs = [reader.tenant(tenant.tenant).key for tenant in tenants], {}
+    for number, key in enumerate(keys):
+        wanted = {name: serial for name, at, serial in listed if at == number}
+        found = {ref.id: ref for ref in reader.refs_by_serial(key, wanted.values())}
+        if changed := wanted.keys() - found.keys():
+            found |= {ref.id: ref for ref in reader.refs_by_id(key, changed)}
+        refs[number] = found
+    page = [refs[number].get(name) for name, number, _ in listed]
+    weights = np.cumsum([ref.weight if ref else 0 for ref in page])
+    pairs = list(zip(listed, page[: 1 + weights.searchsorted(PAGE_BYTES)], strict=False))
+    records = []
+    for number, (access, key) in enumerate(zip(tenants, keys, strict=True)):
+        own = [
+            (ref, ref.serial == serial) for (_, at, serial), ref in pairs if ref and at == number
+        ]
+        # One that has not changed since it was chosen is known to pass the filter.
+        passing = _visible(reader, access.pinning(node), key, [r for r, same in own if not same])
+        records.append(passing | _visible(reader, access, key, [r for r, same in own if same]))
+    return [records[number].get(name) for (name, number, _), _ in pairs]
 
 
 def _visible(
     reader: Reader, access: Access, key: int, refs: list[DocumentRef]
 ) -> dict[bytes, Record]:
-    pairs = zip(refs, reader.load(key, refs), strict=True)
-    loaded = ((ref, stored.record(access.tenant)) for ref, stored in pairs)
-    records = {ref: record for ref, record in loaded if access.sees(record)}
+    access, loaded = access.unexpired(reader.catalog), reader.load(key, refs)
+    records = {it.id: r for it in loaded if access.sees(r := it.record(access.tenant))}
     if external := reader.catalog.external:
-        for ref, passages in zip(records, reader.passages(key, external.id, records), strict=True):
+        refs = [ref for ref in refs if ref.id in records]
+        for ref, passages in zip(refs, reader.passages(key, external.id, refs), strict=True):
             if passages.size:
                 vector = np.frombuffer(passages.vectors, "<f4").tolist()
-                records[ref] = replace(records[ref], vector=vector)
-    return {ref.id: record for ref, record in records.items()}
+                records[ref.id] = replace(records[ref.id], vector=vector)
+    return records

@@ -1,47 +1,75 @@
-"""The Chroma plan: when to take it, what to ask, and how the answers narrow the candidates.
+"""When to ask Chroma's graph for a dense leg's candidates, in place of scanning them."""
 
-Chroma is asked between two snapshots. So no connection waits for it, and whatever it had dropped
-by then is gone from the snapshot that is searched, too.
-"""
+from collections import defaultdict
+from typing import NamedTuple
 
 import numpy as np
 
 from semantic_retriever.chroma.client import QUOTA
-from semantic_retriever.chroma.filling import LARGE_TENANT
-from semantic_retriever.chroma.follower import Nearest
-from semantic_retriever.search.context import SearchContext
+from semantic_retriever.chroma.follower import Follower, Nearest
+from semantic_retriever.ledger.rows import Tenant
+from semantic_retriever.search.candidates import Candidates
 from semantic_retriever.search.queries import LegQuery
-from semantic_retriever.segments.view import Part
+from semantic_retriever.search.request import Request
+
+#: Scanning this many quantized values takes as long as asking a graph and using its answer.
+LEAST_VALUES = 100_000_000
+#: A graph's answer has a recall of 0.99 if this many times the needed hits pass the filter.
+_SPARE = 4
 
 
-def prefers_chroma(context: SearchContext, query: LegQuery) -> bool:
-    request, field = context.request, query.field
-    assert field.fingerprint
-    # Only in cosine space are the nearest passages sure to be the ones over a threshold.
-    if request.fetched.stop > QUOTA or (
-        request.min_relevance and field.fingerprint.space != "cosinesimil"
-    ):
-        return False
-    if request.plan != "auto":
-        return request.plan == "chroma"
-    stored = selected = 0.0
-    for part, data in zip(context.selected, context.data(field), strict=True):
-        stored += len(data)
-        selected += len(data) * part.size / len(part.segment)
-    if selected < max(LARGE_TENANT, stored / 2):  # The graph would need a `where`, which is slow.
-        return False
-    # While the quantized vectors stay in memory, scanning them is quicker than asking a graph.
-    return selected * field.dimension > context.view.cache.budget
+class Question(NamedTuple):
+    query: LegQuery
+    tenant: Tenant
 
 
-def candidates(context: SearchContext, answers: dict[int, Nearest]) -> list[Part]:
-    """The documents that Chroma put forward, and those that it does not have."""
-    narrowed = []
-    for part in context.selected:
-        mask = np.ones(len(part.segment), bool)
-        if nearest := answers.get(key := part.tenant.key):
-            mask = part.segment.serials > nearest.covered[0][1]
-            serials = context.view.reader.placements.serials_of(key, nearest.contents.tolist())
-            mask[part.segment.rows_of(serials)] = True
-        narrowed.append(part.within(mask))
-    return narrowed
+class NeedsChroma(Exception):
+    """Chroma is asked outside the snapshot, and the search then starts again."""
+
+    def __init__(self, questions: list[Question]) -> None:
+        self.questions = questions
+
+
+def consider_chroma(request: Request, documents: Candidates, queries: list[LegQuery]) -> None:
+    if request.plan == "exact" or request.fetched.stop > QUOTA:
+        return
+    questions = []
+    for query in filter(lambda query: query.dense, queries):
+        passing = defaultdict[Tenant, float](float)
+        for block in documents.blocks:
+            segment = block.part.segment
+            passages = len(segment.fields[query.field.path]) * block.size / len(segment)
+            passing[block.part.tenant] += passages
+        for tenant, passages in passing.items():
+            if request.plan == "chroma" or (
+                passages * query.field.dimension >= LEAST_VALUES
+                and _passing_share(documents, tenant) * QUOTA >= _SPARE * _needed(request)
+            ):
+                questions.append(Question(query, tenant))
+    if questions:
+        raise NeedsChroma(questions)
+
+
+def ask(
+    follower: Follower, request: Request, questions: list[Question]
+) -> dict[str, dict[int, Nearest]]:
+    """By field path and tenant key, the answers that Chroma could give."""
+    answers: dict[str, dict[int, Nearest]] = {}
+    for query, tenant in questions:
+        assert isinstance(query.embedding, np.ndarray)
+        patient = request.plan == "chroma"
+        if found := follower.nearest(
+            tenant.key, query.field, query.embedding, QUOTA, patient=patient
+        ):
+            answers.setdefault(query.field.path, {})[tenant.key] = found
+    return answers
+
+
+def _passing_share(documents: Candidates, tenant: Tenant) -> float:
+    return (
+        sum([block.size for block in documents.blocks if block.part.tenant == tenant]) / tenant.size
+    )
+
+
+def _needed(request: Request) -> int:
+    return max(request.fetched.stop, 0 if request.fusion.method == "auto" else request.fusion.depth)

@@ -1,31 +1,46 @@
 """Choosing a search's legs, and encoding the query for each. No snapshot is open meanwhile."""
 
+from collections.abc import Callable
 from typing import Literal, NamedTuple
 
-from semantic_retriever.encoders.model import Embedding
+from semantic_retriever.encoders.model import Embedding, Model
 from semantic_retriever.encoders.query_analyzers import query_analyzer
-from semantic_retriever.encoders.registry import Models
 from semantic_retriever.errors import QueryError, brief
 from semantic_retriever.schema.catalog import Catalog, IndexedField
+from semantic_retriever.search import constants
+from semantic_retriever.search.literacy import can_read
 from semantic_retriever.search.request import Request
 from semantic_retriever.text.analyzers import KeywordQuery, analyzer
+from semantic_retriever.text.frequencies import foreign_script, frequencies
+
+#: Gives the model that encodes queries for a field, if there is one.
+ModelFinder = Callable[[IndexedField, Catalog], Model | None]
+#: Queries that have been encoded.
+Embedded = dict[object, Embedding]
+
+_MOST_SYNONYMS = 32
 
 
 class LegQuery(NamedTuple):
-    """`embedding` is a dense vector, a sparse one, or the analysed keywords."""
+    """`embedding` is a dense vector, a sparse one, or the analysed keywords.
+
+    `fluency` is how far the default fusion can trust the model with this query.
+    """
 
     kind: Literal["semantic", "keyword"]
     field: IndexedField
     weight: float
     embedding: Embedding | KeywordQuery
-    fluency: float | None = None
+    fluency: float = 1
 
     @property
     def dense(self) -> bool:
         return self.kind == "semantic" and self.field.dense
 
 
-def leg_queries(request: Request, catalog: Catalog, models: Models) -> list[LegQuery]:
+def searched_fields(request: Request, catalog: Catalog) -> list[tuple[IndexedField, float]]:
+    if request.fields is None and request.unit == "document":
+        return [(field, 1.0) for field in catalog.fields.values()]
     weights = request.fields or dict.fromkeys(catalog.fields, 1.0)
     for path in weights.keys() - catalog.fields.keys():
         raise QueryError(f"{brief(path)} cannot be searched. Use {', '.join(catalog.fields)}.")
@@ -33,31 +48,77 @@ def leg_queries(request: Request, catalog: Catalog, models: Models) -> list[LegQ
     if request.unit == "passage":  # A multi-field would give its parent's text a second time.
         paths = {field.path for field in fields}
         fields = [field for field in fields if field.source_path not in paths - {field.path}]
-    legs = []
+    return [(field, weights[field.path]) for field in fields]
+
+
+def leg_queries(
+    request: Request, catalog: Catalog, model_for: ModelFinder, embedded: Embedded | None = None
+) -> list[LegQuery]:
+    """The semantic legs come first."""
+    fields, text, legs = searched_fields(request, catalog), request.query, []
+    synonyms = synonyms_in(request) if request.synonyms else []
+    by_default = request.mode == "hybrid" and request.fusion.method == "auto"
     if request.mode != "keyword":
-        given = _takers_of_vector(request, fields)
-        encoded: dict[str, tuple[Embedding, float | None]] = {}
-        for field in fields:
+        given = _takers_of_vector(request, [field for field, _ in fields])
+        encoded = {} if embedded is None else embedded
+        for field, weight in fields:
+            if not (options := field.semantic) or not (text or field.id in given):
+                continue
+            name = options.semantic_field_search_analyzer
+            model_id = name or options.search_model_id or options.model_id
             if field.id in given and request.vector is not None:
-                legs.append(LegQuery("semantic", field, weights[field.path], request.vector))
-            elif field.fingerprint and request.query:
-                embedding = _encode(request, field, catalog, models, encoded)
-                legs.append(LegQuery("semantic", field, weights[field.path], *embedding))
-    if request.mode != "semantic" and request.query:
-        for field in fields:
-            if field.analyzer:
-                name = field.options.search_analyzer or field.analyzer
-                terms = analyzer(name).query(request.query)
-                legs.append(LegQuery("keyword", field, weights[field.path], terms))
+                embedding: Embedding = request.vector
+                # No model is loaded just to ask whether it can read an English query.
+                asked = by_default and text and foreign_script(text)
+                model = model_for(field, catalog) if asked else None
+            else:
+                model = None if name else model_for(field, catalog)
+                if (key := (text, model_id, catalog.revision)) not in encoded:
+                    encoded[key] = _encode(request, field, model, [other for _, other in synonyms])
+                embedding = encoded[key]
+            fluency = None
+            if by_default and text and not request.fusion.weights:
+                fluency = model.fluency(text) if model else None
+                if fluency is None and not can_read(model_id, model, text, embedding):
+                    fluency = constants.ILLITERATE
+            legs.append(
+                LegQuery("semantic", field, weight, embedding, 1 if fluency is None else fluency)
+            )
+    for field, weight in fields if request.mode != "semantic" else ():
+        if field.analyzer and text:
+            keywords = analyzer(field.options.search_analyzer or field.analyzer).query(
+                text, synonyms
+            )
+            if by_default and legs and legs[0].kind == "semantic":
+                keywords = keywords._replace(priors=_priors(keywords))
+            legs.append(LegQuery("keyword", field, weight, keywords))
     if not legs:
         raise QueryError(f"None of the searched fields supports {request.mode} search.")
     if (shares := request.fusion.weights) and not any(shares[leg.kind] for leg in legs):
         raise QueryError("'weights' gives 0 to every leg of this search.")
-    if not any(leg.dense for leg in legs):
-        for name in ("min_relevance", "mmr"):
-            if getattr(request, name) is not None:
-                raise QueryError(f"{name!r} needs a dense leg, and this search has none.")
+    if request.mmr and not any(leg.dense for leg in legs):
+        raise QueryError("'mmr' needs a dense leg, and this search has none.")
     return legs
+
+
+def synonyms_in(request: Request) -> list[tuple[str, str]]:
+    """Each word or phrase of `synonyms` that the query has, with each thing that it also finds."""
+    terms, text = analyzer("default"), request.query or ""
+    sequence, found = terms.sequence(text), []
+    for word, others in request.synonyms.items():
+        own = terms.sequence(word)
+        starts = [at for at, term in enumerate(sequence) if term == own[0]] if own else []
+        if any(sequence[at : at + len(own)] == own for at in starts):
+            # An acronym such as "IT" is not meant by the common word that it spells.
+            is_common = word.isupper() and frequencies([word.lower()])[0] > constants.COMMON_WORD
+            found += [(word, other) for other in others if word in text or not is_common]
+    return found[:_MOST_SYNONYMS]
+
+
+def _priors(keywords: KeywordQuery) -> list[float]:
+    rare, common = constants.PRIOR_FREQUENCIES
+    shares = [(common - known) / (common - rare) for known in frequencies(keywords.words)]
+    return [max(constants.LEAST_PRIOR, min(1, share)) for share in shares]
 
 
 def _takers_of_vector(request: Request, fields: list[IndexedField]) -> set[int]:
@@ -81,23 +142,24 @@ def _takers_of_vector(request: Request, fields: list[IndexedField]) -> set[int]:
 
 
 def _encode(
-    request: Request,
-    field: IndexedField,
-    catalog: Catalog,
-    models: Models,
-    encoded: dict[str, tuple[Embedding, float | None]],
-) -> tuple[Embedding, float | None]:
+    request: Request, field: IndexedField, model: Model | None, synonyms: list[str]
+) -> Embedding:
     options, text = field.semantic, request.query
     assert options and text
-    if options.external:
-        raise QueryError(
-            f"Field {brief(field.path)} is external, so pass vector=, or use mode='keyword'."
-        )
     if options.semantic_field_search_analyzer:
-        return query_analyzer(options.semantic_field_search_analyzer)(text), None
-    model_id = options.search_model_id or options.model_id
-    if model_id not in encoded:
-        model = models.get(model_id, catalog.fingerprints[model_id])
-        fluency = model.fluency(text) if request.mode == "hybrid" else None
-        encoded[model_id] = model.query(text), fluency
-    return encoded[model_id]
+        encode: Callable[[str], Embedding] = query_analyzer(options.semantic_field_search_analyzer)
+    elif model:
+        encode = model.query
+    else:
+        raise QueryError(
+            f"Field {brief(field.path)} is external, so the query needs a vector. Pass vector=, "
+            "give its model to the store as embedding=, or search by keyword."
+        )
+    embedding = encode(text)
+    if synonyms:
+        other, share = encode(", ".join(synonyms)), constants.SYNONYM
+        if isinstance(embedding, dict):
+            embedding = {token: share * weight for token, weight in dict(other).items()} | embedding
+        else:
+            embedding = embedding + share * other  # type: ignore[operator]
+    return embedding

@@ -1,180 +1,229 @@
-"""One order of all that a search can find, worked out only as far as it is read.
+"""The order of a search's candidates. It does not depend on how much of it is read."""
 
-The order does not depend on how many hits are wanted, so that pages of it fit together.
-"""
-
-from collections.abc import Iterator, Sequence
-from functools import cached_property
-from typing import NamedTuple
+import math
+from collections.abc import Mapping, Sequence
+from functools import reduce
 
 import numpy as np
 
+from semantic_retriever.chroma.follower import Nearest
 from semantic_retriever.documents import Floats, Ints
-from semantic_retriever.search.context import Leg, Scale, SearchContext
-from semantic_retriever.search.controls import recency_factors
-from semantic_retriever.search.fusion import Scores, normalised_sum, scaled_sum
-from semantic_retriever.search.lexical import KeywordLeg
-from semantic_retriever.search.passages import with_passages
-from semantic_retriever.search.pool import Pool, fields_of, pool_of
+from semantic_retriever.schema.catalog import IndexedField
+from semantic_retriever.search import constants
+from semantic_retriever.search.candidates import Block, Candidates, Leg
+from semantic_retriever.search.controls import Groups, Ranked, recency_factors
+from semantic_retriever.search.dense import DenseLeg
+from semantic_retriever.search.fusion import Sum, normalised, scaled
+from semantic_retriever.search.lexical import KeywordLeg, SparseLeg
+from semantic_retriever.search.proximity import bonuses
 from semantic_retriever.search.queries import LegQuery
-from semantic_retriever.search.trust import dense_trust, is_foreign, sparse_trust
+from semantic_retriever.search.request import Request
+from semantic_retriever.segments.arrays import Ragged, distinct
 
-_DEEPER = 4
-_RESCORED = 20
-#: Recency scales scores down, so they are first raised until the best is at least this. Otherwise,
-#: among documents that are all about as relevant, there would be nothing to scale.
-_LEAST_BEST = 0.64
+FieldLeg = DenseLeg | KeywordLeg | SparseLeg
 
 
-class Ranked(NamedTuple):
-    """Candidates, best first, with their fused scores."""
+def fields_of(queries: Sequence[LegQuery]) -> list[IndexedField]:
+    return list({query.field.id: query.field for query in queries}.values())
 
-    pool: Pool
-    fused: Scores
 
-    def take(self, columns: Ints) -> "Ranked":
-        return Ranked(self.pool.take(columns), self.fused.take(columns))
-
-    def between(self, first: int, last: int) -> "Ranked":
-        return Ranked(self.pool.between(first, last), self.fused[first:last])
-
-    def joined(self, later: "Ranked") -> "Ranked":
-        return Ranked(
-            Pool.joined([self.pool, later.pool]), np.concatenate([self.fused, later.fused])
-        )
+def leg_of(
+    candidates: Candidates,
+    query: LegQuery,
+    nearest: Mapping[int, Nearest] | None = None,
+) -> FieldLeg:
+    if query.dense:
+        return DenseLeg(candidates, query, nearest or {})
+    return (KeywordLeg if query.kind == "keyword" else SparseLeg)(candidates, query)
 
 
 class Ranking:
-    def __init__(self, context: SearchContext, legs: Sequence[Leg]) -> None:
-        self._context, self._legs = context, legs
-        self._fusion = fusion = context.request.fusion
-        self._weights = [
-            leg.query.weight * (fusion.weights[leg.query.kind] if fusion.weights else 1)
-            for leg in legs
-        ]
-        self._best: list[float] = []
-        self._rescoring = [
-            at
-            for at, leg in enumerate(legs)
-            if isinstance(leg, KeywordLeg) and fusion.method == "auto" and leg.rewards_proximity
-        ]
+    """`answers` has what Chroma said, by field path and tenant key."""
 
-    def prefixes(self, wanted: int) -> Iterator[Ranked]:
-        """Ever longer beginnings of the order, the last of which is all of it."""
-        fusion, recency, ranked = self._fusion, self._context.request.recency, None
-        # One leg has an order of its own, and recency can raise an item from any depth.
-        certain = fusion.method == "auto" and (recency or len(self._legs) == 1)
-        least = _RESCORED if self._rescoring else 0
-        depth = max(wanted, least, fusion.depth if recency else 0) if certain else fusion.depth
-        while True:
-            tops = [leg.top(depth) for leg in self._legs]
-            self._best = [max(scores.tolist(), default=np.nan) for _, scores in tops]
-            pool = pool_of(self._context, self._legs, [items for items, _ in tops])
-            complete = all(len(items) < depth for items, _ in tops)
-            if certain:
-                ranked = self._certain(pool, [scores for _, scores in tops], depth, complete)
-            else:
-                ranked = self._extended(ranked, pool, depth, complete)
-            if complete or len(ranked.fused) >= least:
-                yield self._rescored(ranked) if self._rescoring else ranked
-            if complete:
-                return
-            depth *= _DEEPER
+    def __init__(
+        self,
+        request: Request,
+        candidates: Candidates,
+        queries: list[LegQuery],
+        answers: Mapping[str, Mapping[int, Nearest]],
+    ) -> None:
+        self.candidates, self._request, self._fields = candidates, request, fields_of(queries)
+        self.legs = [leg_of(candidates, query, answers.get(query.field.path)) for query in queries]
+        self._by_meaning = queries[0].kind == "semantic"
+        self._hybrid = self._by_meaning and queries[-1].kind == "keyword"
+        self._factors = recency_factors(candidates, request.recency) if request.recency else None
+        shares = request.fusion.weights or {"semantic": 1, "keyword": 1}
+        self._weights = [query.weight * shares[query.kind] for query in queries]
+        #: Whether legs are put on one scale. Legs of one kind just add up their own scores.
+        self._scaled = self._hybrid or request.recency is not None
+        self._balanced = _balanced(queries, shares, by_document=candidates.by_document)
+        #: By place, the passages that have been chosen to show documents.
+        self._shown: dict[int, tuple[IndexedField, int]] = {}
 
-    def with_passages(self, ranked: Ranked) -> Ranked:
-        """With the passage that stands for each candidate."""
-        if -1 not in ranked.pool.passages.tolist():
-            return ranked
-        return Ranked(self._passages(ranked.pool)[0], ranked.fused)
-
-    @cached_property
-    def _own_scales(self) -> list[Scale]:
-        pairs = zip(self._legs, self._best, strict=True)
-        return [leg.scale(best) if best == best else Scale(0, 0) for leg, best in pairs]
-
-    @cached_property
-    def _scales(self) -> list[Scale]:
-        """What makes each leg's scores comparable with the others'."""
-        request = self._context.request
-        if not request.recency and (len(self._legs) == 1 or request.mode == "keyword"):
-            return [Scale(0, weight) for weight in self._weights]
-        return [
-            Scale(scale.floor, scale.slope * weight * self._trust(leg.query, scale))
-            for leg, scale, weight in zip(self._legs, self._own_scales, self._weights, strict=True)
-        ]
-
-    def _trust(self, query: LegQuery, scale: Scale) -> float:
-        request = self._context.request
-        if query.kind == "keyword" or request.mode != "hybrid" or self._fusion.weights:
-            return 1
-        if query.fluency is not None:
-            return query.fluency
-        if not request.query or not is_foreign(request.query):
-            return 1
-        if isinstance(query.embedding, dict):
-            return sparse_trust(request.query, query.embedding)
-        shares = [
-            best / leg.highest
-            for leg, best in zip(self._legs, self._best, strict=True)
-            if isinstance(leg, KeywordLeg) and best > 0
-        ]
-        return dense_trust(scale.prominence, max(shares, default=0))
-
-    def _passages(self, pool: Pool) -> tuple[Pool, Scores]:
-        rewards = {
-            leg: self._scales[at].slope / self._own_scales[at].slope
-            for at in self._rescoring
-            if isinstance(leg := self._legs[at], KeywordLeg) and self._best[at] > 0
-        }
-        return with_passages(self._context, self._legs, lambda: self._scales, pool, rewards)
-
-    def _rescored(self, ranked: Ranked) -> Ranked:
-        """Proximity only adds, so the best stay ahead of the rest."""
-        best, bonuses = self._passages(ranked.pool.between(0, _RESCORED))
-        if (recency := self._context.request.recency) and len(bonuses):
-            bonuses *= recency_factors(self._context, recency, best.documents)
-        fused, places = ranked.fused.copy(), ranked.pool.places.copy()
-        fused[:_RESCORED] += bonuses
-        places[:, :_RESCORED] = best.places
-        return Ranked(Pool(places, ranked.pool.scores), fused).take((-fused).argsort(kind="stable"))
-
-    def _certain(self, pool: Pool, tops: list[Floats], depth: int, complete: bool) -> Ranked:
-        """Those candidates that nothing outside the pool can beat."""
-        fused, recency = scaled_sum(pool.scores[:-1], self._scales), self._context.request.recency
-        limit = (
-            -np.inf if complete or (len(tops) == 1 and not recency) else self._limit(tops, depth)
+    def first(self, count: int) -> Ranked:
+        """The beginning of the order, after `min_relevance` and `group_by`."""
+        key = self._request.group_by
+        return (
+            Groups(self.candidates, key).leading(self._first, count) if key else self._first(count)
         )
-        if recency:
-            best = scaled_sum(np.array(self._best)[:, None], self._scales)[0]
-            raised = max(0, _LEAST_BEST - best)
-            fused, limit = fused + raised, limit + raised
-            fused = np.minimum(
-                fused, fused * recency_factors(self._context, recency, pool.documents)
-            )
-        order = (-fused).argsort(kind="stable")[: np.count_nonzero(fused >= limit)]
-        return Ranked(pool.take(order), fused.take(order))
 
-    def _limit(self, tops: list[Floats], depth: int) -> float:
-        """A little more than what an item that no leg has put forward can score."""
-        reach = dict.fromkeys([field.id for field in fields_of(self._legs)], 0.0)
-        for leg, scores, (floor, slope, _) in zip(self._legs, tops, self._scales, strict=True):
-            if len(scores) >= depth:
-                reach[leg.query.field.id] += max(0, (float(scores.min()) - floor) * slope)
-        return max(1e-12, (sum if self._context.by_document else max)(reach.values()))
+    def passages(self, places: Ints) -> list[tuple[IndexedField, int] | None]:
+        """The field and row of the passage that shows each candidate, if it has one."""
+        if self._is_own_passage():
+            return [(b.field or self._fields[0], row) for b, row in self.candidates.locate(places)]
+        if unknown := [place for place in places.tolist() if place not in self._shown]:
+            self._choose_passages(np.sort(unknown))
+        return list(map(self._shown.get, places.tolist()))
 
-    def _extended(self, earlier: Ranked | None, pool: Pool, depth: int, complete: bool) -> Ranked:
-        """What a greater depth brings follows the earlier items, and scores no more than they."""
-        if self._fusion.method == "auto":
-            fused = scaled_sum(pool.scores[:-1], self._scales)
-            order = (-fused).argsort(kind="stable")[: None if complete else depth]
-        else:
-            fused = normalised_sum(pool.scores[:-1], self._weights, self._fusion, depth)
-            if recency := self._context.request.recency:
-                fused *= recency_factors(self._context, recency, pool.documents)
-            order = (-fused).argsort(kind="stable")
-        if earlier is None:
-            return Ranked(pool.take(order), fused.take(order))
-        now, before = (known.items << 10 | known.fields for known in (pool, earlier.pool))
-        order = order[~np.isin(now, before).take(order)]
-        scores = np.minimum(fused.take(order), earlier.fused.min(initial=np.inf))
-        return earlier.joined(Ranked(pool.take(order), scores))
+    def _first(self, depth: int) -> Ranked:
+        least, method = self._request.min_relevance, self._request.fusion.method
+        ranked = self._default(depth) if method == "auto" else self._normalised(depth)
+        return ranked.take(ranked.relevance >= least) if least else ranked
+
+    def _default(self, depth: int) -> Ranked:
+        """The legs' sum, and a bonus for the best. That only adds, so they stay ahead."""
+        candidates, scales, factors = self.candidates, self._scales(self.legs), self._factors
+        alone = len(self.legs) == 1 and scales == [(0, 1)] and factors is None
+        fused: Leg = self.legs[0] if alone else Sum(self.legs, scales, factors)
+        if not (rewarding := self._rewarding(self.legs)):
+            places, scores = candidates.top(fused, depth)
+            return Ranked(places, scores, self._relevance(places, scores))
+        places, scores = candidates.top(fused, max(depth, constants.RESCORED))
+        best = [places[: constants.RESCORED]]
+        best += [candidates.top(leg, constants.RESCORED_BY_KEYWORD)[0] for leg in rewarding]
+        if len(rescored := distinct(np.concatenate(best))):
+            if self._is_own_passage():
+                bonus = self._bonuses(candidates, self.legs, rescored)
+            else:
+                bonus = self._choose_passages(rescored)
+            totals = Sum(self.legs, scales).scores(rescored) + bonus.astype(np.float32)
+            others = rescored.take(rescored.searchsorted(places), mode="clip") != places
+            places = np.concatenate([rescored, places[others]])
+            scores = np.concatenate([scaled(totals, factors, rescored), scores[others]])
+        order = candidates.order(places, scores)[:depth]
+        places, scores = places.take(order), scores.take(order)
+        return Ranked(places, scores, self._relevance(places, scores))
+
+    def _normalised(self, depth: int) -> Ranked:
+        """These scores mean nothing by themselves, so a hit's relevance is worked out beside them.
+
+        It is that of the most relevant hit from there on, so that a threshold cuts no better one.
+        """
+        fusion, relevances, cap = self._request.fusion, [], 1.0
+        rounds = normalised(self.candidates, self.legs, self._weights, fusion, depth, self._factors)
+        places, scores = (
+            rounds[0] if len(rounds) == 1 else map(np.concatenate, zip(*rounds, strict=True))
+        )
+        places, scores = places[:depth], scores[:depth]
+        if self._is_cosine() or not len(places):
+            return Ranked(places, scores, self._relevance(places, scores))
+        scales = []
+        for leg, weight in zip(self.legs, self._balanced, strict=True):
+            floor, slope = leg.scale()
+            more = constants.KEYWORD_WITHOUT_BONUSES if leg.query.kind == "keyword" else 1
+            scales.append((floor, slope * weight * more))
+        for own, _ in rounds:
+            evidence = np.maximum.accumulate(Sum(self.legs, scales).scores(own)[::-1])[::-1]
+            relevances.append(np.minimum(self._rising(evidence), cap))
+            cap = relevances[-1].min(initial=cap)
+        return Ranked(places, scores, np.concatenate(relevances)[:depth])
+
+    def _scales(self, legs: Sequence[FieldLeg]) -> list[tuple[float, float]]:
+        if not self._scaled:
+            return [(0, weight) for weight in self._weights]
+        scales = zip([leg.scale() for leg in legs], self._balanced, strict=True)
+        return [(floor, slope * weight) for (floor, slope), weight in scales]
+
+    def _is_cosine(self) -> bool:
+        return not self._hybrid and any(leg.query.dense for leg in self.legs)
+
+    def _relevance(self, places: Ints, scores: Floats) -> Floats:
+        if self._is_cosine():
+            cosines = [leg.cosines(places) for leg in self.legs if isinstance(leg, DenseLeg)]
+            return np.minimum(reduce(np.maximum, cosines, np.float32(0)), 1)  # type: ignore[no-any-return]
+        if self._scaled:
+            return self._rising(scores)
+        units = [
+            weight / leg.scale()[1] for leg, weight in zip(self.legs, self._weights, strict=True)
+        ]
+        # One word is as close together as words can be, although it gets no bonus for that.
+        implied = 0 if self._by_meaning or self._rewarding(self.legs) else constants.SENTENCE
+        return self._rising(scores / max(units) + implied)
+
+    def _rising(self, evidence: Floats) -> Floats:
+        half = constants.HALF_RELEVANT if self._by_meaning else constants.HALF_RELEVANT_BY_KEYWORD
+        squares = np.maximum(evidence, 0) ** 2
+        return squares / (squares + half * half)  # type: ignore[no-any-return]
+
+    def _rewarding(self, legs: Sequence[FieldLeg]) -> list[KeywordLeg]:
+        """The legs whose words' closeness tells candidates apart."""
+        return [
+            leg
+            for leg, weight in zip(legs, self._weights, strict=True)
+            if isinstance(leg, KeywordLeg) and weight and leg.keywords.weights and not leg.constant
+            if self._request.fusion.method == "auto" and (self._hybrid or leg.keywords.is_compound)
+        ]
+
+    def _bonuses(self, candidates: Candidates, legs: Sequence[FieldLeg], places: Ints) -> Floats:
+        """For candidates that are passages, or documents of one passage."""
+        total, located, rewarding = (
+            np.zeros(len(places)),
+            candidates.locate(places),
+            self._rewarding(legs),
+        )
+        for at, leg in enumerate(legs):
+            if isinstance(leg, KeywordLeg) and leg in rewarding:
+                tokens = {b.number: leg.index(b.part).tokens for b in candidates.blocks}
+                rows = [tokens[b.number][row] if leg.covers(b) else b"" for b, row in located]
+                weight = self._balanced[at] if self._scaled else self._weights[at] / leg.scale()[1]
+                total += weight * bonuses(leg, Ragged.of_bytes(rows, np.uint32))
+        return total
+
+    def _is_own_passage(self) -> bool:
+        blocks, (field, *others) = self.candidates.blocks, self._fields
+        return not self.candidates.by_document or (
+            not others and all(b.part.segment.fields[field.path].one_each for b in blocks)
+        )
+
+    def _choose_passages(self, places: Ints) -> Floats:
+        """Rank the passages of the documents at ascending places. Returns each one's bonus."""
+
+        def numbered(block: Block, rows: Ints | None) -> Ints:
+            assert rows is not None
+            return block.documents(rows) + np.int64(block.number << 32)
+
+        documents, gained = self.candidates.among(places), np.zeros(len(places))
+        if not (passages := documents.passages(self._fields)).size:
+            return gained
+        owners = documents.each(numbered).searchsorted(passages.each(numbered))
+        legs = [leg_of(passages, leg.query) for leg in self.legs]
+        totals = Sum(legs, self._scales(legs)).scores(np.arange(passages.size))
+        contenders = _best_of_each(owners, totals, constants.CONTENDERS)
+        bonus, owners = self._bonuses(passages, legs, contenders), owners.take(contenders)
+        np.maximum.at(gained, owners, bonus * constants.DOCUMENT_SHARE)
+        winners = _best_of_each(owners, totals.take(contenders) + bonus, 1)
+        shown = passages.locate(contenders.take(winners))
+        for place, (block, row) in zip(places[owners[winners]].tolist(), shown, strict=True):
+            assert block.field
+            self._shown[place] = block.field, row
+        return gained
+
+
+def _balanced(
+    queries: list[LegQuery], shares: Mapping[str, float], *, by_document: bool
+) -> list[float]:
+    """Weights under which a score means about the same however many fields are searched.
+
+    Chance scores of several fields add up as the root of their squares. A passage has one field.
+    """
+    sizes = {}
+    for kind in shares:
+        own = [query.weight for query in queries if query.kind == kind] or [1]
+        sizes[kind] = max(shares.values()) * (math.hypot(*own) if by_document else max(own))
+    return [it.weight * it.fluency * shares[it.kind] / sizes[it.kind] for it in queries]
+
+
+def _best_of_each(owners: Ints, scores: Floats, count: int) -> Ints:
+    order = np.lexsort((-scores, owners))
+    ranked = owners.take(order)
+    return order[np.arange(len(order)) - ranked.searchsorted(ranked) < count]

@@ -1,41 +1,63 @@
 """Finishing loaded hits: reordering them by a cross-encoder or for variety, and widening them."""
 
 from collections import defaultdict
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 
 import numpy as np
 
 from semantic_retriever.documents import Hit
-from semantic_retriever.encoders.calls import is_outage
-from semantic_retriever.encoders.reranker import Reranker
-from semantic_retriever.errors import ModelError, QueryError
+from semantic_retriever.encoders.registry import Models
+from semantic_retriever.encoders.reranker import Reranker, can_read, scores_of
 from semantic_retriever.search.hits import Loaded
+from semantic_retriever.search.request import Request
 
 
-def rerank(reranker: Reranker, query: str, loaded: list[Loaded]) -> list[Loaded]:
-    try:
-        scores = np.asarray(reranker.predict([(query, entry.hit.text) for entry in loaded]), float)
-        if scores.shape != (len(loaded),) or not np.isfinite(scores).all():
-            raise ValueError("it must return one finite score for each pair")
-    except Exception as error:
-        kind = ModelError if is_outage(error) else QueryError
-        raise kind(f"The reranker failed: {error}") from error
-    rescored = [
-        Loaded(replace(hit, score=score, scores={**hit.scores, "rerank": score}), vector, widened)
-        for (hit, vector, widened), score in zip(loaded, scores.tolist(), strict=True)
-    ]
-    return sorted(rescored, key=lambda entry: -entry.hit.score)
+def unrepeated(loaded: list[Loaded], key: Callable[[Hit], Hashable]) -> list[Loaded]:
+    firsts: dict[Hashable, Loaded] = {}
+    for entry in loaded:
+        firsts.setdefault(key(entry.hit), entry)
+    return list(firsts.values())
 
 
-def diversify(loaded: list[Loaded], k: int, lambda_mult: float) -> list[Loaded]:
+def reordered(request: Request, loaded: list[Loaded], models: Models) -> list[Loaded]:
+    """The request's page. Each window is reordered by itself, whichever page is asked for."""
+    model = request.rerank and request.rerank.model
+    reranker = models.reranker(model) if isinstance(model, str) else model
+    skipped, size, done = request.offset - request.fetched.start, request.window or 1, []
+    for start in range(0, len(loaded), size):
+        window = loaded[start : start + size]
+        if reranker and request.query:
+            window = _reranked(reranker, request.query, window, request.mode)
+        if request.mmr:
+            window = _diversified(window, skipped + request.k - start, request.mmr.lambda_mult)
+        done += window
+    return done[skipped : skipped + request.k]
+
+
+def _reranked(reranker: Reranker, query: str, loaded: list[Loaded], mode: str) -> list[Loaded]:
+    if not can_read(reranker, query, texts := [entry.hit.text for entry in loaded]):
+        return loaded
+    scores = np.array(scores_of(reranker, query, texts))
+    order, rescored = (-scores).argsort(kind="stable").tolist(), []
+    for at, displaced in zip(order, loaded, strict=True):
+        hit, score = loaded[at].hit, scores.item(at)
+        # Relevance stays with the rank, so that it rises with the score. A cosine is the hit's own.
+        relevance = (hit if mode == "semantic" else displaced.hit).relevance
+        hit = replace(hit, score=score, scores=hit.scores | {"rerank": score}, relevance=relevance)
+        rescored.append(loaded[at]._replace(hit=hit))
+    return rescored
+
+
+def _diversified(loaded: list[Loaded], k: int, lambda_mult: float) -> list[Loaded]:
     """Maximal marginal relevance.
 
-    The hits' relevances are dealt out in rank order. That is the usual rule in semantic search,
+    The hits' cosines are dealt out in rank order. That is the usual rule in semantic search,
     and lets a hybrid or reranked order count on the cosine's scale.
     """
-    gains = np.sort([hit.relevance or 0.0 for hit, _, _ in loaded])[::-1]
-    width = max((len(vector) for _, vector, _ in loaded if vector is not None), default=1)
-    matrix = np.array([np.zeros(width) if vector is None else vector for _, vector, _ in loaded])
+    gains = np.sort([entry.cosine for entry in loaded])[::-1]
+    width = max((len(entry.vector) for entry in loaded if entry.vector is not None), default=1)
+    matrix = np.array([np.zeros(width) if it.vector is None else it.vector for it in loaded])
     matrix = matrix / np.maximum(np.linalg.norm(matrix, axis=1, keepdims=True), 1e-30)
     chosen, likeness = [0], np.full(len(loaded), -1.0)
     while len(chosen) < min(k, len(loaded)):
@@ -46,12 +68,12 @@ def diversify(loaded: list[Loaded], k: int, lambda_mult: float) -> list[Loaded]:
     return [loaded[at] for at in chosen]
 
 
-def widen(loaded: list[Loaded]) -> list[Hit]:
+def widened(loaded: list[Loaded]) -> list[Hit]:
     """Each hit with its context. Hits that then overlap become one, in the place of the best."""
     by_string = defaultdict(list)
-    for place, (hit, _, widened) in enumerate(loaded):
-        assert widened
-        by_string[hit.tenant, hit.id, hit.field, hit.item].append((*widened, place))
+    for place, (hit, around, *_) in enumerate(loaded):
+        assert around
+        by_string[hit.tenant, hit.id, hit.field, hit.item].append((*around, place))
     hits = {}
     for spans in by_string.values():
         merged: list[tuple[int, int, int]] = []

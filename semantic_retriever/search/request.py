@@ -1,6 +1,6 @@
 """The arguments of a search, checked."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, Literal, NamedTuple, get_args
@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple, get_args
 import numpy as np
 
 from semantic_retriever import limits
-from semantic_retriever.documents import Floats, checked_vector, json_scalar
+from semantic_retriever.documents import Floats, Hit, checked_vector, json_scalar
 from semantic_retriever.encoders.reranker import Reranker
 from semantic_retriever.errors import QueryError, brief
 
@@ -23,8 +23,8 @@ Fields = str | Sequence[str] | Mapping[str, float] | None
 class Fusion:
     """How the legs' scores become one.
 
-    `weights` is `{"semantic": w, "keyword": w}`. `depth` is how many candidates each leg puts
-    forward at first. `rank_constant` belongs to "rrf".
+    `weights` is `{"semantic": w, "keyword": w}`. In OpenSearch's methods, `depth` is how many
+    candidates each leg puts forward at first. `rank_constant` belongs to "rrf".
     """
 
     method: Method = "auto"
@@ -86,6 +86,8 @@ class Recency:
             )
 
 
+Synonyms = Mapping[str, str | Collection[str]] | None
+Distinct = Callable[[Hit], Hashable] | None
 FusionChoice = Method | Fusion | None
 RerankChoice = str | Reranker | Rerank | None
 
@@ -107,6 +109,9 @@ class Request(NamedTuple):
     group_by: str | None
     recency: Recency | None
     context: int
+    typos: bool
+    synonyms: dict[str, list[str]]
+    distinct: Distinct
 
     @property
     def window(self) -> int | None:
@@ -141,6 +146,9 @@ def parse_request(
     group_by: Any = None,
     recency: Any = None,
     context: Any = 0,
+    typos: Any = True,
+    synonyms: Any = None,
+    distinct: Any = None,
 ) -> Request:
     if not isinstance(query, str | None):
         raise QueryError(f"The query must be a string, not {brief(query)}.")
@@ -161,6 +169,10 @@ def parse_request(
         raise QueryError(f"'mmr' must be an Mmr, not {brief(mmr)}.")
     if not isinstance(recency, Recency | None):
         raise QueryError(f"'recency' must be a Recency, not {brief(recency)}.")
+    if type(typos) is not bool:
+        raise QueryError(f"'typos' must be True or False, not {brief(typos)}.")
+    if not (distinct is None or callable(distinct)):
+        raise QueryError(f"'distinct' must be a function of a hit, not {brief(distinct)}.")
     if not isinstance(fusion, Fusion):
         fusion = _BY_METHOD[_choice("fusion", "auto" if fusion is None else fusion, Method)]
     return Request(
@@ -180,7 +192,25 @@ def parse_request(
         None if group_by is None else checked_key("group_by", group_by),
         recency,
         whole_number("context", context, 0, limits.PASSAGES),
+        typos,
+        {} if synonyms is None else _synonyms(synonyms),
+        distinct,
     )
+
+
+def _synonyms(given: object) -> dict[str, list[str]]:
+    if not isinstance(given, Mapping):
+        raise QueryError(f"'synonyms' must be {{word: [other words]}}, not {brief(given)}.")
+    checked, room = {}, limits.SYNONYMS
+    for word, others in given.items():
+        listed = list(others) if isinstance(others, list | tuple | set | frozenset) else [others]
+        if (room := room - 1 - len(listed)) < 0:
+            raise QueryError(f"'synonyms' has more than the limit of {limits.SYNONYMS:,} entries.")
+        for text in (word, *listed):
+            if not isinstance(text, str) or not text.strip() or len(text) > limits.NAME_BYTES:
+                raise QueryError(f"'synonyms' takes words and phrases, not {brief(text)}.")
+        checked[str(json_scalar(word))] = sorted({str(json_scalar(text)) for text in listed})
+    return checked
 
 
 def _weights(fields: Any) -> dict[str, float] | None:

@@ -1,24 +1,39 @@
 """Documents' values of one key, read from the columns, to sort, group, count or date them by."""
 
 from collections import Counter
-from collections.abc import Hashable
+from enum import Enum
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from xxhash import xxh3_64_intdigest
 
+from semantic_retriever.dates import LEAST_MILLISECONDS
 from semantic_retriever.documents import Floats, Ints
 from semantic_retriever.filters.tree import ColumnKey, Kind
 from semantic_retriever.schema.fields import DATE_TYPES
-from semantic_retriever.segments.arrays import Array, starts_of
+from semantic_retriever.segments.arrays import Array, Ragged, starts_of
+from semantic_retriever.segments.format import size_of
 from semantic_retriever.segments.view import Part, View
 
 _FLAGS = {"True": True, "False": False}
 _VALUE_KINDS: tuple[Kind, ...] = ("flag", "number", "string")
 _DATE_KINDS: tuple[Kind, ...] = ("number", "period", "instant")
 _SORT_CLASSES: dict[Kind, int] = {"instant": 0, "period": 0, "number": 1, "string": 2, "flag": 3}
-#: Undeclared numbers under this are read as Unix seconds, and larger ones as milliseconds.
-_LEAST_MILLISECONDS = 1e11
+
+
+class Flag(Enum):
+    """What `facets` gives for true and false where a key also holds the number 1 or 0."""
+
+    FALSE, TRUE = False, True
+
+    def __bool__(self) -> bool:
+        return bool(self.value)
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+    __str__ = __repr__
 
 
 class KeyValues:
@@ -42,26 +57,39 @@ class KeyValues:
                 for at in sizes.nonzero()[0].tolist():
                     counts[kind, columns.key(column, first + at)] += sizes.item(at)
         del counts["flag", str(None)]
-        values: Counter[Any] = Counter()
-        for (kind, key), count in sorted(counts.items()):
-            values[_FLAGS[key] if kind == "flag" else key] += count
-        return dict(values.most_common())
+        # In a dict `True` is the key 1, so beside such a number a flag needs a key of its own.
+        clash = any(
+            ("number", int(_FLAGS[key])) in counts for kind, key in counts if kind == "flag"
+        )
+        return {
+            (Flag(_FLAGS[key]) if clash else _FLAGS[key]) if kind == "flag" else key: count
+            for (kind, key), count in sorted(counts.items(), key=lambda it: (-it[1], it[0]))
+        }
 
-    def groups(self, part: Part, rows: Ints) -> list[set[Hashable]]:
-        """Each document's values but null, in a form that is equal only for equal values."""
-        found: list[set[Hashable]] = [set() for _ in rows]
-        for kind in _VALUE_KINDS:
-            column = ColumnKey(self._path, kind)
-            columns, entries = self._view.table(part).forward(column)
-            if len(entries.values):
-                null = columns.entry_of(column, str(None)) if kind == "flag" else -1
-                bounds = zip(
-                    entries.starts[rows].tolist(), entries.starts[rows + 1].tolist(), strict=True
-                )
-                for values, (start, end) in zip(found, bounds, strict=True):
-                    held = entries.values[start:end].tolist()
-                    values.update([columns.names[at] for at in held if at != null])
-        return found
+    def groups(self, part: Part) -> Ragged:
+        """A hash of each value of each document in a part's segment. Null and none are 0."""
+        table = self._view.table(part)
+
+        def load() -> tuple[Ragged, int]:
+            hashes, owners = [], []
+            for kind in _VALUE_KINDS:
+                columns = table.columns_with(column := ColumnKey(self._path, kind))
+                first, rows = columns.entries(column)
+                names = columns.names.slice(first, first + len(rows))
+                own = np.fromiter(map(xxh3_64_intdigest, names), np.uint64, len(names))
+                if kind == "flag" and (null := columns.entry_of(column, str(None))) >= 0:
+                    own[null - first] = 0
+                hashes.append((own := own.repeat(rows.sizes))[own > 0])
+                owners.append(rows.values[own > 0])
+            sizes = np.bincount(np.concatenate(owners), minlength=len(part.segment))
+            owners.append(lacking := (sizes == 0).nonzero()[0])
+            values = np.concatenate([*hashes, np.zeros(len(lacking), np.uint64)])
+            groups = Ragged(
+                values[np.concatenate(owners).argsort()], starts_of(np.maximum(sizes, 1))
+            )
+            return groups, size_of(groups)
+
+        return table.remember(("groups", self._path), load)
 
     def sort_keys(
         self, part: Part, descending: bool, most: int | None
@@ -98,7 +126,7 @@ class KeyValues:
                 entries = self._extreme_entries(part, column, rows, descending=True)
                 keys = part.segment.columns.nearest_floats(column, entries[entries >= 0])
                 if column.kind == "number":
-                    keys *= np.where(self._declared_date | (keys >= _LEAST_MILLISECONDS), 1e3, 1e6)
+                    keys *= np.where(self._declared_date | (keys >= LEAST_MILLISECONDS), 1e3, 1e6)
                 latest[entries >= 0] = np.fmax(latest[entries >= 0], keys)
             return latest, latest.nbytes
 

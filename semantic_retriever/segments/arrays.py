@@ -54,6 +54,10 @@ class Ragged:
             return self
         return Ragged(self.values[rows.repeat(self.sizes)], starts_of(self.sizes[rows]))
 
+    def inserted(self, places: Array, rows: "Ragged") -> "Ragged":
+        values = np.insert(self.values, self.starts[places].repeat(rows.sizes), rows.values)
+        return Ragged(values, starts_of(np.insert(self.sizes, places, rows.sizes)))
+
     @cached_property
     def _views(self) -> tuple[memoryview, memoryview]:
         return self.values.data, self.starts.data  # These index several times sooner than arrays.

@@ -1,5 +1,6 @@
 """Making a segment from the ledger's rows."""
 
+from array import array
 from collections.abc import Iterator
 from hashlib import sha256
 from itertools import repeat
@@ -15,6 +16,7 @@ from semantic_retriever.segments.arrays import Array, Ragged, starts_of
 from semantic_retriever.segments.columns import Columns
 from semantic_retriever.segments.postings import Postings
 from semantic_retriever.segments.segment import (
+    IN_TITLE,
     FieldData,
     Keywords,
     Segment,
@@ -22,22 +24,23 @@ from semantic_retriever.segments.segment import (
     passage_layout,
 )
 from semantic_retriever.segments.vectors import Vectors
-from semantic_retriever.text.analyzers import analyzer
+from semantic_retriever.text.analyzers import BREAK, Analyzer, analyzer
 from semantic_retriever.text.term_vectors import ENTRY
 
-_BATCH_BYTES = 8 * 2**20
+_BATCH_BYTES = 12 * 2**20
 
 
 def build_after(reader: Reader, tenant: Tenant, after: int) -> Iterator[Segment]:
-    """Segments of all the tenant's documents after a serial, each of a size that suits memory."""
+    """Segments of all documents after a content number, each of a size that suits memory."""
     refs: list[DocumentRef] = []
     weight = 0
-    for page in reader.pages_after(tenant.key, after):
-        if weight >= _BATCH_BYTES:
-            yield _build(reader, tenant, refs, after, refs[-1].serial)
-            after, refs, weight = refs[-1].serial, [], 0
-        refs += page
-        weight += sum([ref.weight + 1000 for ref in page])  # Python's objects weigh something too.
+    while later := reader.refs_by_content(tenant.key, refs[-1].content if refs else after):
+        for ref in later:
+            if weight >= _BATCH_BYTES:
+                yield _build(reader, tenant, refs, after, refs[-1].content)
+                after, refs, weight = refs[-1].content, [], 0
+            refs.append(ref)
+            weight += ref.weight + 1000  # Python's objects weigh something too.
     if refs:
         yield _build(reader, tenant, refs, after, tenant.version)
 
@@ -46,21 +49,23 @@ def _build(
     reader: Reader, tenant: Tenant, refs: list[DocumentRef], after: int, upto: int
 ) -> Segment:
     records = [stored.record() for stored in reader.load(tenant.key, refs)]
-    fields = {}
+    fields, title = {}, reader.catalog.title
     for path, field in reader.catalog.fields.items():
         strings = [texts(field, record.source) for record in records]
         if field.semantic:
             stored = reader.passages(tenant.key, field.id, refs)
         else:
             stored = list(map(_whole_strings, strings))
-        fields[path] = _field_data(field, strings, stored)
+        titles = [title.text(r.source) for r in records] if title and title.of == path else []
+        fields[path] = _field_data(field, strings, stored, titles)
     return Segment(
         after,
         upto,
         tenant.version,
+        np.array([ref.content for ref in refs], np.int64),
         np.array([ref.serial for ref in refs], np.int64),
         *id_arrays([ref.id for ref in refs]),
-        Columns.of_documents(as_filtered(record, tenant) for record in records),
+        Columns.of_documents(enumerate([as_filtered(record, tenant) for record in records])),
         fields,
     )
 
@@ -82,7 +87,9 @@ def _whole_strings(strings: list[str]) -> Passages:
     return Passages(packed_spans(spans, repeat(0)))
 
 
-def _field_data(field: IndexedField, strings: list[list[str]], stored: list[Passages]) -> FieldData:
+def _field_data(
+    field: IndexedField, strings: list[list[str]], stored: list[Passages], titles: list[str]
+) -> FieldData:
     spans = Ragged.of_bytes([document.spans for document in stored], SPAN)
     places = spans.values.view("<i4").reshape(-1, 4)[:, :3]
     listed, starts = places.tolist(), spans.starts.tolist()
@@ -104,45 +111,64 @@ def _field_data(field: IndexedField, strings: list[list[str]], stored: list[Pass
     passages = [passage for passage, keep in zip(passages, kept.tolist(), strict=True) if keep]
     starts, owners, one_each = passage_layout(np.diff(starts_of(kept)[spans.starts]))
     places = places[kept]
+    keywords = None
+    if field.analyzer:
+        tokens = _tokens(field, strings, passages, owners, places, one_each)
+        keywords = _keywords(analyzer(field.analyzer), *tokens, titles, starts)
+    headings = Ragged.of_bytes(["\n".join(passage.headings).encode() for passage in passages])
     return FieldData(
-        starts,
-        owners,
-        one_each,
-        places,
-        Ragged.of_bytes(["\n".join(passage.headings).encode() for passage in passages]),
-        digests(passages),
-        _keywords(field, strings, passages, owners, places, one_each) if field.analyzer else None,
-        dense,
-        sparse,
+        starts, owners, one_each, places, headings, digests(passages), keywords, dense, sparse
     )
 
 
-def _keywords(
+def _tokens(
     field: IndexedField,
     strings: list[list[str]],
     passages: list[Passage],
     owners: Array,
     places: Array,
     one_each: bool,
-) -> Keywords:
+) -> tuple[list[bytes], list[bytes]]:
+    """Those of each passage, and of each document."""
     assert field.analyzer
     analyse = analyzer(field.analyzer).tokens
-    if field.analyzer == "keyword":  # The term is the whole value, in each of its passages.
-        longest = field.options.ignore_above
-        values = [
-            [analyse(text) if longest is None or len(text) <= longest else b"" for text in texts]
-            for texts in strings
-        ]
-        items = zip(owners.tolist(), places[:, 0].tolist(), strict=True)
-        by_passage = [values[owner][item] for owner, item in items]
-        by_document = list(map(b"".join, values))
-    else:
+    if field.analyzer != "keyword":
         by_passage = [analyse(passage.in_context) for passage in passages]
-        by_document = by_passage if one_each else [b"".join(map(analyse, t)) for t in strings]
-    tokens = Ragged.of_bytes(by_passage, np.uint64)
-    postings = Postings.of_tokens(tokens)
-    return Keywords(
-        postings,
-        postings if one_each else Postings.of_tokens(Ragged.of_bytes(by_document, np.uint64)),
-        Ragged(tokens.values.astype(np.uint32), tokens.starts),
-    )
+        return by_passage, by_passage if one_each else [b"".join(map(analyse, t)) for t in strings]
+    # The term is the whole value, in each of its passages.
+    longest = field.options.ignore_above
+    values = [
+        [analyse(text) if longest is None or len(text) <= longest else b"" for text in texts]
+        for texts in strings
+    ]
+    items = zip(owners.tolist(), places[:, 0].tolist(), strict=True)
+    return [values[owner][item] for owner, item in items], list(map(b"".join, values))
+
+
+def _keywords(
+    reader: Analyzer,
+    by_passage: list[bytes],
+    by_document: list[bytes],
+    titles: list[str],
+    starts: Array,
+) -> Keywords:
+    tokens = counted = Ragged.of_bytes(by_passage, np.uint64)
+    if any(titles):
+        same, ordered = by_document is by_passage, list(by_passage)
+        by_passage, by_document = list(by_passage), list(by_document)
+        for row, title in enumerate(titles):
+            if title:
+                own = array("Q", reader.tokens(title))
+                marked = [token if token == BREAK else token ^ IN_TITLE << 1 for token in own]
+                in_text = {token | 1 for token in array("Q", by_document[row])}
+                lacking = {token | 1 for token in own} - in_text - {BREAK}
+                by_document[row] += own + array("Q", [token ^ IN_TITLE << 1 for token in lacking])
+                for at in range(starts[row], starts[row + 1]):
+                    by_passage[at] += own
+                    ordered[at] = array("Q", [*marked, BREAK]).tobytes() + ordered[at]
+        by_passage = by_document if same else by_passage
+        tokens, counted = (Ragged.of_bytes(rows, np.uint64) for rows in (ordered, by_passage))
+    postings = documents = Postings.of_tokens(counted)
+    if by_document is not by_passage:
+        documents = Postings.of_tokens(Ragged.of_bytes(by_document, np.uint64))
+    return Keywords(postings, documents, Ragged(tokens.values.astype(np.uint32), tokens.starts))

@@ -4,6 +4,7 @@ import threading
 from collections import OrderedDict
 from collections.abc import Hashable
 from typing import Any
+from weakref import WeakValueDictionary
 
 from semantic_retriever.forks import ForkAware
 
@@ -30,11 +31,12 @@ class Cache(ForkAware):
 
     def _make_locks(self) -> None:
         self._lock = threading.Lock()
-        self._loading = [threading.Lock() for _ in range(64)]
+        self._loading = WeakValueDictionary[Hashable, Any]()
 
-    def loading(self, group: Hashable) -> threading.Lock:
-        """Held while loading, so that a burst of requests for a cold tenant loads it once."""
-        return self._loading[hash(group) % len(self._loading)]
+    def loading(self, group: Hashable) -> Any:
+        """A lock to hold while loading, so that a burst of requests loads a cold tenant once."""
+        with self._lock:
+            return self._loading.setdefault(group, threading.Lock())
 
     def get(self, group: Hashable, name: Hashable) -> Any:
         key = (group, name)

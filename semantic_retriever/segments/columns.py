@@ -8,7 +8,8 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache, partial
+from hashlib import blake2b
 from itertools import chain
 from typing import Any, Literal
 
@@ -24,7 +25,7 @@ from semantic_retriever.filters.tree import (
     Predicate,
     readings,
 )
-from semantic_retriever.segments.arrays import Array, Ragged, inverted, owners_of
+from semantic_retriever.segments.arrays import Array, Ragged, inverted, owners_of, starts_of
 from semantic_retriever.text.unicode import normalized
 
 #: Longer strings are left out, and their rows are marked "long".
@@ -39,6 +40,7 @@ _NUMBER_KINDS = ("number", "instant", "period", "term", "term_count")
 #: Normalising joins at most four characters into one.
 _SURELY_LONG = 4 * LONGEST_STRING + 4
 _REMEMBERED_POSITIONS = 512
+_LONGEST_PATH = 100
 # In the builder these stand for values that are not kept. Flags are wrapped likewise, as True == 1.
 _OBJECT, _LIST, _LONG, _NULL = ("object",), ("list",), ("long",), (None,)
 
@@ -51,11 +53,11 @@ class Columns:
     rows: Ragged
 
     @classmethod
-    def of_documents(cls, documents: Iterable[Json]) -> "Columns":
-        """Every path, in every kind that needs no analyzer."""
+    def of_documents(cls, documents: Iterable[tuple[int, Json]]) -> "Columns":
+        """Every path, in every kind that needs no analyzer, from (row, document)."""
         by_path: defaultdict[str, defaultdict[Any, list[int]]]
         by_path = defaultdict(lambda: defaultdict(list))
-        for row, document in enumerate(documents):
+        for row, document in documents:
             _collect(document, "", row, by_path)
         rows_of: defaultdict[bytes, list[int]] = defaultdict(list)
         for path, by_value in by_path.items():
@@ -64,11 +66,11 @@ class Columns:
         return cls._of(rows_of)
 
     @classmethod
-    def of_column(cls, column: ColumnKey, documents: Iterable[tuple[int, Json]]) -> "Columns":
-        """One column in full, from (row, document)."""
+    def of_column(cls, column: ColumnKey, keys: Iterable[tuple[int, list[Any]]]) -> "Columns":
+        """One column, from each row with its keys."""
         by_key: defaultdict[Any, list[int]] = defaultdict(list)
-        for row, document in documents:
-            for key in column.keys(document):
+        for row, own in keys:
+            for key in own:
                 by_key[key].append(row)
         return cls._of({_name(column, key): rows for key, rows in by_key.items()})
 
@@ -79,6 +81,29 @@ class Columns:
         sizes = np.fromiter(map(len, groups), np.int64, len(groups))
         rows = np.fromiter(chain.from_iterable(groups), np.int64, sizes.sum())
         return cls(Ragged.of_bytes(names), inverted(owners_of(sizes), rows, len(names))[0])
+
+    def edited(self, removed: Mapping[str, list[int]], added: "Columns") -> "Columns":
+        """Without some rows' values at and under each name, and with more entries.
+
+        An entry that loses its last row stays until the next merge.
+        """
+        starts, values, stale = self.rows.starts, self.rows.values, [np.zeros(0, np.intp)]
+        for name, rows in removed.items():
+            path = _extended("", name).encode(errors="surrogatepass")
+            for ends in ((b".", b"/"), (b"\xff", b"\xff\xff")):
+                first, last = (starts[self._position(path + end)] for end in ends)
+                stale.append(first + np.isin(values[first:last], rows).nonzero()[0])
+        gone = np.sort(np.concatenate(stale))
+        starts, values = starts - gone.searchsorted(starts), np.delete(values, gone)
+        around = map(self._around, added.names.slice(0, len(added.names)))
+        places, ends = np.array(list(around), np.intp).reshape(-1, 2).T
+        values = np.insert(values, starts[places].repeat(added.rows.sizes), added.rows.values)
+        sizes, new, names = np.diff(starts), places == ends, self.names
+        sizes[places[~new]] += added.rows.sizes[~new]
+        if new.any():
+            sizes = np.insert(sizes, places[new], added.rows.sizes[new])
+            names = names.inserted(places[new], added.names.kept(new))
+        return Columns(names, Ragged(values, starts_of(sizes)))
 
     @cached_property
     def token(self) -> object:
@@ -94,6 +119,10 @@ class Columns:
         for first, last in self._runs(predicate):
             mask[self.rows.values[starts[first] : starts[last]].astype(np.intp)] = True
         return mask
+
+    def rows_with(self, path: str, marker: Marker) -> Array:
+        first, last = self._extent(path, marker)
+        return self.rows.values[self.rows.starts[first] : self.rows.starts[last]]
 
     def entries(self, column: ColumnKey) -> tuple[int, Ragged]:
         """The number of a column's first entry, and the rows of each of its entries."""
@@ -173,11 +202,24 @@ class Columns:
 
 def _collect(node: Json, prefix: str, row: int, by_path: Any) -> None:
     for key, value in node.items():
-        kind = type(value)
+        kind, path = type(value), prefix + key
+        if len(path) > _LONGEST_PATH:
+            path = _extended(prefix, key)
         if kind is int or kind is float or (kind is str and len(value) <= LONGEST_STRING):
-            by_path[prefix + key][value].append(row)
+            by_path[path][value].append(row)
         else:
-            _collect_other(value, prefix + key, row, by_path)
+            _collect_other(value, path, row, by_path)
+
+
+def _extended(prefix: str, key: str) -> str:
+    """The path of a key. A long one is hashed, or each key under it would repeat all of it."""
+    for name in key.split("."):
+        if len(path := prefix + name) > _LONGEST_PATH:
+            digest = blake2b(path.encode(errors="surrogatepass"), digest_size=16).hexdigest()
+            # No document's key holds a lone surrogate.
+            path = "".join(prefix.partition(".")[:2]) + f"\udc80{digest}"
+        prefix = f"{path}."
+    return path
 
 
 def _collect_other(value: Any, path: str, row: int, by_path: Any) -> None:
@@ -196,6 +238,7 @@ def _collect_other(value: Any, path: str, row: int, by_path: Any) -> None:
 
 
 def _entries(path: str, by_value: Mapping[Any, list[int]]) -> Iterator[tuple[bytes, list[int]]]:
+    prefix = cache(partial(_joined, path))
     values: list[int] = []
     filled: list[int] = []
     for value, rows in by_value.items():
@@ -204,19 +247,23 @@ def _entries(path: str, by_value: Mapping[Any, list[int]]) -> Iterator[tuple[byt
         values += rows
         filled += rows if value != _NULL else ()
         if value is _LONG:
-            yield _prefix(path, "long"), rows
+            yield prefix("long"), rows
         elif value is not _OBJECT:
             for kind, key in readings(value[0] if type(value) is tuple else value):
-                yield _prefix(path, kind) + _encoded(kind, key), rows
-    yield _prefix(path, "present"), values + by_value.get(_LIST, [])
+                yield prefix(kind) + _encoded(kind, key), rows
+    yield prefix("present"), values + by_value.get(_LIST, [])
     if filled:
-        yield _prefix(path, "filled"), filled
+        yield prefix("filled"), filled
     if len(set(values)) < len(values):
-        yield _prefix(path, "several"), values
+        yield prefix("several"), values
 
 
 @lru_cache(maxsize=4096)
 def _prefix(path: str, kind: Kind | Marker) -> bytes:
+    return _joined(_extended("", path), kind)
+
+
+def _joined(path: str, kind: Kind | Marker) -> bytes:
     return path.encode(errors="surrogatepass") + b"\xff" + kind.encode() + b"\0"
 
 

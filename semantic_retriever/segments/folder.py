@@ -14,7 +14,8 @@ from semantic_retriever.segments.segment import Segment
 from semantic_retriever.text.analyzers import analyzer_fingerprint
 
 _NAME = re.compile(r"(\w+)-(\d+)-(\d+)-(\d+)\.segment", re.ASCII)
-_FOLDER = re.compile("[0-9a-f]{16}")
+_FOLDER = re.compile(r"([0-9a-f]{16})(?:\.lock)?")
+LAYOUT_PREFIX = f"v{LAYOUT}_"
 
 
 class Listed(NamedTuple):
@@ -35,7 +36,7 @@ def layout_of(catalog: Catalog) -> str:
         )
         for field in catalog.fields.values()
     ]
-    return xxh3_64_hexdigest(repr((LAYOUT, fields)).encode())
+    return LAYOUT_PREFIX + xxh3_64_hexdigest(repr((fields, catalog.title)).encode())
 
 
 def file_name(layout: str, segment: Segment) -> str:
@@ -48,7 +49,7 @@ def folder_name(key: int) -> str:
 
 def tenant_folders(root: Path) -> set[str]:
     """File managers and sync tools leave entries of their own, here and in the folders."""
-    return set(filter(_FOLDER.fullmatch, _names_in(root)))
+    return {found[1] for found in map(_FOLDER.fullmatch, _names_in(root)) if found}
 
 
 def own_files(folder: Path) -> set[str]:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator
+from operator import attrgetter
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -33,7 +34,7 @@ from semantic_retriever.segments.cache import Cache
 from semantic_retriever.segments.columns import LONGEST_STRING, Columns
 from semantic_retriever.segments.format import size_of
 from semantic_retriever.segments.postings import have_phrase
-from semantic_retriever.segments.segment import FieldData, Segment
+from semantic_retriever.segments.segment import IN_TITLE, FieldData, Segment
 from semantic_retriever.text.analyzers import analyzer
 
 T = TypeVar("T")
@@ -58,16 +59,12 @@ class Table(ABC):
         self._size, self._columns = size, columns
 
     @abstractmethod
-    def documents(self) -> Iterator[tuple[int, Json]]:
-        """Each row that still exists, with its document."""
+    def documents_at(self, rows: Ints) -> Iterator[tuple[int, Json]]:
+        """Each of these ascending rows that still exists, with its document."""
 
     @abstractmethod
     def remember(self, name: Hashable, load: Callable[[], tuple[T, int]]) -> T:
         """`load` gives a value and its size in bytes."""
-
-    def documents_at(self, rows: Ints) -> Iterator[tuple[int, Json]]:
-        wanted = set(rows.tolist())
-        return (pair for pair in self.documents() if pair[0] in wanted)
 
     def mask(self, node: Node) -> Mask:
         if isinstance(node, And | Or):
@@ -96,11 +93,20 @@ class Table(ABC):
             stored = False
         else:
             stored = (kind != "string" and longest is None) or not self._columns.has(path, "long")
-        if stored:
+        if stored or not self._columns.has(path, "present"):
             return self._columns
 
         def load() -> tuple[Columns, int]:
-            columns = Columns.of_column(column, self.documents())
+            long = np.unique(self._columns.rows_with(path, "long"))
+            if column == ColumnKey(path, "string") and len(long) <= _FEW_ROWS * self._size:
+                lacking = (
+                    (row, [key for key in column.keys(document) if len(key) > LONGEST_STRING])
+                    for row, document in self.documents_at(long)
+                )
+                columns = self._columns.edited({}, Columns.of_column(column, lacking))
+            else:
+                keys = ((row, column.keys(document)) for row, document in self._having(path))
+                columns = Columns.of_column(column, keys)
             return columns, size_of(columns)
 
         return self.remember(column, load)
@@ -116,6 +122,9 @@ class Table(ABC):
 
         # A column that was loaded again may number its entries differently.
         return columns, self.remember((columns.token, column), load)
+
+    def _having(self, path: str) -> Iterator[tuple[int, Json]]:
+        return self.documents_at(self.mask(has(path, "present")).nonzero()[0])
 
     def _predicate(self, predicate: Predicate) -> Mask:
         column = predicate.column
@@ -155,7 +164,7 @@ class Table(ABC):
 
         def load() -> tuple[Ragged, int]:
             by_row, analyse = [b""] * self._size, analyzer(column.analyzer).tokens
-            for row, document in self.documents():
+            for row, document in self._having(column.path):
                 tokens = _GAP.join(map(analyse, strings_at(document, column.path)))
                 by_row[row] = np.frombuffer(tokens, np.uint64).astype(np.uint32).tobytes()
             return (ragged := Ragged.of_bytes(by_row, np.uint32)), size_of(ragged)
@@ -163,7 +172,8 @@ class Table(ABC):
         return rows[have_phrase(self.remember(("tokens", column), load), rows, phrase.terms)]
 
     def _any_element(self, node: AnyElement) -> Mask:
-        path = node.path
+        if not self._columns.has(path := node.path, "present"):
+            return np.zeros(self._size, bool)
         own = all(predicate.column.path == path for predicate in predicates(node.part))
         if own and not self._columns.has(path, "several"):
             return self.mask(And((any_of([has(path, "filled"), has(path, "flag")]), node.part)))
@@ -172,11 +182,11 @@ class Table(ABC):
             sizes = np.zeros(self._size, np.int64)
 
             def counted() -> Iterator[Json]:
-                for row, document in self.documents():
+                for row, document in self._having(path):
                     sizes[row] = len(found := elements(document, path))
                     yield from found
 
-            columns = Columns.of_documents(counted())
+            columns = Columns.of_documents(enumerate(counted()))
             return _Elements(columns, starts_of(sizes)), size_of(columns) + sizes.nbytes
 
         loaded = self.remember(path, load)
@@ -189,17 +199,11 @@ class _ElementTable(Table):
         super().__init__(loaded.starts[-1], loaded.columns)
         self._parent, self._path, self._loaded = parent, path, loaded
 
-    def documents(self) -> Iterator[tuple[int, Json]]:
-        return self._elements_of(self._parent.documents())
-
     def documents_at(self, rows: Ints) -> Iterator[tuple[int, Json]]:
         owners, wanted = self._loaded.starts.searchsorted(rows, "right") - 1, set(rows.tolist())
-        found = self._elements_of(self._parent.documents_at(np.unique(owners)))
-        return (pair for pair in found if pair[0] in wanted)
-
-    def _elements_of(self, documents: Iterator[tuple[int, Json]]) -> Iterator[tuple[int, Json]]:
-        for row, document in documents:
-            yield from enumerate(elements(document, self._path), self._loaded.starts[row])
+        for row, document in self._parent.documents_at(np.unique(owners)):
+            found = enumerate(elements(document, self._path), self._loaded.starts[row])
+            yield from (pair for pair in found if pair[0] in wanted)
 
     def remember(self, name: Hashable, load: Callable[[], tuple[T, int]]) -> T:
         return self._parent.remember((self._loaded.columns.token, name), load)
@@ -223,8 +227,12 @@ class SegmentTable(Table):
             return super()._predicate(predicate)
         mask, postings = np.zeros(self._size, bool), data.keywords.documents
         terms = np.array(list(predicate.keys), np.uint64)
-        for start, end in zip(*postings.find(terms), strict=True):
-            mask[postings.rows.values[start:end]] = True
+        spans = zip(*postings.find(terms), *postings.find(terms ^ IN_TITLE), strict=True)
+        for start, end, first, last in spans:
+            rows = postings.rows.values[start:end]
+            if first < last:  # These have the word only in their titles.
+                rows = np.setdiff1d(rows, postings.rows.values[first:last], assume_unique=True)
+            mask[rows] = True
         return mask
 
     def _with_phrase(self, phrase: Phrase, rows: Ints) -> Ints:
@@ -235,13 +243,11 @@ class SegmentTable(Table):
         having = have_phrase(data.keywords.tokens, data.starts[rows[whole]], phrase.terms)
         return np.concatenate([rows[whole][having], super()._with_phrase(phrase, rows[~whole])])
 
-    def documents(self) -> Iterator[tuple[int, Json]]:
-        return self.documents_at(np.arange(self._size))
-
     def documents_at(self, rows: Ints) -> Iterator[tuple[int, Json]]:
         reader, tenant, segment = self._reader, self._tenant, self._segment
         refs = reader.refs_by_serial(tenant.key, segment.serials[rows].tolist())
-        existing = segment.rows_of([ref.serial for ref in refs]).tolist()
+        refs.sort(key=attrgetter("content"))
+        existing = segment.rows_of([ref.content for ref in refs]).tolist()
         for row, stored in zip(existing, reader.load(tenant.key, refs), strict=True):
             yield row, as_filtered(stored.record(), tenant)
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import chain, compress
-from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +17,7 @@ from semantic_retriever.segments.segment import (
     id_arrays,
     passage_layout,
 )
+from semantic_retriever.segments.snapshot import Live
 from semantic_retriever.segments.vectors import Quantized, Vectors
 
 #: A merge holds its result in memory, so no segment grows beyond about this size.
@@ -25,17 +25,6 @@ LARGEST_BYTES = 256 * 2**20
 
 #: Which rows of each input are kept. None keeps all.
 _Kept = Sequence[Mask | None]
-
-
-class Live(NamedTuple):
-    """A segment, and which of its documents still exist, unless all do."""
-
-    segment: Segment
-    alive: Mask | None = None
-
-    @property
-    def deleted_share(self) -> float:
-        return 0 if self.alive is None else 1 - np.count_nonzero(self.alive) / len(self.alive)
 
 
 def merge_plan(chain: Sequence[Live], fan_in: int) -> Iterator[slice]:
@@ -59,11 +48,12 @@ def merge_plan(chain: Sequence[Live], fan_in: int) -> Iterator[slice]:
 def merge(parts: Sequence[Live], version: int) -> Segment:
     """`parts` must follow each other, and say which documents exist at `version`."""
     segments, kept = [part.segment for part in parts], [part.alive for part in parts]
-    ids = Ragged.joined(segment.ids.kept(alive) for segment, alive in parts)
+    ids = Ragged.joined(segment.ids.kept(alive) for segment, alive, _ in parts)
     return Segment(
         segments[0].after,
         segments[-1].upto,
         version,
+        _joined([segment.contents for segment in segments], kept),
         _joined([segment.serials for segment in segments], kept),
         *id_arrays(ids.slice(0, len(ids))),
         _columns([segment.columns for segment in segments], kept, list(map(len, segments))),
@@ -105,7 +95,8 @@ def _vectors(parts: list[Vectors], kept: _Kept) -> Vectors:
         max(part.quantized.error for part in parts),
     )
     matrix = _joined([part.matrix for part in parts], kept)
-    return Vectors(matrix, _joined([part.norms for part in parts], kept), quantized)
+    norms = _joined([part.norms for part in parts], kept)
+    return Vectors(matrix, norms, _joined([part.checksums for part in parts], kept), quantized)
 
 
 def _postings(parts: list[Postings], kept: _Kept) -> Postings:

@@ -17,7 +17,6 @@ from semantic_retriever.segments.arrays import (
 from semantic_retriever.text.analyzers import BREAK
 
 _MOST_OCCURRENCES = 2**16 - 1
-_ROWS_AT_ONCE = 512
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,15 +59,22 @@ class Postings:
 def have_phrase(tokens: Ragged, rows: Ints, terms: Sequence[int]) -> Mask:
     """Which of these rows of tokens have the terms one after another."""
     wanted = (np.array(terms, np.uint64) << 1).astype(np.uint32)
-    having = np.zeros(len(rows), bool)
-    for first in range(0, len(rows), _ROWS_AT_ONCE):
-        places, sizes = spanned(tokens.starts, rows[first : first + _ROWS_AT_ONCE])
-        values = tokens.values.take(places)
-        positioned = values & 1 == 0
-        values, owners = values[positioned], owners_of(sizes)[positioned]
-        starts = (values[: max(0, len(values) + 1 - len(wanted))] == wanted[0]).nonzero()[0]
-        for offset, token in enumerate(wanted[1:], 1):
-            starts = starts[values[starts + offset] == token]
-        starts = starts[owners[starts] == owners[starts + len(wanted) - 1]]
-        having[first + owners[starts]] = True
-    return having
+    sizes = tokens.starts.take(rows + 1) - tokens.starts.take(rows)
+    if sizes.sum() < len(tokens.values) / 8:  # Otherwise looking at all rows is quicker.
+        tokens = Ragged(tokens.values.take(spanned(tokens.starts, rows)[0]), starts_of(sizes))
+        rows = np.arange(len(rows))
+    values = tokens.values
+    firsts = places = (values == wanted[0]).nonzero()[0]
+    for token in wanted[1:]:
+        places = places + 1
+        pending = np.arange(len(places))
+        while len(pending):  # Step over the tokens that take no position.
+            at = places.take(pending)
+            pending = pending[(at < len(values)) & (values.take(at, mode="clip") & 1 == 1)]
+            places[pending] += 1
+        following = values.take(places, mode="clip") == token
+        firsts, places = firsts[following], places[following]
+    owners = tokens.starts.searchsorted(firsts, "right") - 1
+    having = np.zeros(len(tokens), bool)
+    having[owners[places < tokens.starts.take(owners + 1)]] = True
+    return having.take(rows)

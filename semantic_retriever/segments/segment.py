@@ -13,11 +13,16 @@ from semantic_retriever.segments.columns import Columns
 from semantic_retriever.segments.postings import Postings, have_phrase
 from semantic_retriever.segments.vectors import Vectors
 
+#: A term with these bits flipped stands for the same word in a title.
+IN_TITLE = 0x2F6B_5D3C
+
 
 @dataclass(frozen=True, eq=False)
 class Keywords:
     """`tokens` has the low 32 bits of each passage's tokens, in their order.
 
+    A title's terms count as its document's and as each passage's. They have the mark `IN_TITLE` in
+    `tokens`, and in `documents` they come once more with that mark if the text lacks them.
     Where every document is one passage, `passages` and `documents` are the same object.
     """
 
@@ -25,12 +30,19 @@ class Keywords:
     documents: Postings
     tokens: Ragged
 
-    def passages_with(self, phrase: list[int]) -> Array:
-        spans = zip(*self.passages.find(np.array(phrase, np.uint64)), strict=True)
+    def passages_with_all(self, terms: list[int]) -> Array:
+        spans = zip(*self.passages.find(np.array(terms, np.uint64)), strict=True)
         postings = [self.passages.rows.values[start:end] for start, end in spans]
-        rows = reduce(partial(np.intersect1d, assume_unique=True), sorted(postings, key=len))
-        having: Array = rows[have_phrase(self.tokens, rows, phrase)]
-        return having
+        return reduce(partial(np.intersect1d, assume_unique=True), sorted(postings, key=len))
+
+    def passages_with(self, phrase: list[int]) -> Array:
+        rows = self.passages_with_all(phrase)
+        return rows[in_text_or_title(self.tokens, rows, phrase)] if len(phrase) > 1 else rows
+
+
+def in_text_or_title(tokens: Ragged, rows: Array, phrase: list[int]) -> Mask:
+    in_title = have_phrase(tokens, rows, [term ^ IN_TITLE for term in phrase])
+    return in_title | have_phrase(tokens, rows, phrase)
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,21 +65,23 @@ class FieldData:
     def __len__(self) -> int:
         return len(self.owners)
 
-    def spread(self, documents: Mask) -> Mask:
+    def spread(self, documents: Array) -> Array:
         """From a mask of documents to that of their passages."""
         return documents if self.one_each else documents.take(self.owners)
 
 
 @dataclass(frozen=True, eq=False)
 class Segment:
-    """The documents with serials over `after`, up to `upto`, that a tenant had at `version`.
+    """The documents with content numbers over `after`, up to `upto`, as they were at `version`.
 
-    `id_ranks` has their places in the order of ids. `fields` is by path.
+    `serials` and `columns` change with an edit. `id_ranks` has the documents' places in the order
+    of ids. `fields` is by path.
     """
 
     after: int
     upto: int
     version: int
+    contents: Ints
     serials: Ints
     ids: Ragged
     id_ranks: Array
@@ -87,11 +101,11 @@ class Segment:
     def checksum(self) -> int:
         return checksum(self.serials)
 
-    def rows_of(self, serials: Array | list[int]) -> Ints:
-        """The rows of those of these serials that are here."""
-        wanted = np.asarray(serials, np.int64)
-        rows = self.serials.searchsorted(wanted)
-        return rows[rows < self.serials.searchsorted(wanted, "right")]
+    def rows_of(self, contents: Array | list[int]) -> Ints:
+        """The rows of those of these content numbers that are here."""
+        wanted = np.asarray(contents, np.int64)
+        rows = self.contents.searchsorted(wanted)
+        return rows[rows < self.contents.searchsorted(wanted, "right")]
 
 
 def passage_layout(sizes: Array) -> tuple[Ints, Array, bool]:

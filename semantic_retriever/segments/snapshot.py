@@ -1,31 +1,52 @@
 """A tenant's documents at one version, as a chain of segments."""
 
 from collections import defaultdict
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+from pydantic_core import from_json
 
-from semantic_retriever.documents import Ints
+from semantic_retriever.documents import Ints, Mask
 from semantic_retriever.ledger import Reader
 from semantic_retriever.ledger.rows import Tenant, checksum
-from semantic_retriever.segments import format
+from semantic_retriever.segments.columns import Columns
 from semantic_retriever.segments.folder import Listed, list_files
-from semantic_retriever.segments.merge import Live
+from semantic_retriever.segments.format import SegmentFile
 from semantic_retriever.segments.segment import Segment
+
+
+class Live(NamedTuple):
+    """A segment with its latest metadata, and which of its documents still exist, unless all do.
+
+    Without a `file`, it was built in memory.
+    """
+
+    segment: Segment
+    alive: Mask | None = None
+    file: SegmentFile | None = None
+
+    @property
+    def deleted_share(self) -> float:
+        return 0 if self.alive is None else 1 - np.count_nonzero(self.alive) / len(self.alive)
+
+    @property
+    def outdated_share(self) -> float:
+        """The share of the file's documents that have been deleted or edited."""
+        edited = self.file and np.count_nonzero(self.segment.serials != self.file.segment.serials)
+        return self.deleted_share + (edited or 0) / max(1, len(self.segment))
 
 
 @dataclass(eq=False)
 class Snapshot:
-    """The segments in `files` come from disk, and the others were built in memory.
-
-    `token` names what is derived from this snapshot, without keeping its files mapped.
-    """
+    """`token` names what is derived from this snapshot, without keeping its files mapped."""
 
     tenant: Tenant
     layout: str
     chain: list[Live] = field(default_factory=list)
-    files: dict[Segment, format.SegmentFile] = field(default_factory=dict)
     token: object = field(default_factory=object)
 
     @property
@@ -33,60 +54,80 @@ class Snapshot:
         return self.chain[-1].segment.upto if self.chain else 0
 
     def is_current(self, tenant: Tenant, layout: str) -> bool:
-        unchanged = all(file.unchanged() for file in self.files.values())
-        return unchanged and self.tenant == tenant and self.layout == layout
+        for _, _, file in self.chain:
+            if file and not file.unchanged():
+                return False
+        return self.tenant == tenant and self.layout == layout
 
     def agrees_with_ledger(self, later_serials: int = 0) -> bool:
         """False for files from before a restore. `later_serials` is the tail's checksum."""
         total = later_serials
-        for segment, alive in self.chain:
+        for segment, alive, _ in self.chain:
             total += segment.checksum - (0 if alive is None else checksum(segment.serials[~alive]))
         return total % 2**63 == self.tenant.checksum
 
 
 def assemble(
-    reader: Reader, tenant: Tenant, layout: str, folder: Path, known: Snapshot | None = None
-) -> Snapshot:
-    """The longest chain that the files and a known snapshot give. It may stop short of the tail."""
-    snapshot = Snapshot(tenant, layout)
-    if not (known and (known.tenant.key, known.layout) == (tenant.key, layout)):
-        known = Snapshot(tenant, layout)
-    carried = {
-        live.segment.after: live
-        for live in (known.chain if known.tenant.version <= tenant.version else ())
-        if live.segment not in known.files or known.files[live.segment].unchanged()
-    }
+    reader: Reader,
+    snapshot: Snapshot,
+    folder: Path,
+    open_file: Callable[[str], SegmentFile | None],
+    known: Snapshot | None = None,
+) -> None:
+    """Give an empty snapshot the longest chain that the files and a known snapshot have."""
+    tenant, carried, known_version = snapshot.tenant, {}, 0
+    if known and (known.tenant.key, known.layout) == (tenant.key, snapshot.layout):
+        known_version = known.tenant.version
+        usable = known.chain if known_version <= tenant.version else ()
+        carried = {it.segment.after: it for it in usable if not it.file or it.file.unchanged()}
     listed: defaultdict[int, list[Listed]] = defaultdict(list)
-    for entry in sorted(list_files(folder, layout), reverse=True):
+    for entry in sorted(list_files(folder, snapshot.layout), reverse=True):
         if entry.version <= tenant.version:
             listed[entry.after].append(entry)
 
-    deleted_since = tenant.version
+    since = tenant.version
     while True:
         live = carried.get(snapshot.upto)
-        file = live and known.files.get(live.segment)
-        held = (file.segment.upto, file.segment.version) if file else (0, 0)
+        held = (live.segment.upto, live.file.segment.version) if live and live.file else (0, 0)
         better = (entry for entry in listed[snapshot.upto] if (entry.upto, entry.version) > held)
-        if opened := next(filter(None, (format.read(entry.path) for entry in better)), None):
-            live, file = Live(opened.segment), opened
+        if opened := next(filter(None, (open_file(entry.path) for entry in better)), None):
+            live = Live(opened.segment, None, opened)
         if live is None or live.segment.after != snapshot.upto:
             break
-        deleted_since = min(deleted_since, live.segment.version if opened else known.tenant.version)
+        since = min(since, live.segment.version if opened else known_version)
         snapshot.chain.append(live)
-        if file:
-            snapshot.files[live.segment] = file
-    if deleted_since < tenant.horizon:
-        living = np.array(reader.serials(tenant.key), np.int64)
-        snapshot.chain = [Live(s, np.isin(s.serials, living)) for s, _ in snapshot.chain]
-    elif deleted_since < tenant.version:
-        deleted = np.array(reader.tombstones(tenant.key, deleted_since), np.int64)
-        snapshot.chain = [_without(live, deleted) for live in snapshot.chain]
-    return snapshot
+    if since < tenant.version:
+        _catch_up(reader, snapshot, since)
 
 
-def _without(live: Live, deleted: Ints) -> Live:
-    if not len(deleted) or not len(rows := live.segment.rows_of(deleted)):
-        return live
-    alive = np.ones(len(live.segment), bool) if live.alive is None else live.alive.copy()
-    alive[rows] = False
-    return Live(live.segment, alive)
+def _catch_up(reader: Reader, snapshot: Snapshot, since: int) -> None:
+    """Apply the deletions and the edits that came after a version."""
+    tenant = snapshot.tenant
+    edits = reader.edits(tenant.key, since, snapshot.upto)
+    contents, serials = np.array([row[:2] for row in edits], np.int64).reshape(-1, 2).T
+    if since < tenant.horizon:
+        held = np.concatenate([live.segment.contents for live in snapshot.chain])
+        deleted = np.setdiff1d(held, reader.contents(tenant.key))
+    elif len(deleted := np.array(reader.tombstones(tenant.key, since), np.int64)) and edits:
+        deleted = np.setdiff1d(deleted, contents)  # An edit leaves a tombstone too.
+    for at, (segment, alive, file) in enumerate(snapshot.chain):
+        if len(deleted) and len(rows := segment.rows_of(deleted)):
+            alive = np.ones(len(segment), bool) if alive is None else alive.copy()
+            alive[rows] = False
+        if edits:
+            own = np.isin(contents, segment.contents).nonzero()[0]
+            rows = segment.rows_of(contents[own])
+            if len(new := (segment.serials[rows] != serials[own]).nonzero()[0]):
+                recorded = [edits[number][2] for number in own[new].tolist()]
+                segment = _edited(segment, rows[new], serials[own[new]], recorded)
+        snapshot.chain[at] = Live(segment, alive, file)
+
+
+def _edited(segment: Segment, rows: Ints, serials: Ints, edits: list[bytes]) -> Segment:
+    parsed, rows_by_name = list(map(cache(from_json), edits)), defaultdict(list)
+    for row, (names, _) in zip(rows.tolist(), parsed, strict=True):
+        for name in names:
+            rows_by_name[name].append(row)
+    values = Columns.of_documents(zip(rows.tolist(), (edit[1] for edit in parsed), strict=True))
+    (latest := segment.serials.copy())[rows] = serials
+    return replace(segment, serials=latest, columns=segment.columns.edited(rows_by_name, values))

@@ -3,21 +3,23 @@
 import logging
 import os
 import shutil
+import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from semantic_retriever.errors import StorageError
 from semantic_retriever.ledger import Ledger, Reader
 from semantic_retriever.ledger.rows import Tenant, checksum, damaged
-from semantic_retriever.locks import with_file_lock
+from semantic_retriever.locks import WAIT_SECONDS, with_file_lock
 from semantic_retriever.schema.catalog import Catalog
 from semantic_retriever.segments import format
 from semantic_retriever.segments.build import build_after
 from semantic_retriever.segments.cache import Cache
 from semantic_retriever.segments.folder import (
+    LAYOUT_PREFIX,
     file_name,
     folder_name,
     layout_of,
@@ -25,34 +27,37 @@ from semantic_retriever.segments.folder import (
     own_files,
     tenant_folders,
 )
-from semantic_retriever.segments.merge import Live, merge, merge_plan
+from semantic_retriever.segments.merge import merge, merge_plan
 from semantic_retriever.segments.segment import Segment
-from semantic_retriever.segments.snapshot import Snapshot, assemble
+from semantic_retriever.segments.snapshot import Live, Snapshot, assemble
 
 _log = logging.getLogger(__name__)
 
 #: A tail of this many ordinary documents is worth a file.
 TAIL = 256
 DOCUMENT_BYTES = 4096
-_MOST_MAPS = 128
-_LOCKS = 16
+#: Files of another analyzer may be in use by another version of its library, during an upgrade.
+_GRACE_SECONDS = 3600
+_NEVER = 2**62
 
 
 class Upkeep(NamedTuple):
-    """How thorough to be: the shortest tail to write, `merge_plan`'s fan-in, and the largest share
-    of deleted documents that a file may keep."""
+    """How thorough to be: the shortest tail to write, `merge_plan`'s fan-in, the largest share of
+    deleted and edited documents that a file may keep, and how long to wait for another builder."""
 
     least_tail: int = 1
     fan_in: int = 2
-    most_deleted: float = 0.25
+    most_outdated: float = 0.25
+    wait: float = WAIT_SECONDS
 
 
-ROUTINE = Upkeep()
+ROUTINE = Upkeep(wait=0)
 #: More is likely to follow a large write, so merging now would mostly be done again.
 AFTER_BULK = Upkeep(fan_in=12)
-ON_CLOSE = Upkeep(least_tail=32)
+FOR_A_SEARCH = Upkeep(1, _NEVER, 2, wait=0)
+ON_CLOSE = Upkeep(least_tail=32, most_outdated=0.05)
 OPTIMIZING = Upkeep(32, 1, 0.05)
-ERASING = Upkeep(2**62, 2**62, 0)
+ERASING = Upkeep(_NEVER, _NEVER, 0)
 
 
 class NeedsUpkeep(Exception):
@@ -70,6 +75,8 @@ class SegmentStore:
         self._layout = ("", "")
         #: By name, the tenants that this handle wrote to, and how much since their last upkeep.
         self._written: dict[str, tuple[Tenant, int]] = {}
+        #: By tenant key, the files that upkeep has found sound or has written.
+        self._sound: dict[int, set[format.Stamp]] = {}
 
     def snapshot(self, reader: Reader, tenant: Tenant, *, in_memory: bool) -> Snapshot:
         """Raises NeedsUpkeep, unless it may build whatever the files lack `in_memory`."""
@@ -81,9 +88,10 @@ class SegmentStore:
             latest: Snapshot | None = self.cache.get(tenant.name, Snapshot)
             if (known := latest) and known.is_current(tenant, layout):
                 return known
-            snapshot = assemble(reader, tenant, layout, self._folder(tenant), known)
-            held = [live.segment for live in snapshot.chain if live.segment not in snapshot.files]
-            if not in_memory and _tail_size(reader, snapshot) + sum(map(len, held)) > TAIL:
+            snapshot = Snapshot(tenant, layout)
+            assemble(reader, snapshot, self._folder(tenant), _opened, known)
+            held = sum([len(live.segment) for live in snapshot.chain if not live.file])
+            if not in_memory and held + _tail_size(reader, snapshot) > TAIL:
                 raise NeedsUpkeep(tenant)
             if not _add_tail(reader, snapshot):
                 if not in_memory:
@@ -116,69 +124,92 @@ class SegmentStore:
         if self._ledger.database.read_only:
             return
         try:
-            self._locked(tenant.key, partial(self._upkeep, tenant, upkeep))
+            self._locked(
+                folder_name(tenant.key), partial(self._upkeep, tenant, upkeep), upkeep.wait
+            )
         except OSError as error:
             _log.warning("Segments are kept in memory, since they cannot be written: %s", error)
+        except StorageError:
+            if upkeep.wait:  # Otherwise someone else is building, and nobody waits for that.
+                raise
 
     def erase(self, tenants: Iterable[Tenant]) -> None:
         """Remove all that these tenants have deleted, and the files of tenants that are gone."""
         self.cache.clear()
-        if not self._root.is_dir():
-            return
-        # A builder reads the ledger only once it has its lock, so after this none is behind.
-        for stripe in range(_LOCKS):
-            self._locked(stripe, lambda: None)
+        # A builder has its lock file before it reads the ledger, so none is missed here.
         folders = tenant_folders(self._root)
-        for name in folders - {self._folder(t).name for t in self._ledger.read(Reader.tenants)}:
-            shutil.rmtree(self._root / name)
+        for name in folders - {folder_name(t.key) for t in self._ledger.read(Reader.tenants)}:
+            self._locked(name, partial(_remove_folder, self._root / name))
+            with suppress(OSError):
+                (self._root / f"{name}.lock").unlink()
         for tenant in tenants:
-            if self._folder(tenant).name in folders:
-                self._locked(tenant.key, partial(self._upkeep, tenant, ERASING))
+            if (name := folder_name(tenant.key)) in folders:
+                self._locked(name, partial(self._upkeep, tenant, ERASING))
 
     def verify(self, tenant: Tenant) -> None:
         """Remove the files that do not match their checksums, so that they are built again."""
+        if known := self.cache.get(tenant.name, Snapshot):
+            self.cache.discard(known.token)
+        self.cache.discard(tenant.name)
         for entry in list_files(self._folder(tenant), self._layout_of(self._ledger.latest_catalog)):
-            if format.read(entry.path, verify=True) is None:
-                with suppress(OSError):
-                    os.unlink(entry.path)
-                    _log.warning("%s was damaged, and will be built again.", entry.path)
+            _opened(entry.path, "all")
 
     def _upkeep(self, tenant: Tenant, upkeep: Upkeep) -> None:
-        folder = self._folder(tenant)
+        kept, folder = self._rewritten(tenant, upkeep), self._folder(tenant)
+        layout = self._layout_of(self._ledger.latest_catalog)
+        for name in own_files(folder) - kept:
+            try:
+                ours = name.startswith(layout) or not name.startswith(LAYOUT_PREFIX)
+                unused = (folder / name).stat().st_mtime < time.time() - _GRACE_SECONDS
+                if ours or unused or upkeep in (OPTIMIZING, ERASING):
+                    (folder / name).unlink()
+            except FileNotFoundError:
+                continue
+            except PermissionError:  # Windows cannot delete a file that someone has mapped.
+                if upkeep is ERASING:
+                    raise
+
+    def _rewritten(self, tenant: Tenant, upkeep: Upkeep) -> set[str]:
+        """The names of the files that are needed afterwards. None is left mapped."""
         snapshot = self._ledger.read(partial(self._write_tail, tenant, upkeep.least_tail))
         version, horizon = snapshot.tenant.version, snapshot.tenant.horizon
-        kept = set()
+        kept = []
         for run in list(merge_plan(snapshot.chain, upkeep.fan_in)):
             first, *others = parts = snapshot.chain[run]
-            segment = first.segment
+            files = [part.file for part in parts if part.file]
             # Without its tombstones, each opening of a file would have to list the whole tenant.
-            if others or first.deleted_share > upkeep.most_deleted or segment.version < horizon:
-                segment = merge(parts, version)
-                format.write(segment, folder / file_name(snapshot.layout, segment))
-            kept.add(file_name(snapshot.layout, segment))
-        for name in own_files(folder) - kept:
-            # Another layout may be that of another version of this library, during an upgrade.
-            if upkeep in (OPTIMIZING, ERASING) or name.startswith(snapshot.layout):
-                _remove(folder / name, insist=upkeep is ERASING)
+            worn = first.outdated_share > upkeep.most_outdated or first.segment.version < horizon
+            # A merge would give damage a valid checksum.
+            if (others or worn) and all(_opened(file.path, "all") for file in files):
+                files = list(filter(None, [self._write(snapshot, merge(parts, version))]))
+            kept += files
+        self._sound[tenant.key] = {file.stamp for file in kept}
+        return {os.path.basename(file.path) for file in kept}
 
     def _write_tail(self, wanted: Tenant, least: int, reader: Reader) -> Snapshot:
-        tenant, folder = reader.tenant(wanted.name), self._folder(wanted)
-        layout = self._layout_of(reader.catalog)
+        tenant, sound = reader.tenant(wanted.name), self._sound.get(wanted.key, ())
+        snapshot = Snapshot(tenant, self._layout_of(reader.catalog))
         if tenant.key != wanted.key:  # It has been dropped.
-            return Snapshot(tenant, layout)
-        snapshot = assemble(reader, tenant, layout, folder)
-        tail = (
-            ref.serial for page in reader.pages_after(tenant.key, snapshot.upto) for ref in page
-        )
-        if snapshot.chain and not snapshot.agrees_with_ledger(checksum(list(tail))):
-            snapshot = Snapshot(tenant, layout)
+            return snapshot
+
+        def open_file(path: str) -> format.SegmentFile | None:
+            return _opened(path, "nothing" if format.stamp_of(path) in sound else "usual")
+
+        assemble(reader, snapshot, self._folder(tenant), open_file)
+        if snapshot.chain:
+            tail = checksum(reader.serials(tenant.key, snapshot.upto))
+            snapshot.chain = snapshot.chain if snapshot.agrees_with_ledger(tail) else []
         if _tail_size(reader, snapshot) >= least:
-            folder.mkdir(exist_ok=True)
+            self._folder(tenant).mkdir(exist_ok=True)
             for segment in build_after(reader, tenant, snapshot.upto):
-                format.write(segment, path := folder / file_name(layout, segment))
-                written = format.read(str(path))  # A map takes no memory of our own.
-                snapshot.chain.append(Live(written.segment if written else segment))
+                file = self._write(snapshot, segment)  # A map takes no memory of our own.
+                snapshot.chain.append(Live(file.segment if file else segment, None, file))
         return snapshot
+
+    def _write(self, snapshot: Snapshot, segment: Segment) -> format.SegmentFile | None:
+        path = self._folder(snapshot.tenant) / file_name(snapshot.layout, segment)
+        format.write(segment, path)
+        return format.read(str(path), "nothing")
 
     def _keep(self, snapshot: Snapshot, known: Snapshot | None) -> None:
         if known:
@@ -188,20 +219,13 @@ class SegmentStore:
             ):
                 return
             self.cache.discard(known.token)
-            for gone in {live.segment for live in known.chain} - {s for s, _ in snapshot.chain}:
+            for gone in {it.segment for it in known.chain} - {it.segment for it in snapshot.chain}:
                 self.cache.discard(gone.token)
-        cost = sum(self._cost(snapshot, live.segment) for live in snapshot.chain)
-        self.cache.put(snapshot.tenant.name, Snapshot, snapshot, cost)
+        self.cache.put(snapshot.tenant.name, Snapshot, snapshot, sum(map(_cost, snapshot.chain)))
 
-    def _cost(self, snapshot: Snapshot, segment: Segment) -> int:
-        """A map is charged a fixed share of the budget, which bounds how many stay open."""
-        file = snapshot.files.get(segment)
-        held = self.cache.budget // _MOST_MAPS if file and file.mapped else format.size_of(segment)
-        return held + len(segment) + 2**14
-
-    def _locked(self, key: int, work: Callable[[], None]) -> None:
+    def _locked(self, name: str, work: Callable[[], None], wait: float = WAIT_SECONDS) -> None:
         self._root.mkdir(exist_ok=True)
-        with_file_lock(self._root / f"{key % _LOCKS}.lock", work)
+        with_file_lock(self._root / f"{name}.lock", work, wait)
 
     def _folder(self, tenant: Tenant) -> Path:
         return self._root / folder_name(tenant.key)
@@ -215,7 +239,7 @@ class SegmentStore:
 
 def _tail_size(reader: Reader, snapshot: Snapshot) -> int:
     """In ordinary documents, and only counted up to a little over `TAIL`."""
-    refs = reader.refs_after(snapshot.tenant.key, snapshot.upto, TAIL + 1)
+    refs = reader.refs_by_content(snapshot.tenant.key, snapshot.upto, TAIL + 1)
     return max(len(refs), sum(ref.weight for ref in refs) // DOCUMENT_BYTES)
 
 
@@ -224,7 +248,7 @@ def _add_tail(reader: Reader, snapshot: Snapshot) -> bool:
     chain = snapshot.chain
     chain += map(Live, build_after(reader, snapshot.tenant, snapshot.upto))
     first = len(chain)
-    while first and chain[first - 1].segment not in snapshot.files:
+    while first and not chain[first - 1].file:
         first -= 1
     tail = chain[first:]
     chain[first:] = [
@@ -234,9 +258,25 @@ def _add_tail(reader: Reader, snapshot: Snapshot) -> bool:
     return snapshot.agrees_with_ledger()
 
 
-def _remove(file: Path, *, insist: bool) -> None:
-    try:
-        file.unlink(missing_ok=True)
-    except PermissionError as error:  # Windows cannot delete a file that someone has mapped.
-        if insist:
-            raise StorageError(f"{file} cannot be erased yet: {error}. Run repair().") from error
+def _cost(live: Live) -> int:
+    """The bytes of our own that a segment takes. Those of a map are the page cache's."""
+    segment, _, file = live
+    if not (file and file.mapped):
+        return format.size_of(segment) + 2**14
+    return len(segment) + 2**14 + (segment is not file.segment and format.size_of(segment.columns))
+
+
+def _opened(
+    path: str, check: Literal["nothing", "usual", "all"] = "usual"
+) -> format.SegmentFile | None:
+    with suppress(OSError):
+        if file := format.read(path, check):
+            return file
+        os.unlink(path)
+        _log.warning("%s was damaged, and will be built again.", path)
+    return None
+
+
+def _remove_folder(folder: Path) -> None:
+    with suppress(FileNotFoundError):
+        shutil.rmtree(folder)

@@ -1,5 +1,6 @@
 """Dense vectors: as they are, and quantized to a byte a value for a quick first pass."""
 
+import math
 from dataclasses import dataclass
 
 import numkong
@@ -20,6 +21,11 @@ _THREADS = min(4, cores())
 #: Far more than float32 arithmetic can add to a cosine.
 _ROUNDING = 1e-4
 _TINY = np.float32(1e-30)
+_LARGE_BYTES = 2**22
+
+
+class Damaged(Exception):
+    """What a segment says differs from its checksum, or from the ledger."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,24 +45,28 @@ class Quantized:
             step = np.maximum(np.abs(matrix[rows]).max(axis=1), _TINY) / 127
             scaled = matrix[rows] / step[:, None]
             codes[rows] = rounded = np.rint(scaled)
-            steps[rows] = step / np.maximum(norms[rows], _TINY)
+            steps[rows] = step / norms[rows]
             scaled -= rounded
             error = max(error, float((norms_of(scaled) * steps[rows]).max()))
         return cls(codes, steps, error)
 
-    def upper_bounds(self, query: "Quantized", rows: Ints | None) -> Floats:
-        """For these rows or all, a little more than the cosine with the query, and never less.
+    def upper_bounds(self, direction: Floats, rows: Ints | None) -> Floats:
+        """For these rows or all, a little more than the cosine with a unit vector, never less.
 
         With x' and q' for the quantized directions, x·q = x'·q' + (x - x')·q' + x·(q - q').
         """
-        if rows is None:
-            bounds = _integer_dots(self.codes, query.codes) * self.steps
-        elif len(rows) >= GATHER_SHARE * len(self.codes):
-            bounds = (_integer_dots(self.codes, query.codes) * self.steps).take(rows)
+        step = max(float(np.abs(direction).max()), 1e-30) / 127
+        rounded = np.rint(scaled := direction / step)
+        scaled -= rounded
+        query, error = rounded.astype(np.int8)[None], step * math.sqrt(scaled @ scaled)
+        if rows is None or len(rows) >= GATHER_SHARE * len(self.codes):
+            bounds = _integer_dots(self.codes, query)
+            bounds *= self.steps
+            bounds = bounds if rows is None else bounds.take(rows)
         else:
-            bounds = _integer_dots(self.codes.take(rows, 0), query.codes) * self.steps.take(rows)
-        bounds *= query.steps[0]
-        bounds += self.error * (1 + query.error) + query.error + _ROUNDING
+            bounds = _integer_dots(self.codes.take(rows, 0), query) * self.steps.take(rows)
+        bounds *= step
+        bounds += self.error * (1 + error) + error + _ROUNDING
         return bounds
 
 
@@ -64,12 +74,29 @@ class Quantized:
 class Vectors:
     matrix: Floats
     norms: Floats
+    checksums: Array
     quantized: Quantized
 
     @classmethod
     def of(cls, matrix: Floats) -> "Vectors":
-        norms = norms_of(matrix)
-        return cls(matrix, norms, Quantized.of(matrix, norms))
+        norms = np.maximum(norms_of(matrix), _TINY)
+        return cls(matrix, norms, _checksums(matrix), Quantized.of(matrix, norms))
+
+    def take(self, rows: Ints) -> Floats:
+        taken = self.matrix.take(rows, 0)
+        if is_checked_by_row(self.matrix) and (_checksums(taken) != self.checksums[rows]).any():
+            raise Damaged
+        return taken
+
+
+def is_checked_by_row(array: Array) -> bool:
+    """Checking all of a large matrix would take several times as long as a first search."""
+    return array.nbytes > _LARGE_BYTES and array.ndim == 2 and array.dtype == np.float32
+
+
+def _checksums(matrix: Floats) -> Array:
+    sums: Array = np.add.reduce(matrix.view(np.uint32), 1, np.uint32)
+    return sums
 
 
 def norms_of(matrix: Floats) -> Floats:
@@ -79,7 +106,9 @@ def norms_of(matrix: Floats) -> Floats:
 
 def _integer_dots(codes: Array, query: Array) -> Floats:
     dots = np.empty((1, len(codes)), np.float32)
-    threads = max(1, min(_THREADS, codes.size // _VALUES_A_THREAD))
+    if (threads := min(_THREADS, codes.size // _VALUES_A_THREAD)) < 2:
+        numkong.cdist(query, codes, "dot", out=dots)
+        return dots.ravel()
     step = len(codes) // threads + 1
 
     def multiply(start: int) -> None:

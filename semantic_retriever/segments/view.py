@@ -5,9 +5,9 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from semantic_retriever.access import Access
+from semantic_retriever.access import Access, expired
 from semantic_retriever.documents import Ints, Mask
-from semantic_retriever.filters.tree import EVERYTHING, Node, check_bounds
+from semantic_retriever.filters.tree import EVERYTHING, NOTHING, Node, check_bounds, negation
 from semantic_retriever.ledger import Reader
 from semantic_retriever.ledger.rows import Tenant
 from semantic_retriever.segments.cache import Cache
@@ -59,9 +59,11 @@ class View:
         self.cache = cache
         #: The scope's own tenant.
         self.tenant = snapshots[0][1].tenant
-        self.parts = [part for pair in snapshots for part in self._visible(*pair)]
-        self._group = snapshots[0][1].token
-        self._name = tuple([(snapshot.token, access.key) for access, snapshot in snapshots])
+        self.parts: list[Part] = []
+        self._group, names = snapshots[0][1].token, []
+        for access, snapshot in snapshots:
+            names.append((snapshot.token, self._add_visible(access, snapshot)))
+        self._name = tuple(names)
 
     def select(self, node: Node) -> list[Part]:
         """The visible documents that pass a filter, part for part."""
@@ -89,19 +91,36 @@ class View:
         check_bounds(node, any_passes, pinned=pinned)
         return [part.within(table.mask(node)) for part, table in tables]
 
-    def _visible(self, access: Access, snapshot: Snapshot) -> list[Part]:
-        segments, tenant = [live.segment for live in snapshot.chain], snapshot.tenant
-        masks: list[Any] | None = self.cache.get(snapshot.token, access.key)
+    def _add_visible(self, access: Access, snapshot: Snapshot) -> Hashable:
+        """Returns a name for what the scope sees of this snapshot."""
+        tenant = snapshot.tenant
+        name: tuple[object, ...] = (access.key,)
+        gone = NOTHING if access.with_expired else expired(self.reader.catalog)
+        if gone is not NOTHING:
+            # Documents only ever expire, so their number tells which have.
+            tables = (
+                SegmentTable(it.segment, tenant, self.reader, self.cache) for it in snapshot.chain
+            )
+            name += tuple([np.count_nonzero(table.mask(gone)) for table in tables])
+        masks: list[Any] | None = self.cache.get(snapshot.token, name)
         if masks is None:
             parts = [
-                Part(s, access, tenant, alive, len(s) if alive is None else int(alive.sum()))
-                for s, alive in snapshot.chain
+                Part(
+                    s,
+                    access,
+                    tenant,
+                    alive,
+                    len(s) if alive is None else int(np.count_nonzero(alive)),
+                )
+                for s, alive, _ in snapshot.chain
             ]
             # Each filter is applied by itself, so that what it may refuse depends only on the
             # documents that were visible before it was pinned.
-            for node in access.filters:
+            for node in (negation(gone), *access.filters):
                 parts = self._select(parts, node, pinned=True)
             masks = [(part.mask, part.size) for part in parts]
-            self.cache.put(snapshot.token, access.key, masks, sum(map(len, segments)))
-        pairs = zip(segments, masks, strict=True)
-        return [Part(segment, access, tenant, *mask) for segment, mask in pairs if mask[1]]
+            self.cache.put(snapshot.token, name, masks, sum([len(part.segment) for part in parts]))
+        for (segment, _, _), (mask, size) in zip(snapshot.chain, masks, strict=True):
+            if size:
+                self.parts.append(Part(segment, access, tenant, mask, size))
+        return name

@@ -8,11 +8,11 @@ import re
 import unicodedata
 from array import array
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, partial
 from importlib.metadata import version
 from itertools import islice
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import regex
 import Stemmer
@@ -34,17 +34,32 @@ _REMEMBERED_CHUNKS, _REMEMBERED_CHARS = 2**17, 24
 #: Each phrase is looked for in the whole scope, so later ones count only as their words.
 _MOST_PHRASES = 8
 _SHORT_QUERY = 12
-_QUOTED = re.compile(r'["“„«]([^"“”„«»]+)["”“»]')
+QUOTED = re.compile(r'["“„«]([^"“”„«»]+)["”“»]')
+_PUNCTUATION = regex.compile(r"^\p{P}+|(?<!\p{P})\p{P}++$")
 _KOREAN_CONTENT_TAGS = ("NN", "NR", "VV", "VA", "XR", "MM", "MAG")
 
 
 class KeywordQuery(NamedTuple):
-    """`sequence` has the terms in order. `phrases` were quoted, and `codes` look like codes."""
+    """`sequence` has the terms in order. `phrases` were quoted, and `codes` look like codes.
+
+    `words` and `priors` run beside `weights`: the word that each term is of, and a factor for it.
+    `respelt` has the terms and the other spellings of each word that has any.
+    `synonyms` has some of the query's terms, each with a phrase that they also find.
+    """
 
     weights: dict[int, float]
     sequence: list[int]
     phrases: list[list[int]]
     codes: list[int]
+    words: list[str]
+    respelt: list[tuple[list[int], list[int]]]
+    synonyms: Sequence[tuple[list[int], list[int]]] = ()
+    priors: list[float] | None = None
+
+    @property
+    def is_compound(self) -> bool:
+        """Whether one text can hold it more closely than another that has its words."""
+        return len(self.sequence) > 1 or bool(self.codes or self.phrases)
 
     @property
     def emphasis(self) -> float:
@@ -57,14 +72,18 @@ def term_of(text: str) -> int:
 
 
 class Analyzer:
-    """`split` cuts a text into chunks, each of which `read` can analyse on its own."""
+    """`split` cuts a text into chunks, each of which `read` can analyse on its own.
+
+    `stemmer` gives the terms of plain words in lower-case ASCII, if that is all that `read` does.
+    """
 
     def __init__(
         self,
         read: Callable[[str], Iterable[Word]],
         split: Callable[[str], list[str]] = lambda text: [text],
+        stemmer: Any = None,
     ) -> None:
-        self._read, self._split = read, split
+        self._read, self._split, self._stemmer = read, split, stemmer
         self._tokens = _Remembered(self._chunk_tokens)
         self._query_parts = _Remembered(self._chunk_query)
 
@@ -90,20 +109,38 @@ class Analyzer:
     def query_terms(self, text: str) -> list[str]:
         return [term for word in self._words(text) for term in word.terms + word.variants]
 
-    def query(self, text: str) -> KeywordQuery:
-        query = KeywordQuery({}, [], [], [])
+    def query(self, text: str, synonyms: Sequence[tuple[str, str]] = ()) -> KeywordQuery:
+        weights, sequence, phrases, codes, words, respelt, *_ = query = KeywordQuery(
+            {}, [], [], [], [], []
+        )
         for part in map(self._query_parts.__getitem__, self._split(text)):
-            for term, weight in part.weights.items():
-                query.weights[term] = query.weights.get(term, 0) + weight
-            query.sequence.extend(part.sequence)
-            query.codes.extend(part.codes)
-        quoted = filter(None, map(self.sequence, dict.fromkeys(_QUOTED.findall(text))))
-        query.phrases.extend(islice(quoted, _MOST_PHRASES))
-        return query
+            for (term, weight), word in zip(part.weights.items(), part.words, strict=True):
+                if term not in weights:
+                    words.append(word)
+                weights[term] = weights.get(term, 0) + weight
+            sequence += part.sequence
+            codes += part.codes
+            respelt += part.respelt
+        if quoted := QUOTED.findall(text):
+            phrases += islice(
+                filter(None, map(self.sequence, dict.fromkeys(quoted))), _MOST_PHRASES
+            )
+        if not synonyms:
+            return query
+        pairs = [
+            ([t for t in self.sequence(w) if t in weights], self.sequence(o)) for w, o in synonyms
+        ]
+        return query._replace(synonyms=[pair for pair in pairs if all(pair)])
 
     def sequence(self, text: str) -> list[int]:
         """The terms that take a position, in order."""
         return [token >> 1 for token in array("Q", self.tokens(text)) if not token & 1]
+
+    def sequences(self, words: list[str]) -> list[list[int]]:
+        """The same for many made-up words, which are not worth remembering."""
+        if self._stemmer and "".join(words).isascii():  # This is ten times as quick.
+            return [[term_of(stem)] for stem in self._stemmer.stemWords(words)]
+        return [[term_of(t) for word in self._words(text) for t in word.terms] for text in words]
 
     def _words(self, text: str) -> Iterator[Word]:
         return (word for chunk in self._split(text) for word in self._read(chunk) if word.terms)
@@ -119,14 +156,25 @@ class Analyzer:
         weights: defaultdict[int, float] = defaultdict(float)
         sequence: list[int] = []
         codes: list[int] = []
-        for word in self._read(chunk):
+        words: dict[int, str] = {}
+        read = [word for word in self._read(chunk) if word.terms]
+        written = _PUNCTUATION.sub("", normalized(chunk).replace("’", "'").casefold())
+        alone = " " not in written and sum([len(word.terms) for word in read]) <= 1 + (
+            "'" in written
+        )
+        for word in read:
             # A word weighs the same however many other spellings it has.
             terms = word.terms + word.variants
             for term in terms:
                 weights[term_of(term)] += len(word.terms) / len(terms)
+                # A stem stands for the word as it was written, and a pair of characters for itself.
+                words[term_of(term)] = written if alone else term
             sequence += map(term_of, word.terms)
             codes += [term_of(word.code)] if word.code else []
-        return KeywordQuery(dict(weights), sequence, [], codes)
+        respelt = [
+            ([*map(term_of, it.terms)], [*map(term_of, it.variants)]) for it in read if it.variants
+        ]
+        return KeywordQuery(dict(weights), sequence, [], codes, list(words.values()), respelt)
 
 
 class _Remembered(dict[str, T]):
@@ -180,7 +228,9 @@ def analyzer(name: str) -> Analyzer:
     """The analyzer of this name: built in, a Snowball language, or from a plugin."""
     languages = Stemmer.algorithms()
     if name in ("default", "cjk", "thai") or name in languages:
-        return Analyzer(partial(words, language=name if name in languages else None), chunks)
+        language = name if name in languages else None
+        stemmer = Stemmer.Stemmer(language or "english", maxCacheSize=0)
+        return Analyzer(partial(words, language=language), chunks, stemmer)
     if name in ("korean", "nori"):
         return _korean()
     if name in _PLAIN:

@@ -117,3 +117,25 @@ def test_a_running_scan_gives_nothing_that_was_revoked_meanwhile(index, acme):
     acme.update(["001"], set={"allowed_roles": []})
     acme.delete(["002"])
     assert ids(records)[-3:] == ["004", "003", "000"]
+
+
+def test_facets_keep_flags_and_numbers_apart(index):
+    values = [True, 1, 1.0, False]
+    index.upsert({"_id": n, "text": "x", "v": value} for n, value in enumerate(values))
+    assert repr(index.scope().facets("v")) == "{1: 2, False: 1, True: 1}"
+
+
+def test_scan_keeps_the_first_of_each_group(index):
+    values = ["a", "b", "a", None, ["b", "c"], None]
+    index.upsert({"_id": n, "text": "x", "v": value} for n, value in enumerate(values))
+    assert ids(index.scope().scan(group_by="v")) == ["0", "1", "3", "4"]
+    assert ids(index.scope().scan(group_by="v", order_by="-_id", offset=1, limit=2)) == ["4", "2"]
+
+
+def test_one_stray_date_does_not_disable_a_pinned_filter(index):
+    index.upsert(
+        [{"_id": "b", "text": "x", "ver": "b"}, {"_id": "d", "text": "x", "ver": "2024-01-01"}]
+    )
+    for bound in ({"$gte": "a"}, {"$lte": "z"}):
+        scope = index.scope(filter={"ver": bound})
+        assert ids(scope.search("x")) == ids(scope.get(["b", "d"])) == ["b"]

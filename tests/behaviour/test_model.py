@@ -6,6 +6,7 @@ After each step the whole index must equal the dict, so all that a scope could n
 import copy
 from collections import Counter
 from contextlib import nullcontext
+from functools import partial
 from itertools import count
 from typing import NamedTuple
 
@@ -24,17 +25,18 @@ from llama_index.core.schema import TextNode
 from llama_index.vector_stores.semantic_retriever import SemanticFieldStore as LlamaIndexStore
 
 from langchain_semantic_retriever import SemanticFieldStore as LangChainStore
-from semantic_retriever import ALL_ROLES, FilterError, ScopeError, SyncReport
+from semantic_retriever import ALL_ROLES, FilterError, ScopeError, SemanticIndex, SyncReport
 from semantic_retriever.filters.parse import parse_filter
 from semantic_retriever.filters.tree import EVERYTHING
 from tests import reference
-from tests.behaviour.doors import through
-from tests.fakes import PARAGRAPHS, field, ids
+from tests.behaviour.doors import copy_of, through
+from tests.fakes import PARAGRAPHS, WordEncoder, field, ids
 
 IDS, ROLES = list("abcdefgh"), ["x", "y"]
 id_lists = st.lists(st.sampled_from(IDS), max_size=5)
 role_lists = st.lists(st.sampled_from(ROLES), max_size=2, unique=True)
-texts = st.lists(st.sampled_from(["red", "fox", "owl"]), min_size=1, max_size=3).map("\n\n".join)
+_paragraphs = ["red", "fox", "owl", "red", "fox", "owl", "warranty", "# Sky"]
+texts = st.lists(st.sampled_from(_paragraphs), max_size=3).map("\n\n".join)
 sources = st.builds(
     lambda metadata, rest: metadata | rest,
     reference.metadata,
@@ -83,9 +85,13 @@ rights = st.builds(
 )
 
 
+def roles_of(source):
+    return reference.flat([source.get("allowed_roles", [])])
+
+
 def allows(roles, source):
-    allowed = reference.flat([source.get("allowed_roles", [])])
-    return "allowed_roles" not in source or roles is ALL_ROLES or bool(set(allowed) & set(roles))
+    held = roles is ALL_ROLES or bool(set(roles_of(source)) & set(roles))
+    return held or "allowed_roles" not in source
 
 
 def passes(filter, key, source):
@@ -98,11 +104,23 @@ def is_constant(filter):
 
 
 class Machine(RuleBasedStateMachine):
-    def __init__(self, handles, reopen, run):
+    def __init__(self, handles, reopen, alone, run):
         super().__init__()
-        self.handles, self.reopen = handles, reopen
+        self.handles, self.reopen, self.alone = handles, reopen, alone
         self.names = [f"{run}-{tenant}" for tenant in range(3)]
         self.model = [{}, {}, {}]
+        #: By tenant and id, the roles that `update` took away.
+        self.revoked = {}
+        #: Each is a tenant, an id, the source that it had, and what stores that copy in a scope.
+        self.copies = []
+
+    def teardown(self):
+        for name in self.names:
+            self.handles[0].scope(name, ALL_ROLES).clear()
+
+    def forget(self, tenant, key):
+        del self.model[tenant][key]
+        self.revoked.pop((tenant, key), None)
 
     @initialize(
         start=st.lists(
@@ -142,12 +160,8 @@ class Machine(RuleBasedStateMachine):
         return dict(sorted(found.items()))
 
     def named(self, rights, found):
-        """The ids that the stores give. A shared one that the own tenant hides has its tenant."""
-        own = {key for key, _ in self.selected(rights, own=True)}
-        return [
-            f"{self.names[tenant]}::{key}" if tenant != rights.tenant and key in own else key
-            for key, tenant in found
-        ]
+        """The ids that the stores give."""
+        return [key if at == rights.tenant else f"{self.names[at]}::{key}" for key, at in found]
 
     def ambiguous(self, rights, filter=None):
         """A bound that has to be refused has tests of its own."""
@@ -157,20 +171,57 @@ class Machine(RuleBasedStateMachine):
     def listed(self, documents):
         return [{"_id": key, **copy.deepcopy(source)} for key, source in documents.items()]
 
-    def write(self, rights, documents, filter=None):
+    def write(self, rights, documents, filter=None, formerly=()):
         """Write to the dict up to the first refusal. Returns whether there was none."""
         own = self.model[rights.tenant]
 
         def sees(key, source):
             return allows(rights.roles, source) and passes(rights.pinned, key, source)
 
-        for key, source in documents.items():
+        for key, source in copy.deepcopy(documents).items():
+            earlier = [key] if key in own else dict(formerly).get(key, [])
+            revoked = {role for at in earlier for role in self.revoked.get((rights.tenant, at), ())}
+            restricted = [own[at] for at in earlier if "allowed_roles" in own[at]]
+            if revoked & set(roles_of(source)):
+                source["allowed_roles"] = [it for it in roles_of(source) if it not in revoked]
+            elif "allowed_roles" not in source and restricted:
+                common = sorted(set.intersection(*(set(roles_of(it)) for it in restricted)))
+                source["allowed_roles"] = own[key]["allowed_roles"] if key in own else common
             if rights.read_only or not sees(key, source) or not passes(filter, key, source):
                 return False
             if key in own and not sees(key, own[key]):
                 return False
-            own[key] = copy.deepcopy(source)
+            own[key], self.revoked[rights.tenant, key] = source, revoked
         return not rights.read_only
+
+    @rule(tenant=st.integers(0, 1), door=doors, key=st.sampled_from(IDS))
+    def take_a_copy(self, tenant, door, key):
+        if key in self.model[tenant]:
+            storing = copy_of(door, self.handles[0].scope(self.names[tenant], ALL_ROLES), key)
+            self.copies.append((tenant, key, copy.deepcopy(self.model[tenant][key]), storing))
+
+    @rule()
+    def store_the_copies(self):
+        for tenant, key, source, storing in self.copies:
+            self.write(Rights(tenant, ALL_ROLES, None, {}, False), {key: source})
+            storing(self.handles[0].scope(self.names[tenant], ALL_ROLES))
+
+    @rule(tenant=st.integers(0, 1), door=doors, roles=st.none() | role_lists, keys=id_lists)
+    def set_roles(self, tenant, door, roles, keys):
+        """The copies that are taken first are stale from then on."""
+        for key in keys[:2]:
+            self.take_a_copy(tenant, door, key)
+        change = {"unset": ["allowed_roles"]} if roles is None else {"set": {"allowed_roles": roles}}
+        through(door, self.handles[0].scope(self.names[tenant], ALL_ROLES)).update(keys, **change)
+        for key in self.model[tenant].keys() & keys:
+            source = {k: v for k, v in self.model[tenant][key].items() if k != "allowed_roles"}
+            self.updated(tenant, key, source | change.get("set", {}))
+
+    def updated(self, tenant, key, source):
+        once_held = {*self.revoked.get((tenant, key), ()), *roles_of(self.model[tenant][key])}
+        restricted = "allowed_roles" in source
+        self.revoked[tenant, key] = once_held - {*roles_of(source)} if restricted else set()
+        self.model[tenant][key] = source
 
     @rule(rights=rights, door=doors, documents=batches)
     def upsert(self, rights, door, documents):
@@ -180,14 +231,6 @@ class Machine(RuleBasedStateMachine):
         for key, source in documents.items():
             metadata = {name: value for name, value in source.items() if name != "text"}
             parts.append((key, source["text"], metadata))
-        if door == "langchain":  # It would take a document's last paragraph for a hit on it.
-            held = self.selected(rights)
-            if any(
-                key == k and text != s["text"] and text in s["text"]
-                for key, text, _ in parts
-                for (k, _), s in held.items()
-            ):
-                return
         with nullcontext() if self.write(rights, documents) else pytest.raises(ScopeError):
             if door == "langchain":
                 LangChainStore(scope).add_documents(
@@ -210,21 +253,27 @@ class Machine(RuleBasedStateMachine):
             key: source for (key, _), source in self.selected(rights, filter, own=True).items()
         }
         documents = {key: before[key] for key in keeping if key in before} | documents
-        scope, own = through(door, self.scope(rights)), self.model[rights.tenant]
+        scope = through(door, self.scope(rights))
         if filter and is_constant(filter):
             with pytest.raises((ScopeError, FilterError)):
                 scope.sync(self.listed(documents), filter=filter)
             return
-        if not self.write(rights, documents, filter):
+        gone, renamed, unseen = before.keys() - documents.keys(), {}, set(before)
+        for key, source in documents.items():
+            unseen.discard(key)
+            same = [at for at, old in before.items() if old["text"] == source["text"]]
+            if key not in before and unseen and same:
+                renamed[key] = [at for at in same if at in gone]
+        ordered = dict(sorted(documents.items(), key=lambda pair: pair[0] in renamed))
+        if not self.write(rights, ordered, filter, renamed):
             with pytest.raises(ScopeError):
                 scope.sync(self.listed(documents), filter=filter)
             return
-        gone = before.keys() - documents.keys()
         report = scope.sync(self.listed(documents), filter=filter)
         assert (report.stored + report.unchanged, report.deleted) == (len(documents), len(gone))
         assert scope.sync(self.listed(documents), filter=filter) == SyncReport(0, len(documents), 0)
         for key in gone:
-            del own[key]
+            self.forget(rights.tenant, key)
 
     @rule(rights=rights, door=doors, keys=st.none() | id_lists, filter=st.none() | filters)
     def delete(self, rights, door, keys, filter):
@@ -240,7 +289,7 @@ class Machine(RuleBasedStateMachine):
             else:
                 assert scope.delete(keys, filter) == len(gone)
             for key, tenant in gone:
-                del self.model[tenant][key]
+                self.forget(tenant, key)
 
     @rule(rights=rights.filter(lambda rights: rights.pinned), door=doors)
     def clear(self, rights, door):
@@ -250,7 +299,7 @@ class Machine(RuleBasedStateMachine):
         with pytest.raises(ScopeError) if rights.read_only else nullcontext():
             (LlamaIndexStore(scope) if door == "llamaindex" else scope).clear()
             for key, tenant in gone:
-                del self.model[tenant][key]
+                self.forget(tenant, key)
 
     @rule(
         rights=rights,
@@ -266,7 +315,7 @@ class Machine(RuleBasedStateMachine):
             return
         chosen = copy.deepcopy(self.selected(rights, filter, keys, own=True))
         for source in chosen.values():
-            held = reference.flat([source.get("allowed_roles", [])])
+            held = roles_of(source)
             if operation == "set":
                 source["n"] = number
             elif operation == "unset":
@@ -285,7 +334,7 @@ class Machine(RuleBasedStateMachine):
             scope = through(door, self.scope(rights))
             assert scope.update(keys, filter, **{operation: change}) == len(chosen)
             for (key, tenant), source in chosen.items():
-                self.model[tenant][key] = source
+                self.updated(tenant, key, source)
 
     @rule(rights=rights, filter=st.none() | filters, keys=id_lists, offset=st.integers(0, 3))
     def read(self, rights, filter, keys, offset):
@@ -303,7 +352,8 @@ class Machine(RuleBasedStateMachine):
         first = {key: source for (key, _), source in reversed(self.selected(rights).items())}
         wanted = [key for key in dict.fromkeys(keys) if key in first]
         assert [(r.id, r.source) for r in scope.get(keys)] == [(key, first[key]) for key in wanted]
-        assert ids(LangChainStore(scope).get_by_ids(keys)) == wanted
+        own = [key for key in wanted if (key, rights.tenant) in self.selected(rights)]
+        assert ids(LangChainStore(scope).get_by_ids(own)) == own
         nodes = LlamaIndexStore(scope).get_nodes(filters=filter)
         assert [node.node_id for node in nodes] == self.named(rights, expected)
         stores, paging = (LangChainStore(scope), LlamaIndexStore(scope)), {"offset": offset}
@@ -315,7 +365,8 @@ class Machine(RuleBasedStateMachine):
     def search(self, rights, filter, plan):
         if self.ambiguous(rights, filter):
             return
-        scope, expected = self.scope(rights), self.selected(rights, filter)
+        scope, selected = self.scope(rights), self.selected(rights, filter)
+        expected = {key: source for key, source in selected.items() if source["text"]}
 
         def found(**options):
             hits = scope.search("owl", 30, filter=filter, plan=plan, **options)
@@ -334,6 +385,33 @@ class Machine(RuleBasedStateMachine):
         )
         assert {node.node_id for node in nodes} == set(self.named(rights, expected))
 
+    @rule(
+        rights=rights,
+        mode=st.sampled_from(["hybrid", "keyword", "semantic"]),
+        unit=st.sampled_from(["document", "passage"]),
+        fusion=st.sampled_from([None, None, "rrf"]),
+    )
+    def a_scope_is_the_whole_world(self, rights, mode, unit, fusion):
+        """Every field of every hit, and each correction, is that of an index of nothing else."""
+        if self.ambiguous(rights):
+            return
+        visible = self.selected(rights)
+        for tenant, name in enumerate(self.names):
+            own = {key: source for (key, at), source in visible.items() if at == tenant}
+            self.alone.scope(name, ALL_ROLES).clear()
+            self.alone.scope(name, ALL_ROLES).upsert(self.listed(own))
+        shared = [self.alone.scope(self.names[other], ALL_ROLES) for other in rights.shared]
+        alone = self.alone.scope(self.names[rights.tenant], ALL_ROLES, shared=shared)
+        got, expected = (
+            scope.explain("owl waranty", 90, mode=mode, unit=unit, fusion=fusion)
+            for scope in (self.scope(rights), alone)
+        )
+        assert (got.query, got.matching) == (expected.query, expected.matching)
+        for hit, other in zip(got.hits, expected.hits, strict=True):
+            numbers = ("score", "scores", "relevance")
+            close = {name: pytest.approx(vars(other)[name], abs=1e-4) for name in numbers}
+            assert vars(hit) == vars(other) | close
+
     @rule(rights=rights, clause=reference.clauses, other=reference.clauses, start=st.integers(0, 3))
     def query(self, rights, clause, other, start):
         if self.ambiguous(rights):
@@ -346,7 +424,9 @@ class Machine(RuleBasedStateMachine):
 
         neural = {"neural": {"text": {"query_text": "owl", "k": 30, "filter": clause}}}
         assert found({"bool": {"filter": clause}}) == list(expected.items())
-        assert sorted(found(clause)) == sorted(found(neural)) == list(expected.items())
+        assert sorted(found(clause)) == list(expected.items())
+        expected = {key: source for key, source in expected.items() if source["text"]}
+        assert sorted(found(neural)) == list(expected.items())
         hybrid = {"hybrid": {"queries": [neural, other]}}
         ranking = found(hybrid)
         assert dict(ranking) == expected | self.selected(rights, other)
@@ -354,7 +434,7 @@ class Machine(RuleBasedStateMachine):
         groups = [source.get("n") for _, source in found(hybrid, collapse={"field": "n"})]
         assert groups == list(dict.fromkeys(source.get("n") for _, source in ranking))
 
-    @rule(chore=st.sampled_from(["reopen", "drop", "swap", "swap"]))
+    @rule(chore=st.sampled_from(["reopen", "drop", "remap", "swap", "swap"]))
     def operate(self, chore):
         if chore == "reopen":
             self.handles.pop().close()
@@ -362,6 +442,11 @@ class Machine(RuleBasedStateMachine):
         elif chore == "drop":
             assert self.handles[0].drop_tenant(self.names[2]) == len(self.model[2])
             self.model[2] = {}
+        elif chore == "remap":
+            current = self.handles[0].mapping["properties"]["text"]["model_id"]
+            mapping = field(chunking=PARAGRAPHS, model_id="twin" if current == "words" else "words")
+            mapping["properties"]["note"] = {"type": "text", "index": False}
+            self.handles[0].update_mapping(mapping)
         else:
             self.handles.reverse()
 
@@ -369,9 +454,12 @@ class Machine(RuleBasedStateMachine):
 def test_the_index_agrees_with_a_dict(open_index, monkeypatch):
     # So few documents would otherwise never reach a file.
     monkeypatch.setattr("semantic_retriever.segments.store.TAIL", 4)
-    handles, runs = [open_index(field(chunking=PARAGRAPHS)), open_index(None)], count()
+    mapping, models = field(chunking=PARAGRAPHS), {"twin": WordEncoder()}
+    reopen, runs = partial(open_index, None, models=models), count()
+    handles = [open_index(mapping, models=models), reopen()]
+    alone = SemanticIndex(None, mapping, models={"words": WordEncoder()}, chroma=False)
     run_state_machine_as_test(
-        lambda: Machine(handles, lambda: open_index(None), next(runs)),
+        lambda: Machine(handles, reopen, alone, next(runs)),
         settings=settings(max_examples=30, stateful_step_count=30),
     )
     assert handles[0].check().ok

@@ -72,7 +72,7 @@ def test_bm25_is_lucenes(index):
     (hit,) = index.scope().search("cat", mode="keyword")
     idf, norm = math.log(1 + 2.5 / 1.5), 1.2 * (0.25 + 0.75 * 3 / (5 / 3))
     assert hit.score == hit.scores["keyword"] == pytest.approx(idf * 2 / (2 + norm))
-    assert hit.relevance is None
+    assert 0.5 < hit.relevance < 1
 
 
 @pytest.mark.parametrize("space", ["cosinesimil", "l2", "innerproduct"])
@@ -88,8 +88,9 @@ def test_each_space_orders_by_its_measure_and_thresholds_by_cosine(open_index, p
     hits = scope.search("a", mode="semantic", plan=plan)
     assert ids(hits) == list(map(str, order))
     assert [hit.relevance for hit in hits] == pytest.approx(cosines.clip(0, 1)[order], abs=1e-5)
-    over = scope.search("a", 2, min_relevance=0.9, plan=plan)
+    over = scope.search("a", 6, mode="semantic", min_relevance=0.9, plan=plan)
     assert sorted(ids(over)) == ["0", "1"]
+    assert {*ids(scope.search("a", 4, plan=plan))} == {"0", "1", "2", "3"}
 
 
 def test_mmr_passes_over_near_duplicates(index, plan):
@@ -98,9 +99,8 @@ def test_mmr_passes_over_near_duplicates(index, plan):
     query = {"query": "refund refund window", "k": 2, "plan": plan}
     assert ids(scope.search(**query, mmr=Mmr(1))) == ["0", "1"]
     assert ids(scope.search(**query, mmr=Mmr(0.5, fetch_k=3))) == ["0", "2"]
-    for needs_dense in ({"mmr": Mmr()}, {"min_relevance": 0}):
-        with pytest.raises(QueryError, match="dense leg"):
-            scope.search("refund", mode="keyword", **needs_dense)
+    with pytest.raises(QueryError, match="dense leg"):
+        scope.search("refund", mode="keyword", mmr=Mmr())
 
 
 def test_sparse_fields_search_like_dense_ones(open_index):

@@ -44,7 +44,7 @@ RECORDS = [
 
 
 def fixture(name):
-    return gzip.decompress((Path(__file__).parent / "fixtures" / f"{name}.gz").read_bytes())
+    return gzip.decompress((Path(__file__).parents[1] / "fixtures" / f"{name}.gz").read_bytes())
 
 
 @pytest.fixture(params=["sqlite", "postgres"])
