@@ -1,5 +1,6 @@
 """Measuring a scope's searches on questions with known answers, and choosing options by them."""
 
+import json
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -33,6 +34,9 @@ class Quality:
     top_1: float
     top_4: float
     ndcg: float
+
+    def __str__(self) -> str:
+        return f"top-1 {self.top_1:.3f}  top-4 {self.top_4:.3f}  nDCG@10 {self.ndcg:.3f}"
 
 
 @dataclass(frozen=True)
@@ -72,6 +76,24 @@ class Evaluation:
     misses: list[Miss]
     choice: Choice | None
 
+    def __str__(self) -> str:
+        lines = [f"{self.questions:,} questions, {self.unanswerable:,} with no answer", ""]
+        lines += [f"{mode:<9} {quality}" for mode, quality in self.modes.items()]
+        if choice := self.choice:
+            rest = "" if choice.refused is None else f", refuses {choice.refused:.2f} of the others"
+            lines += [
+                f"\nChosen on half: fusion={choice.fusion}, min_relevance={choice.min_relevance}",
+                f"On the other half: {choice.quality}",
+                f"With the default:  {choice.default}",
+                f"The threshold keeps {choice.kept:.2f} of the right answers{rest}.",
+            ]
+        lines += ["\nWorst misses:"] * bool(self.misses)
+        for miss in self.misses:
+            lines.append(
+                f"{brief(miss.query)}: wanted {brief(miss.ids)}, got {brief(miss.found[:3])}"
+            )
+        return "\n".join(lines)
+
 
 class _Question(NamedTuple):
     query: str
@@ -93,6 +115,16 @@ class _Answer(NamedTuple):
         gains = self.question.gains
         best = _discounted(sorted(gains.values(), reverse=True)[:10])
         return _discounted([gains.get(name, 0) for name in self.found]) / best
+
+
+def read_questions(content: bytes) -> list[Any]:
+    """From JSON Lines, or from one JSON array."""
+    try:
+        if (text := content.decode("utf-8-sig")).lstrip().startswith("["):
+            return list(json.loads(text))
+        return [json.loads(line) for line in text.split("\n") if line.strip()]
+    except ValueError as error:
+        raise QueryError(f"The questions must be JSON Lines in UTF-8: {error}.") from None
 
 
 def evaluate(

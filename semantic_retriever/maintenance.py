@@ -45,7 +45,8 @@ class Usage:
 
 
 def usage(name: str, reader: Reader) -> Usage:
-    return Usage((tenant := reader.tenant(name)).size, *reader.usage(tenant.key))
+    tenant = reader.tenant(name)
+    return Usage(tenant.size, *reader.usage(tenant.key))
 
 
 def _delete_expired(engine: Engine) -> None:

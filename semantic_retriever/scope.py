@@ -349,10 +349,17 @@ class Scope:
         """Each value of `key` with its number of documents that pass `filter`, commonest first."""
         return listing.facets(self._engine, self._access, key, self._parse(filter))
 
-    def delete(self, ids: Ids | None = None, filter: Any = None) -> int:
-        """Delete the documents that have one of `ids` and pass `filter`. Returns how many."""
+    def delete(
+        self, ids: Ids | None = None, filter: Any = None, *, keep_roles: bool = False
+    ) -> int:
+        """Delete the documents that have one of `ids` and pass `filter`. Returns how many.
+
+        Args:
+            keep_roles: For a framework that updates by deleting and then adding. The next records
+                with the same `whole` get the roles that they would have taken over from these.
+        """
         refusal = "delete() needs ids or a condition. To delete everything, use clear()."
-        selection = self._selection(ids, filter, refusal)
+        selection = self._selection(ids, filter, refusal)._replace(leaves_roles=keep_roles)
         return traced("delete", self.tenant, partial(delete, self._engine, selection))
 
     def clear(self) -> int:

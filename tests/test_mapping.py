@@ -150,5 +150,5 @@ def test_an_update_cannot_swap_the_encoder_of_a_model_in_use(index):
         index.update_mapping(MAPPING, models={"words": WordEncoder(seed=1)})
     index.upsert([{"_id": "a", "text": "x"}])
     index.update_mapping(MAPPING, models={"words": (same := WordEncoder())})
-    assert index.scope().search("x")[0].relevance == pytest.approx(1)
+    assert index.scope().search("x")[0].scores["semantic"] == pytest.approx(1)
     assert same.queries[-1] == "x"

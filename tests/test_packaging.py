@@ -23,6 +23,7 @@ LAYERS = [
     "chroma segments",
     "engine",
     "ingest search maintenance",
+    "evaluation",
     "scope index adoption",
     "__init__",
     "adapters",

@@ -1,21 +1,22 @@
 """A scope as a framework's store sees it: one field is the content, and vectors may come along."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
+from operator import attrgetter
 from typing import Any, Self
 
-from semantic_retriever.adapters.external import ExternalModel
-from semantic_retriever.adapters.passages import Search, ranking, readable, unrepeated_places
-from semantic_retriever.documents import Hit, Record, filterable, values_at
+from semantic_retriever.adapters.passages import readable
+from semantic_retriever.documents import Hit, Record
 from semantic_retriever.encoders.model import Encoder
-from semantic_retriever.errors import DocumentError, MappingError, QueryError, brief
+from semantic_retriever.errors import DocumentError, MappingError, brief
 from semantic_retriever.ingest.sync import SyncReport
 from semantic_retriever.schema.catalog import IndexedField
 from semantic_retriever.schema.mapping import FieldMapping
 from semantic_retriever.schema.validation import OwnVectors
 from semantic_retriever.scope import Scope
 from semantic_retriever.search.request import parse_request
+
+_PLACE = attrgetter("tenant", "id", "field", "item", "start")
 
 
 @dataclass(frozen=True)
@@ -79,66 +80,52 @@ class Binding:
             return False
         return field.external or len(vector) == field.fingerprint.dimension
 
+    @property
+    def _embedding_scope(self) -> Scope:
+        external = self.embedding is not None and self.vector_field and self.vector_field.external
+        return self.scope.embedding_with(self.embedding) if external else self.scope  # type: ignore[arg-type]
+
     def upsert(
         self, records: Sequence[Record], *, batch_size: int | None = None, progress: bool = False
     ) -> list[str]:
         """Store records. A vector that comes with one must be one that `accepts` passed."""
-        ready = self._with_vectors(records, batch_size)
-        return self.scope.upsert(ready, batch_size=batch_size, progress=progress)
+        ready = self._with_own_vectors(records)
+        return self._embedding_scope.upsert(ready, batch_size=batch_size, progress=progress)
 
     def sync(
         self, documents: Any, convert: Callable[[Any], Record], filter: Any, progress: bool
     ) -> SyncReport:
         """`Scope.sync` of a framework's documents, each converted when it is needed."""
-        records: Iterable[Record] = map(convert, checked_iterable(documents))
-        if model := self._external_model():
-            records = model.with_stored_vectors(records, filter)
-        return self.scope.sync(self._with_vectors(records, None), filter=filter, progress=progress)
+        ready = self._with_own_vectors(map(convert, checked_iterable(documents)))
+        return self._embedding_scope.sync(ready, filter=filter, progress=progress)
 
-    def search(self, query: str | None, k: int, offset: int = 0, **options: Any) -> list[Hit]:
+    def search(self, query: str | None, k: int, **options: Any) -> list[Hit]:
         """`Scope.search`, where each hit shows a different part of a document."""
-        search = self.searcher(query, options)
-        if len(self.scope.catalog.fields) == 1 or options.get("unit") != "passage":
-            return search(k, offset=offset)
-        if options.get("context"):  # As in the core, a page is shorter where its hits merge.
-            return list(unrepeated_places(search(k, offset=offset)))
-        request = parse_request(query, k, offset=offset, **options)
-        return list(islice(unrepeated_places(ranking(search, request)), offset, offset + k))
-
-    def searcher(self, query: str | None, options: dict[str, Any]) -> Search:
-        """The query's vector is made here, once, if an external field needs one."""
-        field = self.vector_field
-        needs_vector = field and field.external and options.get("vector") is None
-        if needs_vector and isinstance(query, str) and query.strip() and self.uses_vector(options):
-            if (model := self._external_model()) is None:
-                raise QueryError(
-                    "The searched field is external, so the query needs a vector. Pass its model "
-                    "as embedding= to the store (or as embed_model= to LlamaIndex's as_index() or "
-                    "as_retriever()), or search by keyword."
-                )
-            options = options | {"vector": model.query(query)}
-
-        def search(k: int, offset: int) -> list[Hit]:
-            hits = self.scope.search(query, k, offset=offset, **options)
-            # The search may be the first to learn that another process has changed the model.
-            current = self.scope.catalog.fields
-            if field and options.get("vector") is not None and current[field.path].id != field.id:
-                raise MappingError(
-                    f"Field {brief(field.path)} has been given another model than the one that "
-                    "made the query's vector. Make the store again, with the new model."
-                )
-            return [readable(hit, self.field) for hit in hits]
-
-        return search
+        if callable(key := options.get("distinct")):
+            options["distinct"] = lambda hit: key(readable(hit, self.field))
+        elif (
+            key is None and options.get("unit") == "passage" and len(self.scope.catalog.fields) > 1
+        ):
+            # A document's opening can come twice: as a passage, and in the place of a title.
+            options["distinct"] = lambda hit: _PLACE(readable(hit, self.field))
+        hits, field = self._embedding_scope.search(query, k, **options), self.vector_field
+        # The search may be the first to learn that another process has changed the model.
+        current = self.scope.catalog.fields
+        if field and options.get("vector") is not None and current[field.path].id != field.id:
+            raise MappingError(
+                f"Field {brief(field.path)} has been given another model than the one that "
+                "made the query's vector. Make the store again, with the new model."
+            )
+        return [readable(hit, self.field) for hit in hits]
 
     def listing(self, k: int, **options: Any) -> list[Record]:
         """What a search with no query gives: whole documents, by id or with `recency` by age."""
         request = parse_request("any query", k, **options)
         order = f"-{request.recency.key}" if request.recency else None
-        records = self.scope.scan(request.filter, order_by=order)
-        if request.group_by:
-            records = _first_of_each_value(records, request.group_by)
-        return list(islice(records, request.offset, request.offset + request.k))
+        page = {"offset": request.offset, "limit": request.k}
+        return list(
+            self.scope.scan(request.filter, order_by=order, group_by=request.group_by, **page)
+        )
 
     def uses_vector(self, options: Mapping[str, Any]) -> bool:
         """Whether a search with these options has a dense leg on `vector_field`."""
@@ -150,17 +137,10 @@ class Binding:
         names = fields if isinstance(fields, list | tuple | set) else [fields or path]
         return any(str(name).partition("^")[0] == path for name in names)
 
-    def _external_model(self) -> ExternalModel | None:
-        field, encoder = self.vector_field, self.embedding
-        if field is None or not field.external or encoder is None:
-            return None
-        return ExternalModel(self.own, field, encoder)
-
-    def _with_vectors(self, records: Iterable[Record], batch_size: int | None) -> Iterable[Record]:
+    def _with_own_vectors(self, records: Iterable[Record]) -> Iterable[Record]:
         if (field := self.vector_field) and not field.external:
             return (_with_own_vector(record, field) for record in records)
-        model = self._external_model()
-        return model.embedded(records, batch_size) if model else records
+        return records
 
 
 def content_path(semantic: Collection[str], given: str | None) -> str:
@@ -191,12 +171,3 @@ def _with_own_vector(record: Record, field: IndexedField) -> Record:
     """The field's id changes with its model, so the vector cannot reach a later model's field."""
     by_field: Any = OwnVectors({field.id: record.vector})
     return record if record.vector is None else replace(record, vector=by_field)
-
-
-def _first_of_each_value(records: Iterable[Record], key: str) -> Iterator[Record]:
-    seen: set[str] = set()
-    for record in records:
-        source = filterable(dict(record.source), record.id, record.parent, str(record.tenant))
-        if not (values := set(map(repr, values_at(source, key) or [None]))) <= seen:
-            seen |= values
-            yield record

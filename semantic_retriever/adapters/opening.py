@@ -129,8 +129,11 @@ def _open(folder: Folder, embedding: Encoder | None, field: str | None) -> Seman
     """A new index has the default mapping, on `embedding` or else on the default model."""
     if embedding is None:
         return SemanticIndex(folder)
+    mapping = default_mapping(_MODEL_ID)
+    if (path := _resolved(folder)) and _file_identity(path):
+        del mapping["settings"]  # A stored index keeps its own.
     with suppress(MappingConflict):
-        return SemanticIndex(folder, default_mapping(_MODEL_ID), models={_MODEL_ID: embedding})
+        return SemanticIndex(folder, mapping, models={_MODEL_ID: embedding})
     # An index that was made or changed another way keeps its mapping. The embedding then stands
     # for the content field's model under whatever id that has, and is checked against it.
     with SemanticIndex(folder) as index:

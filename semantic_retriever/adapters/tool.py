@@ -6,8 +6,6 @@ The model chooses a query and values for allow-listed fields. The scope comes fr
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
-from functools import partial
-from itertools import islice
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, ValidationError, create_model
@@ -20,7 +18,6 @@ from semantic_retriever.adapters.answers import (
 )
 from semantic_retriever.adapters.binding import Binding
 from semantic_retriever.adapters.options import SEARCH_OPTIONS, all_of, refuse_unknown
-from semantic_retriever.adapters.passages import ranking, unrepeated_texts
 from semantic_retriever.adapters.sharing import get_named
 from semantic_retriever.adapters.tool_filters import (
     FieldFilter,
@@ -202,16 +199,8 @@ class SearchTool(Tool):
         return ToolResult(NOTHING_RELEVANT if thresholded else NOTHING_MATCHED)
 
     def _passages(self, target: Target, query: str, filter: Any, offset: int) -> ToolResult:
-        request, options = (
-            self._request._replace(offset=offset),
-            {"filter": filter, **self.options},
-        )
-        if isinstance(target, Scope):
-            search: Any = partial(target.search, query, **options)
-        else:
-            search = target.searcher(query, options)
-        distinct = unrepeated_texts(ranking(search, request), request)
-        hits = list(islice(distinct, offset, offset + request.k))
+        options = {"distinct": lambda hit: (hit.headings, hit.text.strip()), **self.options}
+        hits = target.search(query, self._request.k, filter=filter, offset=offset, **options)
         return passage_lines(hits, [self._located(target, hit) for hit in hits], self.max_chars)
 
     def _located(self, target: Target, hit: Hit) -> Json:

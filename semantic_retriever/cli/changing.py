@@ -56,7 +56,8 @@ def ingest(
     storing["progress"] = not options.pop("quiet")
     new = default_mapping(_model_id(model or DEFAULT_MODEL), options["field"] or "text")
     given = parsed(Path(mapping).read_bytes(), mapping) if mapping else new if model else None
-    index = at.open_or_create(given) if at.exists() else None
+    # A stored index keeps its settings, so --model is only compared with its mapping.
+    index = at.open_or_create(new["mappings"] if model else given) if at.exists() else None
     options |= {"roles": options["roles"] or None, "mapping": index.mapping if index else given}
     files = read_files(sources, **options)
     # Reading starts before the index is made, so that a wrong path leaves nothing behind.

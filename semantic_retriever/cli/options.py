@@ -12,12 +12,12 @@ from semantic_retriever import ALL_ROLES, Scope, SemanticIndex
 from semantic_retriever.access import OMITTED
 from semantic_retriever.cli.terminal import note
 from semantic_retriever.documents import DEFAULT_TENANT, Json
-from semantic_retriever.errors import brief
+from semantic_retriever.errors import brief, distribution
 from semantic_retriever.files.lines import parsed
 from semantic_retriever.index import index_exists
 
 flag = partial(option, is_flag=True)
-commands = click.version_option(package_name="semantic-retriever", message="%(prog)s %(version)s")(
+commands = click.version_option(package_name=distribution(), message="%(prog)s %(version)s")(
     click.Group("semantic-retriever", context_settings={"help_option_names": ["-h", "--help"]})
 )
 commands.help = "Fill, search and maintain an index."

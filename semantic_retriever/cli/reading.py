@@ -14,6 +14,7 @@ from semantic_retriever.cli.options import SCOPE, Place, all_of, command, flag, 
 from semantic_retriever.cli.terminal import excerpt, note, printable
 from semantic_retriever.documents import Json
 from semantic_retriever.errors import brief
+from semantic_retriever.evaluation import read_questions
 from semantic_retriever.files.lines import line_of
 from semantic_retriever.files.messages import counted
 from semantic_retriever.schema.mapping import parse_mapping
@@ -29,6 +30,7 @@ _RANKING = [
     option("--mode", type=Choice(get_args(Mode)), help="How to rank (default: hybrid, if it can)."),
     repeated("--field", "fields", metavar="FIELD[^WEIGHT]", help="Search this field, not all."),
     option("--min-relevance", type=float, metavar="0..1", help="Leave out less relevant hits."),
+    option("--typos/--no-typos", default=True, help="Correct words that no document has."),
     option("--rerank", metavar="MODEL", help="A cross-encoder that reorders the best hits."),
 ]
 _HTTP = "host port audience issuer jwks_url public_key tenant_claim roles_claim"
@@ -48,6 +50,7 @@ _HTTP = "host port audience issuer jwks_url public_key tenant_claim roles_claim"
     option("--plan", type=Choice(get_args(Plan)), default="auto", help="How vectors are searched."),
     flag("--json", help="Print the hits as one JSON array, each with its whole source."),
     flag("--explain", help="Add the plan, the number of matching documents, and each leg's score."),
+    option("--id", help="Also say where this document ranks, or why it does not."),
     option("--color", type=Choice(["auto", "always", "never"]), help="Colour the matching words."),
 )
 def search(at: Place, json: bool, explain: bool, color: str | None, **options: Any) -> None:
@@ -62,13 +65,15 @@ def search(at: Place, json: bool, explain: bool, color: str | None, **options: A
         plans = ", ".join(f"{plan} on {field}" for field, plan in found.plans.items())
         print(f"plan: {printable(plans) or 'no dense leg ran'}")
         print(f"where: {json_line(found.where)}\nmatching: {counted(found.matching, 'document')}\n")
+    if found.document:
+        print(printable(f"{found.document.id}: {found.document.reason}"), end="\n\n")
     if not found.hits:
         print("No hits.")
     wanted = (sys.stdout.isatty() or os.environ.get("FORCE_COLOR")) and not os.getenv("NO_COLOR")
     colored = color == "always" or (color != "never" and bool(wanted))
     for rank, hit in enumerate(found.hits, start=options["offset"] + 1):
         field = scope.catalog.fields[hit.field].options
-        spans = matches(options["query"], hit.text, field.analyzer, field.search_analyzer)
+        spans = matches(found.query or "", hit.text, field.analyzer, field.search_analyzer)
         print(printable(f"{rank}. {hit.id}  ({_facts(hit, scope.tenant)})"))
         if hit.headings:
             print(f"   {printable(' > '.join(hit.headings))}")
@@ -110,11 +115,38 @@ def list_ids(at: Place, order_by: str | None, desc: bool, json: bool, **options:
 )
 def facets(at: Place, key: str, json: bool, **options: Any) -> None:
     """Count the documents that have each value of a key, commonest first."""
-    counts = scope_of(at.open(), options).facets(key).items()
+    found = scope_of(at.open(), options).facets(key)
+    counts = [(getattr(value, "value", value), count) for value, count in found.items()]
     if json:
         print(json_line([{"value": value, "count": count} for value, count in counts]))
     for value, count in () if json else counts:
         print(f"{count}\t{printable(value if isinstance(value, str) else json_line(value))}")
+
+
+@command(
+    "evaluate ./helpdesk questions.jsonl --tenant acme",
+    argument(
+        "questions",
+    ),
+    *_RANKING,
+    flag("--json", help="Print the report as JSON."),
+)
+def evaluate(at: Place, questions: str, json: bool, **options: Any) -> None:
+    """Measure each mode on lines of {"query": ..., "ids": [...]}, and choose a threshold."""
+    scope = scope_of(index := at.open(), options)
+    if (mode := _with_mode(index, options)["mode"]) != "hybrid":
+        options["mode"] = mode
+    given = {name: value for name, value in options.items() if value not in (None, ())}
+    report = scope.evaluate(read_questions(Path(questions).read_bytes()), **given)
+    print(json_line(asdict(report)) if json else "\n".join(map(printable, str(report).split("\n"))))
+
+
+@command("usage ./helpdesk --tenant acme", option("--tenant", help="Only this tenant."))
+def usage(at: Place, tenant: str | None) -> None:
+    """Print the documents, passages and bytes of each tenant, as JSON Lines."""
+    index = at.open()
+    for name in index.tenants() if tenant is None else [tenant]:
+        print(json_line({"tenant": name, **asdict(index.usage(name))}))
 
 
 @command("info ./helpdesk --json", flag("--json", help="Print JSON, with mapping and settings."))

@@ -1,5 +1,6 @@
 """OpenSearch's query clauses, as filters."""
 
+import fnmatch
 import re
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
@@ -20,20 +21,26 @@ from semantic_retriever.filters.tree import (
     has,
     negation,
 )
+from semantic_retriever.schema.fields import TEXT_TYPES
 from semantic_retriever.schema.mapping import FieldMapping
+from semantic_retriever.text.analyzers import analyzer
 
+_FUZZY = ("fuzziness", "prefix_length", "max_expansions")
+_OF_MATCH = ("operator", "minimum_should_match", "zero_terms_query", *_FUZZY)
 #: The options of the clauses that start with a field's name. A short form gives the first.
 _ON_A_FIELD = {
     "term": ("value", "case_insensitive"),
     "range": (*BOUNDS, "format", "time_zone"),
     "prefix": ("value", "case_insensitive", "rewrite"),
     "wildcard": ("value", "wildcard", "case_insensitive", "rewrite"),
-    "match": ("query", "operator", "minimum_should_match", "zero_terms_query"),
+    "match": ("query", *_OF_MATCH),
     "match_phrase": ("query", "slop", "zero_terms_query"),
-    "neural": ("query_text", "query_tokens", "k", "filter", "model_id"),
+    "neural": ("query_text", "query_tokens", "k", "min_score", "filter", "model_id"),
 }
 _OTHERS = {
     "bool": ("must", "filter", "should", "must_not", "minimum_should_match"),
+    "constant_score": ("filter",),
+    "multi_match": ("query", "fields", "type", "tie_breaker", *_OF_MATCH),
     "exists": ("field",),
     "ids": ("values",),
     "nested": ("path", "query", "score_mode", "ignore_unmapped"),
@@ -47,8 +54,8 @@ FILTERS = tuple(name for name in ("terms", *_ON_A_FIELD, *_OTHERS) if name not i
 #: Those that are not supported are then refused as clauses, not as fields with a wrong operator.
 _CLAUSE_NAME = re.compile(
     f"{'|'.join(FILTERS)}|"
-    r"(geo|span|has)_\w+|match_\w+_prefix|(simple_)?query_string|(constant|function|script)_score"
-    r"|fuzzy|regexp|multi_match|terms_set|dis_max|boosting|script|knn|neural(_sparse)?|hybrid"
+    r"(geo|span|has)_\w+|match_\w+_prefix|(simple_)?query_string|(function|script)_score"
+    r"|fuzzy|regexp|terms_set|dis_max|boosting|script|knn|neural(_sparse)?|hybrid"
 )
 _SHARE = r"(-?)(\d{1,9})(%?)"
 
@@ -159,6 +166,10 @@ class Translator:
             return all_of([*must, *filter, enough, negation(any_of(must_not))])
         self._budget.spend("clauses", 1)
         match clause.name:
+            case "constant_score":
+                return self.clause(clause.required("filter"), depth + 1)
+            case "multi_match":
+                return any_of([self.node(match, depth) for match in self.matches(clause)])
             case "match_all" | "match_none":
                 return EVERYTHING if clause.name == "match_all" else NOTHING
             case "nested":
@@ -173,6 +184,22 @@ class Translator:
         if parent := keyword_parent(self._prefix + path, self._fields):
             fields.append(ClauseField(parent, None, self._budget, self._now, keyword=True))
         return any_of([_on_field(clause, field) for field in fields])
+
+    def matches(self, clause: Clause) -> list[Clause]:
+        """The clause on each field that a `multi_match` stands for. `*` covers declared text."""
+        kind = clause.choice("type", "best_fields", "most_fields", "phrase")
+        options = {name: clause.options[name] for name in _OF_MATCH if name in clause.options}
+        options["query"], boosts = clause.required("query"), dict[str, float]()
+        texts = [path for path, it in self._fields.items() if it.options.value_type in TEXT_TYPES]
+        for given in clause.listed("fields") or ["*"]:
+            name, _, boost = _path(given).partition("^")
+            if not re.fullmatch(r"(\d{1,6}(\.\d+)?)?", boost):
+                raise FilterError(f"The boost in {brief(given)} is not a number.")
+            paths = fnmatch.filter(texts, name) if "*" in name else [_path(name)]
+            boosts |= dict.fromkeys(paths, float(boost or 1))
+        name = "match_phrase" if kind == "phrase" else "match"
+        options = _options(name, options, _ON_A_FIELD[name])
+        return [Clause(name, path, options | {"boost": boost}) for path, boost in boosts.items()]
 
     def field(self, name: str) -> ClauseField:
         path = self._prefix + name
@@ -201,16 +228,38 @@ def _on_text(clause: Clause, field: ClauseField) -> Node:
     clause.choice("slop", "0")
     every_word = clause.choice("operator", "or", "and") == "and"
     no_words = EVERYTHING if clause.choice("zero_terms_query", "none", "all") == "all" else NOTHING
+    fuzzy = "fuzziness" in clause.options
     if not field.analysed:
-        return field.terms([query])
+        return near_words(clause, field, [field.text(query)])[0] if fuzzy else field.terms([query])
     if not (words := field.words(field.text(query))):
         return no_words
     if clause.name == "match_phrase":
         return field.phrase(query, words)
+    words = near_words(clause, field) if fuzzy else words
     needed = _minimum(clause.options.get("minimum_should_match", 0), len(words))
+    needed = max(needed, fuzzy)
     if len(words) == 1:  # OpenSearch makes a plain term query of it, which has no minimum.
         needed = min(needed, 1)
     return field.match(query, words, len(words) if every_word else needed)
+
+
+def near_words(clause: Clause, field: ClauseField, words: list[str] | None = None) -> list[Node]:
+    """For each of some words, or of a `match`, the condition that the field has one like it.
+
+    All words within reach match, so `max_expansions` changes nothing.
+    """
+    written = str(clause.options["fuzziness"]).lower()
+    auto = re.fullmatch(r"auto(?::(\d\d?),(\d\d?))?", written)
+    kept = clause.options.get("prefix_length", 0)
+    if not (auto or written in ("0", "1", "2")) or type(kept) is not int or kept < 0:
+        raise FilterError("'fuzziness' must be 0, 1, 2 or AUTO, and 'prefix_length' a length.")
+    lengths = (int(auto[1] or 3), int(auto[2] or 6)) if auto else (0,) * int(written)
+    analysed = words is None
+    words = words or analyzer("standard").query_terms(field.text(clause.required("query")))
+    return [
+        field.near(word, sum(len(word) >= least for least in lengths), kept, analysed=analysed)
+        for word in dict.fromkeys(words)
+    ]
 
 
 def _minimum(given: Any, count: int) -> int:

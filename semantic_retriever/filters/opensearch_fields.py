@@ -26,6 +26,7 @@ from semantic_retriever.filters.tree import (
     Not,
     OneOf,
     OtherThan,
+    Pattern,
     Phrase,
     all_of,
     any_element,
@@ -92,6 +93,17 @@ class ClauseField(FieldRef):
     def wildcard(self, given: Any, *, ignore_case: bool) -> Node:
         self._budget.spend("wildcards", 1)
         return self._pattern("$iwildcard" if ignore_case else "$wildcard", given)
+
+    def near(self, word: str, edits: int, kept: int, *, analysed: bool) -> Node:
+        """Strings, or in text words, within some edits of a word, with its first `kept` letters."""
+        self._require_supported("$match" if analysed else "$prefix")
+        self._budget.spend("wildcards", 1)
+        words = analysed or self._type in TEXT_TYPES
+        column = (
+            ColumnKey(self.source_path, "string", "standard") if words else self._column("string")
+        )
+        near = Pattern(column, word[:kept], near=(word, edits))
+        return any_of([near, all_of(self.words(word) or [near])]) if analysed else near
 
     def match(self, given: Any, words: list[Node], needed: int) -> Node:
         """Unless some words are `needed`, any term will do by which keyword search finds it."""

@@ -109,16 +109,24 @@ class Bound:
 
 @dataclass(frozen=True, slots=True)
 class Pattern:
-    """Strings that start with `prefix` and, if there is an `expression`, match it whole."""
+    """Strings that start with `prefix` and, if there is an `expression`, match it whole.
+
+    `near` is a word, and how many edits away from it they may be.
+    """
 
     column: ColumnKey
     prefix: str
     expression: str | None = None
+    near: tuple[str, int] | None = None
 
     def admits(self, key: str) -> bool:
-        return key.startswith(self.prefix) and (
-            self.expression is None or re.fullmatch(self.expression, key) is not None
-        )
+        if not key.startswith(self.prefix):
+            return False
+        if self.near:
+            from rapidfuzz.distance import OSA
+
+            return OSA.distance(key, self.near[0], score_cutoff=self.near[1]) <= self.near[1]
+        return self.expression is None or re.fullmatch(self.expression, key) is not None
 
 
 @dataclass(frozen=True, slots=True)

@@ -195,8 +195,11 @@ def _loaded(
 def _same_vector(record: Record, reader: Reader, tenant: Tenant, ref: DocumentRef) -> bool:
     if not (external := reader.catalog.external):
         return True
-    given = record.vector.astype("<f4").tobytes() if isinstance(record.vector, np.ndarray) else b""
-    return reader.passages(tenant.key, external.id, [ref])[0].vectors == given
+    stored = reader.passages(tenant.key, external.id, [ref])[0].vectors
+    if isinstance(record.vector, np.ndarray):
+        return stored == record.vector.astype("<f4").tobytes()
+    # The caller's model would embed the same text again.
+    return bool(stored) == any(map(str.strip, texts(external, record.source)))
 
 
 def _same(document: ValidatedDocument, stored: StoredDocument) -> bool:

@@ -13,7 +13,7 @@ from semantic_retriever.engine import Engine, require_tenant
 from semantic_retriever.errors import DocumentError, ScopeError
 from semantic_retriever.filters.tree import EVERYTHING, Node
 from semantic_retriever.ingest.edits import Edit, apply, check_edits
-from semantic_retriever.ingest.roles import Roles, after_update
+from semantic_retriever.ingest.roles import Roles, after_update, keep_roles
 from semantic_retriever.ledger import Writer
 from semantic_retriever.ledger.reader import pages
 from semantic_retriever.ledger.rows import DocumentRef, NewDocument, StoredDocument, Tenant
@@ -23,11 +23,15 @@ from semantic_retriever.segments.view import View
 
 
 class Selection(NamedTuple):
-    """The visible documents of a scope's own tenant that have one of `ids` and pass `filter`."""
+    """The visible documents of a scope's own tenant that have one of `ids` and pass `filter`.
+
+    With `leaves_roles`, deleted ones leave their roles to the next version of their wholes.
+    """
 
     access: Access
     ids: list[bytes] | None
     filter: Node = EVERYTHING
+    leaves_roles: bool = False
 
 
 class _Counts(NamedTuple):
@@ -127,6 +131,8 @@ def _change(
             ]
             added = [new for new in decisions if type(new) is NewDocument]
             deleted = [ref for ref in decisions if type(ref) is DocumentRef]
+            if selection.leaves_roles:
+                keep_roles(writer, tenant, deleted)
             if added or deleted:
                 tenant = writer.change(tenant, added, deleted)
             selected, changed = selected + len(decisions), changed + len(added) + len(deleted)

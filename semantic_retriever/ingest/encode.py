@@ -25,6 +25,7 @@ from semantic_retriever.text.markdown import WORD_CHARACTER
 from semantic_retriever.text.pruning import Pruning
 from semantic_retriever.text.splitting import split, with_context
 from semantic_retriever.text.term_vectors import term_vector
+from semantic_retriever.text.unicode import is_blank
 
 #: A document's passages, by the id of each semantic field.
 EncodedDocument = dict[int, Passages]
@@ -133,8 +134,8 @@ def _cut(field: IndexedField, model: Model | None, record: Record) -> _Cut:
 
 def _pieces(field: IndexedField, model: Model | None, text: str) -> Iterable[tuple[int, int]]:
     assert field.semantic
-    stages = field.semantic.chunking
-    if model is None:
+    stages = () if field.external else field.semantic.chunking
+    if model is None or (field.external and is_blank(text)):
         return []
     if stages is None:
         return model.own_split(text) if model.own_split else split(text, model.window)

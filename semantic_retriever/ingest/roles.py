@@ -4,13 +4,14 @@
 2. A role that `update` took away stays away until `update` gives it back.
 """
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
 import orjson
 
 from semantic_retriever.documents import ROLES_KEY, Json
-from semantic_retriever.ledger import Reader
+from semantic_retriever.ledger import Reader, Writer
 from semantic_retriever.ledger.rows import DocumentRef, Tenant, id_hash
 from semantic_retriever.text.unicode import normalized
 
@@ -106,13 +107,16 @@ class Wholes:
 
     def _stored(self, reader: Reader, tenant: Tenant, whole: str) -> set[Roles]:
         """Only what has been written since the last look is read, so a long file costs no more."""
-        key = tenant.key, whole
+        key, name = (tenant.key, whole), id_hash(whole.encode())
         version, kinds = self._kinds.get(key, (0, set()))
         if version != tenant.version:
             parts = self._parts.setdefault(key, {})
-            later = reader.refs_of_whole(tenant.key, id_hash(whole.encode()), version)
+            later = reader.refs_of_whole(tenant.key, name, version)
             parts |= stored_roles(reader, tenant, later)
-            version, kinds = self._kinds[key] = tenant.version, set(parts.values())
+            version, kinds = self._kinds[key] = (
+                tenant.version,
+                set(parts.values() or _kept(reader, tenant, name)),
+            )
         return kinds
 
 
@@ -121,6 +125,22 @@ def stored_roles(
 ) -> dict[bytes, Roles]:
     pairs = zip(refs, reader.load(tenant.key, refs), strict=True)
     return {ref.id: Roles.of(stored.record().source, ref.revoked) for ref, stored in pairs}
+
+
+def keep_roles(writer: Writer, tenant: Tenant, refs: Collection[DocumentRef]) -> None:
+    """Leave the roles of documents that are about to be deleted to their wholes' next parts."""
+    by_id, by_whole = stored_roles(writer, tenant, refs), defaultdict(list)
+    for ref in refs:
+        by_whole[id_hash(ref.id) if ref.whole is None else ref.whole].append(by_id[ref.id])
+    for whole, parts in by_whole.items():
+        roles = strictest([*parts, *_kept(writer, tenant, whole)])
+        if roles.allowed is not None:
+            writer.keep_roles(tenant.key, whole, orjson.dumps(sorted(roles.allowed)), roles.record)
+
+
+def _kept(reader: Reader, tenant: Tenant, whole: int) -> list[Roles]:
+    rows = reader.kept_roles(tenant.key, whole)
+    return [Roles.of({ROLES_KEY: orjson.loads(allowed)}, revoked) for allowed, revoked in rows]
 
 
 def _listed(roles: Any) -> list[str]:

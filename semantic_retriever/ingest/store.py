@@ -220,7 +220,7 @@ class _Stream:
             record = entry.document.record
             (self.outcome.unchanged if entry.seen else self.outcome.stored).append(record.id)
             found = entry.seen or any(own.spans for own in (entry.passages or {}).values())
-            if not (found or any(searched_text(record.source, catalog))):
+            if not (found or record.attachment or any(searched_text(record.source, catalog))):
                 self.textless.append(record.id)
         return failure
 
@@ -262,7 +262,7 @@ class _Stream:
             if entry.implicit and crowded:
                 count, refusal = at, ScopeError(refused(record.id, TENANT_NEEDED))
                 break
-            if misfit := _check_dimension(writer, record):
+            if misfit := _check_dimension(writer, entry):
                 count, refusal = at, misfit
                 break
             if entry.seen and entry.seen != old:  # Someone else's later write stands.
@@ -289,11 +289,14 @@ def _shared_origin(given: object, access: Access) -> str | None:
     return origin if any(other.tenant == origin for other in access.shared) else None
 
 
-def _check_dimension(writer: Writer, record: Record) -> Exception | None:
+def _check_dimension(writer: Writer, entry: Incoming) -> Exception | None:
     """The first external vector fixes the field's dimension."""
-    if not isinstance(record.vector, np.ndarray):
+    catalog, record = writer.catalog, entry.document.record
+    passages = (
+        entry.passages.get(catalog.external.id) if catalog.external and entry.passages else None
+    )
+    if not passages or not (given := len(passages.vectors) // 4):
         return None
-    catalog, given = writer.catalog, len(record.vector)
     known = catalog.fingerprints[EXTERNAL]
     if known.dimension is None:
         fingerprints = catalog.fingerprints | {EXTERNAL: replace(known, dimension=given)}

@@ -4,8 +4,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from semantic_retriever.ledger.database import Connection
-from semantic_retriever.ledger.rows import Passages, Tenant, damaged, listed
-from semantic_retriever.ledger.schema import AMONG
+from semantic_retriever.ledger.rows import Passages, Tenant, damaged
 
 _LIVE = """
     FROM sr_passages WHERE tenant = ? AND field = ? AND content > ? AND content <= ?
@@ -97,12 +96,6 @@ class Placements:
                 raise damaged("a document's vectors have changed on disk")
             found[content] = vectors
         return found, upto
-
-    def serials_of(self, tenant: int, contents: Iterable[int]) -> list[int]:
-        statement = f"""
-            SELECT serial FROM sr_documents
-            WHERE tenant = ? AND deleted IS NULL AND content {AMONG}"""
-        return [serial for (serial,) in self._all(statement, tenant, listed(contents))]
 
     def save(self, placements: Iterable[Placement]) -> None:
         self._connection.executemany(

@@ -76,6 +76,11 @@ class Reader:
         rows = self._all(f"{_REFS} AND whole = ? AND serial > ?", key, whole, serial)
         return list(map(DocumentRef._make, rows))
 
+    def kept_roles(self, key: int, whole: int) -> list[tuple[bytes, bytes | None]]:
+        """One row if a deleted whole has left its roles, or none."""
+        statement = "SELECT allowed, revoked FROM sr_kept_roles WHERE tenant = ? AND whole = ?"
+        return self._all(statement, key, whole)
+
     def refs_after(
         self, key: int, serial: int, most: int = _PAGE_ROWS, upto: int = _LAST
     ) -> list[DocumentRef]:

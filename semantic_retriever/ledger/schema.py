@@ -27,6 +27,9 @@ TABLES = {
     "sr_passages": """
         tenant BIGINT, content BIGINT, field BIGINT, size INTEGER, checksum BIGINT,
         spans BYTEA, vectors BYTEA, PRIMARY KEY (tenant, content, field)""",
+    # The roles of a whole that was deleted to make way for its next version, until that is written.
+    "sr_kept_roles": """
+        tenant BIGINT, whole BIGINT, allowed BYTEA, revoked BYTEA, PRIMARY KEY (tenant, whole)""",
     "sr_placements": """
         store TEXT, field BIGINT, tenant BIGINT, collection TEXT, upto BIGINT, sent BIGINT,
         live BIGINT, size BIGINT, day BIGINT, PRIMARY KEY (store, field, tenant)""",

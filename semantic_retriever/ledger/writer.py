@@ -32,6 +32,10 @@ _COPY_PASSAGES = """
     FROM sr_passages WHERE tenant = ? AND content = ?"""
 _EMPTY_PASSAGES = """
     UPDATE sr_passages SET checksum = NULL, spans = NULL, vectors = NULL WHERE tenant = ?"""
+_KEEP_ROLES = """
+    INSERT INTO sr_kept_roles VALUES (?, ?, ?, ?) ON CONFLICT (tenant, whole)
+    DO UPDATE SET allowed = excluded.allowed, revoked = excluded.revoked"""
+_DROP_KEPT = "DELETE FROM sr_kept_roles WHERE tenant = ?"
 _INSERT_TENANT = "INSERT INTO sr_tenants VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
 
 
@@ -69,6 +73,10 @@ class Writer(Reader):
         if gone := [ref.serial for ref in (*deleted, *replaced)]:
             self._run(f"{_EMPTY_DOCUMENTS} AND serial {AMONG}", version, tenant.key, listed(gone))
         self.insert(tenant.key, dict(enumerate(added, first)))
+        if wholes := {id_hash(new.whole) for new in added if new.whole}:
+            self._note_removal(
+                self._run(f"{_DROP_KEPT} AND whole {AMONG}", tenant.key, listed(wholes))
+            )
         renewed = [new.replaces for new in added if new.replaces and new.edits is None]
         if unused := [ref.content for ref in (*deleted, *renewed)]:
             self._run(f"{_EMPTY_PASSAGES} AND content {AMONG}", tenant.key, listed(unused))
@@ -116,6 +124,9 @@ class Writer(Reader):
             ],
         )
 
+    def keep_roles(self, key: int, whole: int, allowed: bytes, revoked: bytes | None) -> None:
+        self._run(_KEEP_ROLES, key, whole, allowed, revoked)
+
     def save_tenant(self, tenant: Tenant) -> None:
         statement = """
             UPDATE sr_tenants SET version = ?, horizon = ?, size = ?, checksum = ? WHERE key = ?"""
@@ -129,6 +140,7 @@ class Writer(Reader):
         """Needs an exclusive transaction."""
         self._run(_EMPTY_DOCUMENTS, tenant.version + 1, tenant.key)
         self._run(_EMPTY_PASSAGES, tenant.key)
+        self._note_removal(self._run(_DROP_KEPT, tenant.key))
         # SQLite does move the rows of this table, so only writing it anew erases a name.
         others = [other for other in self.tenants() if other.key != tenant.key]
         self._run("DELETE FROM sr_tenants")

@@ -29,7 +29,7 @@ def _info(field: SemanticField, written: Json, fingerprint: ModelFingerprint) ->
     embedding: Json = {"type": "rank_features"}
     if not fingerprint.sparse:
         config = deepcopy(written.get("dense_embedding_config") or {})
-        method = {
+        method: Json = {
             "name": "hnsw",
             "space_type": fingerprint.space,
             "parameters": {},

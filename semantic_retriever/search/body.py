@@ -1,5 +1,6 @@
 """An OpenSearch search body, checked, with its texts encoded for one catalog."""
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -7,7 +8,13 @@ from semantic_retriever import limits
 from semantic_retriever.documents import json_scalar
 from semantic_retriever.errors import FilterError, QueryError, brief
 from semantic_retriever.filters.budget import Budget
-from semantic_retriever.filters.opensearch import Clause, Translator, keyword_parent, read_clause
+from semantic_retriever.filters.opensearch import (
+    Clause,
+    Translator,
+    keyword_parent,
+    near_words,
+    read_clause,
+)
 from semantic_retriever.filters.tree import EVERYTHING, Node, all_of, any_of, at_least, negation
 from semantic_retriever.schema.catalog import Catalog, IndexedField
 from semantic_retriever.search.queries import LegQuery, ModelFinder, leg_queries
@@ -21,9 +28,9 @@ from semantic_retriever.search.request import (
     whole_number,
 )
 
-_KEYS = ("query", "size", "from", "collapse")
+_KEYS = ("query", "size", "from", "collapse", "sort", "min_score", "_source", "track_total_hits")
 _DEFAULT_SIZE = _DEFAULT_K = 10
-_SUB_QUERIES = 5
+_SUB_QUERIES, _MOST_LISTED = 5, 100
 _LARGEST_WEIGHT = 1e6
 
 
@@ -32,6 +39,7 @@ class Scored(NamedTuple):
 
     A score is `boost` times the sum of `constant`, the leg's score and those of the inner clauses.
     A semantic leg matches only what it finds, and of that no more than the best `k`.
+    Of the `should` clauses, all but the best count `tie_breaker` times.
     """
 
     filter: Node
@@ -42,6 +50,8 @@ class Scored(NamedTuple):
     must: tuple["Scored", ...] = ()
     should: tuple["Scored", ...] = ()
     shoulds_needed: int = 0
+    tie_breaker: float = 1.0
+    min_score: float = -math.inf
 
     def legs(self) -> Iterator[LegQuery]:
         if self.leg:
@@ -51,11 +61,18 @@ class Scored(NamedTuple):
 
 
 class Body(NamedTuple):
-    """Only a hybrid query has several `clauses`. `request` has the page, groups and fusion."""
+    """Only a hybrid query has several `clauses`. `request` has the page, groups and fusion.
+
+    `sort` has keys, each with whether it descends. `includes` and `excludes` are patterns of paths.
+    """
 
     request: Request
     filter: Node
     clauses: list[Scored]
+    min_score: float = -math.inf
+    sort: tuple[tuple[str, bool], ...] = ()
+    includes: tuple[str, ...] = ("*",)
+    excludes: tuple[str, ...] = ()
 
 
 def parse_body(body: object, catalog: Catalog, models: ModelFinder) -> Body:
@@ -74,7 +91,53 @@ def parse_body(body: object, catalog: Catalog, models: ModelFinder) -> Body:
         offset=whole_number("from", body.get("from", 0), 0, limits.K),
         group_by=_collapse_key(body["collapse"], catalog) if "collapse" in body else None,
     )
-    return _Parser(catalog, models).body(request, body.get("query", {"match_all": {}}))
+    parsed = _Parser(catalog, models).body(request, body.get("query", {"match_all": {}}))
+    includes, excludes = _source(body.get("_source", True))
+    sort = tuple(_sort_key(given, catalog) for given in _listed(body.get("sort", [])))
+    return parsed._replace(
+        min_score=_min_score(body), sort=sort, includes=includes, excludes=excludes
+    )
+
+
+def _min_score(options: Mapping[str, Any]) -> float:
+    given = options.get("min_score")
+    return -math.inf if given is None else checked_number("min_score", given, _LARGEST_WEIGHT)
+
+
+def _source(given: Any) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    if given in (True, False, "true", "false"):
+        return ("*",) * (given in (True, "true")), ()
+    named = given if isinstance(given, Mapping) else {"includes": given}
+    if unknown := named.keys() - {"includes", "include", "excludes", "exclude"}:
+        raise QueryError(f"'_source' takes 'includes' and 'excludes', not {brief(unknown.pop())}.")
+    includes, excludes = (
+        tuple(
+            checked_key("_source", it) for it in _listed(named.get(f"{name}s", named.get(name, [])))
+        )
+        for name in ("include", "exclude")
+    )
+    return includes or ("*",), excludes
+
+
+def _sort_key(given: Any, catalog: Catalog) -> tuple[str, bool]:
+    named = isinstance(given, Mapping) and len(given) == 1
+    key, order = next(iter(given.items())) if named else (given, {})
+    key, options = (
+        checked_key("sort", key),
+        order if isinstance(order, Mapping) else {"order": order},
+    )
+    order = options.get("order", "desc" if key == "_score" else "asc")
+    if order not in ("asc", "desc") or options.keys() - {"order", "unmapped_type"}:
+        raise QueryError(
+            f"'sort' takes {{name: {{'order': 'asc' or 'desc'}}}}, not {brief(given)}."
+        )
+    return keyword_parent(key, catalog.mapping.fields) or key, order == "desc"
+
+
+def _listed(given: Any) -> list[Any]:
+    if len(listed := list(given) if isinstance(given, list | tuple) else [given]) > _MOST_LISTED:
+        raise QueryError(f"'sort' and '_source' take at most {_MOST_LISTED} names.")
+    return listed
 
 
 def _collapse_key(given: object, catalog: Catalog) -> str:
@@ -122,6 +185,14 @@ class _Parser:
                 scored = self._neural(clause, depth)
             case "match" | "match_phrase":
                 scored = self._match(clause, self._filters.node(clause, depth))
+            case "multi_match":
+                should = tuple(self._scored(it, depth) for it in self._filters.matches(clause))
+                usual = float(clause.options.get("type") == "most_fields")
+                tie_breaker = checked_number(
+                    "tie_breaker", clause.options.get("tie_breaker", usual), 1
+                )
+                filter = any_of([inner.filter for inner in should])
+                scored = Scored(filter, should=should, tie_breaker=tie_breaker)
             case _:
                 scored = Scored(self._filters.node(clause, depth), constant=1.0)
         return scored._replace(boost=_boost(clause))
@@ -143,10 +214,14 @@ class _Parser:
         field = self._filters.field(clause.path)
         if not field.analysed or not (words := field.words(field.text(clause.options["query"]))):
             return Scored(filter, constant=1.0)
-        if clause.path not in self._catalog.fields:  # BM25 has no statistics for such a field.
-            return Scored(filter, should=tuple(Scored(word, constant=1.0) for word in words))
-        text = field.text(clause.options["query"])
-        return Scored(filter, leg=self._leg(clause.path, text, "keyword"))
+        # Each word counts 1 where BM25 has no statistics: in an undeclared field, or misspelt.
+        near = near_words(clause, field) if "fuzziness" in clause.options else []
+        if clause.path not in self._catalog.fields:
+            return Scored(
+                filter, should=tuple(Scored(word, constant=1.0) for word in near or words)
+            )
+        leg = self._leg(clause.path, field.text(clause.options["query"]), "keyword")
+        return Scored(filter, leg=leg, should=tuple(Scored(word, constant=1.0) for word in near))
 
     def _neural(self, clause: Clause, depth: int) -> Scored:
         self._budget.spend("clauses", 1)
@@ -159,7 +234,7 @@ class _Parser:
         own_model = field.semantic.search_model_id or field.semantic.model_id
         if options.get("model_id", own_model) != own_model:
             raise QueryError(f"'model_id' can only be the field's own, {own_model!r}. Remove it.")
-        k = options.get("k", _DEFAULT_K if field.dense else None)
+        k = options.get("k", _DEFAULT_K if field.dense and "min_score" not in options else None)
         k = None if k is None else whole_number("k", k, 1, limits.K)
         filter = all_of(self._filters.clauses(clause, "filter", depth))
         if "query_tokens" in options:
@@ -168,7 +243,7 @@ class _Parser:
             leg = self._leg(field.path, options["query_text"], "semantic")
         else:
             raise QueryError("'neural' needs 'query_text', or on a sparse field 'query_tokens'.")
-        return Scored(filter, leg=leg, k=k)
+        return Scored(filter, leg=leg, k=k, min_score=_min_score(options))
 
     def _tokens(self, field: IndexedField, given: object) -> dict[str, float]:
         if field.dense:

@@ -1,8 +1,9 @@
 """Answering a search body. Each clause is scored so that it can be ranked and fused as one leg."""
 
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,9 +18,11 @@ from semantic_retriever.search.controls import Groups, Ranked
 from semantic_retriever.search.fusion import normalised
 from semantic_retriever.search.hits import documents_at, hit_of, load, records
 from semantic_retriever.search.ranking import Ranking, leg_of
-from semantic_retriever.search.request import Fusion
 from semantic_retriever.search.run import CatalogChanged, for_catalog
+from semantic_retriever.search.values import KeyValues
 from semantic_retriever.segments.view import View
+
+_GONE = object()
 
 
 class _ClauseLeg(NamedTuple):
@@ -51,14 +54,7 @@ def _answer(body: Body, catalog: Catalog, view: View) -> list[Hit]:
         everything = np.ones(candidates.size, bool)
         legs = [_ClauseLeg(_scores(candidates, clause, everything)) for clause in body.clauses]
 
-        def first(depth: int) -> Ranked:
-            if request.fusion.method == "auto":
-                places, scores = candidates.top(legs[0], depth)
-            else:
-                rounds = normalised(candidates, legs, [1] * len(legs), request.fusion, depth)
-                places, scores = (np.concatenate(own)[:depth] for own in zip(*rounds, strict=True))
-            return Ranked(places, scores, scores)
-
+        first = partial(_first, body, candidates, legs)
         count, key = request.offset + request.k, request.group_by
         ranked = Groups(candidates, key).leading(first, count) if key else first(count)
         tracing.stage_done("rank")
@@ -66,6 +62,24 @@ def _answer(body: Body, catalog: Catalog, view: View) -> list[Hit]:
         tracing.stage_done("load")
     tracing.note(plan="exact", k=request.k, matching=candidates.size, hits=len(hits))
     return hits
+
+
+def _first(body: Body, candidates: Candidates, legs: list[_ClauseLeg], count: int) -> Ranked:
+    depth, fusion = candidates.size if body.sort else count, body.request.fusion
+    if fusion.method == "auto":
+        places, scores = candidates.top(legs[0], depth)
+    else:
+        rounds = normalised(candidates, legs, [1] * len(legs), fusion, depth)
+        places, scores = (np.concatenate(own) for own in zip(*rounds, strict=True))
+    ranked = Ranked(places, scores, scores).take(scores >= np.float32(body.min_score))
+    for key, descending in reversed(body.sort):  # Each sort is stable.
+        if key == "_score":
+            order = (-ranked.scores if descending else ranked.scores).argsort(kind="stable")
+        else:
+            documents = documents_at(candidates, ranked.places)
+            order = np.array(KeyValues(candidates.view, key).order(documents, descending), int)
+        ranked = ranked.take(order)
+    return ranked.take(slice(count))
 
 
 def _scores(candidates: Candidates, clause: Scored, within: Mask) -> Floats:
@@ -84,15 +98,17 @@ def _scores(candidates: Candidates, clause: Scored, within: Mask) -> Floats:
         leg = leg_of(passing_ones := candidates.among(places), clause.leg)
         found, scores = passing_ones.top(leg, clause.k or len(places))
         own = np.full(len(total), 0 if clause.leg.kind == "keyword" else -np.inf, np.float32)
-        own[places.take(found)] = scores
+        own[places.take(found)] = np.where(scores >= clause.min_score, scores, -np.inf)
         total += own
     for inner in clause.must:
         total += _scores(candidates, inner, within)
-    matched = np.zeros(len(total), np.int16)
+    matched, (best, summed) = np.zeros(len(total), np.int16), np.zeros((2, len(total)), np.float32)
     for inner in clause.should:
         scores = _scores(candidates, inner, within)
         matched += (matching := np.isfinite(scores))
-        total[matching] += scores[matching]
+        summed[matching] += scores[matching]
+        np.maximum(best, scores, out=best)
+    total += summed if clause.tie_breaker == 1 else best + clause.tie_breaker * (summed - best)
     total[matched < clause.shoulds_needed] = -np.inf
     total[np.isfinite(total)] *= clause.boost
     return total
@@ -103,7 +119,7 @@ def _shown(body: Body, candidates: Candidates, ranked: Ranked) -> list[Hit]:
     view, places, hits = candidates.view, np.sort(ranked.places), {}
     queries = [leg for clause in body.clauses for leg in clause.legs()]
     if len(places) and queries:
-        request = body.request._replace(group_by=None, fusion=Fusion())
+        request = body.request._replace(group_by=None)
         queries.sort(key=lambda query: query.kind == "keyword")
         found = (ranking := Ranking(request, candidates.among(places), queries, {})).first(
             len(places)
@@ -117,4 +133,23 @@ def _shown(body: Body, candidates: Candidates, ranked: Ranked) -> list[Hit]:
         ):
             hits[place] = hit_of(view, part, record, None, 0, None, {})
     pairs = zip(ranked.places.tolist(), ranked.scores.tolist(), strict=True)
-    return [replace(hits[place], score=score) for place, score in pairs]
+    return [
+        replace(hits[place], score=score, source=_shown_source(body, hits[place].source, ""))
+        for place, score in pairs
+    ]
+
+
+def _shown_source(body: Body, value: Any, path: str, *, included: bool = False) -> Any:
+    """What `_source` leaves of a value. It is `_GONE` if nothing is left."""
+    if path and any(fnmatchcase(path, pattern) for pattern in body.excludes):
+        return _GONE
+    included = included or any(fnmatchcase(path, pattern) for pattern in body.includes)
+    if type(value) not in (dict, list) or (included and not body.excludes):
+        return value if included else _GONE
+    inner = partial(_shown_source, body, included=included)
+    if type(value) is list:
+        kept: Any = [item for it in value if (item := inner(it, path)) is not _GONE]
+    else:
+        pairs = ((key, inner(it, f"{path}.{key}" if path else key)) for key, it in value.items())
+        kept = {key: item for key, item in pairs if item is not _GONE}
+    return kept if kept or included or not path else _GONE

@@ -30,7 +30,7 @@ DOCUMENT_SHARE = 1.0
 
 #: A small tenant cannot tell which words are common, so a word's weight also has a prior. It falls
 #: from 1 to its least between these two frequencies in the language, in log10 a billion words.
-PRIOR_FREQUENCIES, LEAST_PRIOR = (4.0, 6.5), 0.02
+PRIOR_FREQUENCIES, LEAST_PRIOR = (5.3, 6.5), 0.02
 #: Above this frequency are words such as "it", "us" and "who".
 COMMON_WORD = 5.5
 

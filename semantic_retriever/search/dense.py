@@ -180,7 +180,7 @@ class DenseLeg:
         chosen = [rows[lots <= cut] for _, rows, lots in drawn]
         # An external field has no probe, and is taken to find unrelated texts at right angles.
         probes = self._field.fingerprint.probes if self._field.fingerprint else []
-        unrelated = np.array(probes[:1] or [np.zeros(len(self._vector))], np.float32)
+        unrelated = np.array(probes[:1] or [[0.0] * len(self._vector)], np.float32)
         matrices = [
             v.take(rows) for (v, _, _), rows in zip(drawn, chosen, strict=True) if v and len(rows)
         ]

@@ -44,7 +44,9 @@ def load(request: Request, ranking: Ranking, ranked: Ranked) -> list[Loaded]:
     loaded = [Loaded(hit_of(view, part, *row)) for (part, _), *row in rows]
     if request.context:
         pairs = zip(loaded, documents, passages, strict=True)
-        loaded = [Loaded(hit, _around(hit, *where, request.context)) for (hit, *_), *where in pairs]
+        loaded = [
+            Loaded(it.hit, _around(it.hit, at, own, request.context)) for it, at, own in pairs
+        ]
     if request.mmr:
         leg = next(leg for leg in ranking.legs if isinstance(leg, DenseLeg))
         cosines = np.maximum(leg.cosines(places), 0).tolist()

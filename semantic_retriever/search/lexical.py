@@ -214,10 +214,10 @@ class KeywordLeg:
                 if visible is None or not len(rows):
                     counts[number] += len(rows)
                 elif len(rows) <= _COMMON:
-                    counts[number] += np.count_nonzero(visible.take(rows))
+                    counts[number] += int(np.count_nonzero(visible.take(rows)))
                 else:
                     if (key := (part, terms[number])) not in known:
-                        known[key] = np.count_nonzero(visible.take(rows))
+                        known[key] = int(np.count_nonzero(visible.take(rows)))
                     counts[number] += known[key]
         return counts
 

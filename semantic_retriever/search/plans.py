@@ -58,6 +58,9 @@ def ask(
     for query, tenant in questions:
         assert isinstance(query.embedding, np.ndarray)
         patient = request.plan == "chroma"
+        # While most of a tenant is still to be sent, the scan alone is quicker.
+        if not patient and 2 * follower.coverage(tenant, query.field).records < tenant.size:
+            continue
         if found := follower.nearest(
             tenant.key, query.field, query.embedding, QUOTA, patient=patient
         ):

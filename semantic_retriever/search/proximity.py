@@ -42,7 +42,9 @@ def bonuses(leg: KeywordLeg, passages: Ragged) -> Floats:
     weights = np.array([boosts[term] for term in telling])
     np.maximum.at(total, owners, (held @ weights).take(sentences))
     rarity = np.maximum(total / math.log(2 + leg.size) - 1, 0) if leg.size else 0
-    total = constants.SENTENCE * (total / leg.highest) ** 2 + constants.RARITY * rarity
+    # A query of one word has no pairs, and a text that has the word has it as closely as can be.
+    weight = constants.SENTENCE + (constants.PAIRS if len(query.sequence) < 2 else 0)
+    total = weight * (total / leg.highest) ** 2 + constants.RARITY * rarity
 
     if pairs := dict.fromkeys(pairwise(query.sequence)):
         shares = np.zeros((len(telling), len(telling)))

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Literal, NamedTuple
 
+from numpy.linalg import norm
+
 from semantic_retriever.encoders.model import Embedding, Model
 from semantic_retriever.encoders.query_analyzers import query_analyzer
 from semantic_retriever.errors import QueryError, brief
@@ -153,13 +155,14 @@ def _encode(
     else:
         raise QueryError(
             f"Field {brief(field.path)} is external, so the query needs a vector. Pass vector=, "
-            "give its model to the store as embedding=, or search by keyword."
+            "give its model to the store as embedding= (or to LlamaIndex's as_index() or "
+            "as_retriever() as embed_model=), or search by keyword."
         )
     embedding = encode(text)
     if synonyms:
         other, share = encode(", ".join(synonyms)), constants.SYNONYM
         if isinstance(embedding, dict):
             embedding = {token: share * weight for token, weight in dict(other).items()} | embedding
-        else:
-            embedding = embedding + share * other  # type: ignore[operator]
+        elif not isinstance(other, dict):
+            embedding = embedding + other * (share * norm(embedding) / (norm(other) or 1))
     return embedding

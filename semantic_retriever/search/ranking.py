@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from functools import reduce
 
 import numpy as np
 
@@ -140,14 +139,19 @@ class Ranking:
     def _relevance(self, places: Ints, scores: Floats) -> Floats:
         if self._is_cosine():
             cosines = [leg.cosines(places) for leg in self.legs if isinstance(leg, DenseLeg)]
-            return np.minimum(reduce(np.maximum, cosines, np.float32(0)), 1)  # type: ignore[no-any-return]
+            best: Floats = cosines[0] if len(cosines) == 1 else np.max(cosines, 0)
+            return np.minimum(np.maximum(best, 0), 1)
         if self._scaled:
             return self._rising(scores)
         units = [
             weight / leg.scale()[1] for leg, weight in zip(self.legs, self._weights, strict=True)
         ]
         # One word is as close together as words can be, although it gets no bonus for that.
-        implied = 0 if self._by_meaning or self._rewarding(self.legs) else constants.SENTENCE
+        implied = (
+            0
+            if self._by_meaning or self._rewarding(self.legs)
+            else constants.SENTENCE + constants.PAIRS
+        )
         return self._rising(scores / max(units) + implied)
 
     def _rising(self, evidence: Floats) -> Floats:

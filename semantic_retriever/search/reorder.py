@@ -14,9 +14,15 @@ from semantic_retriever.search.request import Request
 
 
 def unrepeated(loaded: list[Loaded], key: Callable[[Hit], Hashable]) -> list[Loaded]:
+    """The best hit of each key. A passage that a better hit's context shows is a repeat too."""
     firsts: dict[Hashable, Loaded] = {}
+    shown = defaultdict[Hashable, list[tuple[int, int, str]]](list)
     for entry in loaded:
-        firsts.setdefault(key(entry.hit), entry)
+        hit = entry.hit
+        contexts = shown[hit.tenant, hit.id, hit.field, hit.item]
+        covered = any(start <= hit.start and hit.end <= end for start, end, _ in contexts)
+        if not covered and firsts.setdefault(key(hit), entry) is entry and entry.around:
+            contexts.append(entry.around)
     return list(firsts.values())
 
 

@@ -153,8 +153,8 @@ def _slips(word: str) -> Iterator[str]:
     if (script := script_of(word)) == "HANGUL":
         for at, syllable in enumerate(word):
             jamo = [*normalized(syllable, "NFD"), ""][:3]
-            for number, letters in enumerate(_JAMO):
-                for letter in (*map(chr, letters), ""):
+            for number, codes in enumerate(_JAMO):
+                for letter in (*map(chr, codes), ""):
                     changed = normalized("".join([*jamo[:number], letter, *jamo[number + 1 :]]))
                     if len(changed) == 1 and "가" <= changed <= "힣":
                         yield word[:at] + changed + word[at + 1 :]

@@ -117,6 +117,16 @@ class KeyValues:
         rows = rows[part.segment.id_ranks[rows].argsort()[:most]]
         return keys + [(len(_SORT_CLASSES), 0, row) for row in rows.tolist()]
 
+    def order(self, documents: list[tuple[Part, int]], descending: bool) -> list[int]:
+        """The places of some (part, row) once sorted. Those with equal keys keep their order."""
+        keys = {
+            (part.segment, row): (-kind if descending else kind, key)
+            for part in {part.segment: part for part, _ in documents}.values()
+            for kind, key, row in self.sort_keys(part, descending, None)
+        }
+        listed = [keys[part.segment, row] for part, row in documents]
+        return sorted(range(len(listed)), key=listed.__getitem__, reverse=descending)
+
     def instants(self, part: Part) -> Floats:
         """The latest instant of each document of a part's segment, or NaN."""
 

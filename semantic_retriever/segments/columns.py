@@ -90,8 +90,8 @@ class Columns:
         starts, values, stale = self.rows.starts, self.rows.values, [np.zeros(0, np.intp)]
         for name, rows in removed.items():
             path = _extended("", name).encode(errors="surrogatepass")
-            for ends in ((b".", b"/"), (b"\xff", b"\xff\xff")):
-                first, last = (starts[self._position(path + end)] for end in ends)
+            for bounds in ((b".", b"/"), (b"\xff", b"\xff\xff")):
+                first, last = (starts[self._position(path + end)] for end in bounds)
                 stale.append(first + np.isin(values[first:last], rows).nonzero()[0])
         gone = np.sort(np.concatenate(stale))
         starts, values = starts - gone.searchsorted(starts), np.delete(values, gone)
@@ -163,7 +163,7 @@ class Columns:
         else:
             start = _name(column, predicate.prefix)
             first, last = self._position(start), self._position(start + b"\xff")
-            if predicate.expression is None:
+            if predicate.expression is None and predicate.near is None:
                 yield first, last
                 return
             skipped = len(_prefix(column.path, column.kind))

@@ -19,7 +19,7 @@ import Stemmer
 from xxhash import xxh3_64_intdigest
 
 from semantic_retriever import plugins
-from semantic_retriever.errors import MappingError, brief
+from semantic_retriever.errors import MappingError, brief, needs_extra
 from semantic_retriever.text.tokenizers import tokens
 from semantic_retriever.text.unicode import normalized
 from semantic_retriever.text.words import HANGUL, SENTENCE_END, Word, chunks, cleaned, words
@@ -196,9 +196,7 @@ def _korean() -> Analyzer:
     try:
         from kiwipiepy import Kiwi
     except ImportError as error:
-        raise MappingError(
-            "The 'korean' analyzer needs the extra 'korean': install semantic-retriever[korean]."
-        ) from error
+        raise MappingError(needs_extra("The 'korean' analyzer", "korean")) from error
     kiwi, hangul = Kiwi(), regex.compile(rf"[{HANGUL}]+")
 
     def read(text: str) -> Iterator[Word]:

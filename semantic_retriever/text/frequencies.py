@@ -14,6 +14,7 @@ import regex
 from numpy.typing import NDArray
 
 from semantic_retriever.text.unicode import normalized
+from semantic_retriever.text.word_lists import words_by_frequency
 
 #: By the first word of a letter's Unicode name, the languages to try, most used first.
 _LANGUAGES = {
@@ -86,12 +87,10 @@ def frequency(word: str, language: str) -> float:
 
 
 @cache
-def _table(language: str) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
+def _table(language: str) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
     """As arrays, a list takes a tenth of the memory."""
-    import wordfreq
-
-    bands = wordfreq.read_cBpack(wordfreq.available_languages("small")[language])
+    bands = words_by_frequency(language)
     hashes = np.array([hash(word) for band in bands for word in band], np.int64)
-    values = (9 - np.arange(len(bands), dtype=np.float32) / 100).repeat(list(map(len, bands)))
+    values = (9 - np.arange(len(bands)) / 100).repeat(list(map(len, bands)))
     order = hashes.argsort()
     return hashes[order], values[order]

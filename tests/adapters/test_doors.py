@@ -358,3 +358,19 @@ def test_what_describes_a_hit_is_not_stored(door):
     door.add([hit])
     assert door.store.scope.get(["a"]) == before
     assert door.search("red")[0].metadata == {"lang": "en"}
+
+
+@pytest.mark.parametrize("mode", ["hybrid", "keyword"])
+def test_typos_synonyms_and_a_threshold_work_through_every_door(door, mode):
+    texts = {"leave": "annual leave", "warranty": "warranty claims", "parking": "parking"}
+    door.add(door.document(name, text) for name, text in texts.items())
+    ranking = {"mode": mode}
+    if isinstance(door, LlamaIndex):
+        ranking = {"vector_store_query_mode": mode.replace("keyword", "text_search")}
+    options = ranking | {"min_relevance": 0.5}
+    assert names(door.search("waranty", **options)) == ["warranty"]
+    assert names(door.search("waranty", typos=False, **options)) == []
+    assert names(door.search("PTO", 1, synonyms={"PTO": ["annual leave"]}, **ranking)) == ["leave"]
+    tool = door.store.as_tool(mode=mode, min_relevance=0.5)
+    assert [hit["id"] for hit in lines(door.call(tool, query="waranty"))] == ["warranty"]
+    assert "warranty" not in door.call(tool, query="volcano")

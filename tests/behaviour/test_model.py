@@ -211,7 +211,9 @@ class Machine(RuleBasedStateMachine):
         """The copies that are taken first are stale from then on."""
         for key in keys[:2]:
             self.take_a_copy(tenant, door, key)
-        change = {"unset": ["allowed_roles"]} if roles is None else {"set": {"allowed_roles": roles}}
+        change = (
+            {"unset": ["allowed_roles"]} if roles is None else {"set": {"allowed_roles": roles}}
+        )
         through(door, self.handles[0].scope(self.names[tenant], ALL_ROLES)).update(keys, **change)
         for key in self.model[tenant].keys() & keys:
             source = {k: v for k, v in self.model[tenant][key].items() if k != "allowed_roles"}

@@ -135,3 +135,15 @@ def test_text_under_another_key_is_warned_of(admin, caplog):
     assert not caplog.text
     admin.upsert([{"_id": "b", "content": "never found"}])
     assert "no search will find them. The first is 'b'" in caplog.text
+
+
+def test_a_delete_that_keeps_roles_leaves_them_to_the_next_version_alone(index, admin):
+    admin.upsert(rows("one", "two", allowed_roles=["hr", "temp"]))
+    admin.update(["file#0"], remove={"allowed_roles": ["temp"]})
+    assert admin.delete(["file#0", "file#1"], keep_roles=True) == 2
+    assert (admin.count(), index.check().ok) == (0, True)
+    admin.upsert(rows("three"))
+    assert roles(admin) == {"file#0": ["hr"]}
+    admin.clear()
+    admin.upsert(rows("four"))
+    assert roles(admin) == {"file#0": None}

@@ -62,7 +62,7 @@ def test_a_new_model_resumes_and_switches_at_once(index, open_index, plan):
     new = Hooked(drop_connection)
     with pytest.raises(ModelError, match="not answering"):
         index.update_mapping(field(model_id="new"), models={"new": new})
-    assert index.scope("a").search("w4", plan=plan)[0].relevance == pytest.approx(1)
+    assert index.scope("a").search("w4", plan=plan)[0].scores["semantic"] == pytest.approx(1)
     assert index.mapping["properties"]["text"]["model_id"] == "words"
     index.close()
 
@@ -79,20 +79,20 @@ def test_resuming_with_a_swapped_model_starts_over(index):
         index.update_mapping(field(model_id="new"), models={"new": Hooked(drop_connection)})
     index.update_mapping(field(model_id="new"), models={"new": WordEncoder(16, seed=1)})
     for n in range(50):
-        assert index.scope("ab"[n % 2]).search(f"w{n}")[0].relevance == pytest.approx(1)
+        assert index.scope("ab"[n % 2]).search(f"w{n}")[0].scores["semantic"] == pytest.approx(1)
 
 
 def test_reads_and_writes_go_on_during_a_model_change(index):
     scope = index.scope("a")
 
     def meanwhile():
-        assert scope.search("w4")[0].relevance == pytest.approx(1)
+        assert scope.search("w4")[0].scores["semantic"] == pytest.approx(1)
         scope.upsert([{"_id": "0", "text": "rewritten"}])
         index.scope("c").upsert([{"_id": "0", "text": "a new tenant"}])
         scope.delete(["2", "48"])
 
     index.update_mapping(field(model_id="new"), models={"new": Hooked(meanwhile)})
-    assert scope.search("rewritten")[0].relevance == pytest.approx(1)
+    assert scope.search("rewritten")[0].scores["semantic"] == pytest.approx(1)
     assert (len(scope.search("x", 50)), len(index.scope("c").search("x"))) == (23, 1)
     assert index.check().ok
 
@@ -104,7 +104,7 @@ def test_a_write_that_straddles_a_model_change_uses_the_new_model(index):
         yield {"_id": "late", "tenant_id": "a", "text": "late"}
 
     assert len(index.upsert(documents())) == 13
-    assert index.scope("a").search("e3")[0].relevance == pytest.approx(1)
+    assert index.scope("a").search("e3")[0].scores["semantic"] == pytest.approx(1)
 
 
 def test_no_model_runs_under_a_lock_however_long_others_write(index):
@@ -123,7 +123,7 @@ def test_no_model_runs_under_a_lock_however_long_others_write(index):
         index.update_mapping(field(model_id="new"), models={"new": Busy(16)})
     assert len(written) > 5
     for name in written:
-        assert other.search(name, mode="semantic")[0].relevance == pytest.approx(1)
+        assert other.search(name, mode="semantic")[0].scores["semantic"] == pytest.approx(1)
 
 
 @pytest.mark.parametrize("interruption", ["idle update_mapping", "update"])

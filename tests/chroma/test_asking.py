@@ -11,6 +11,7 @@ from benchmarks.workers import chroma_workers
 from semantic_retriever import QueryError, StorageError
 from semantic_retriever.chroma import filling, follower
 from semantic_retriever.locks import wait_for
+from semantic_retriever.search import plans
 from tests.production.notes import assert_sound, best, notes
 
 
@@ -114,3 +115,17 @@ def test_an_index_without_chroma_scans_and_erases(open_index, tmp_path, caplog, 
         index.repair()
     assert caplog.records == []
     assert best(open_index(), 7) == ("7", "chroma")
+
+
+def test_auto_takes_chroma_where_enough_passages_pass_the_filter(index, monkeypatch):
+    monkeypatch.setattr(plans, "LEAST_VALUES", 64 * 100)
+    index.upsert(notes(range(500), kind="usual") + notes(range(500, 550), kind="rare"))
+    index.optimize()
+    wait_for(lambda: best(index, 7, "auto") == ("7", "chroma"), "the graph", 60)
+    scope = index.scope("acme")
+    scope.delete(["8"])
+    scope.upsert(notes([900], kind="usual"))
+    for kind, plan in [("usual", "chroma"), ("rare", "exact")]:
+        found = scope.explain("note8 note900 note9", 2, filter={"kind": kind})
+        exact = scope.search("note8 note900 note9", 2, filter={"kind": kind}, plan="exact")
+        assert (found.plans, found.hits) == ({"text": plan}, exact)

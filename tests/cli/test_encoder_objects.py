@@ -53,7 +53,7 @@ def test_an_object_that_its_id_names_too_is_searched_by_meaning(run, encoder):
     Path("maker/model").mkdir(parents=True)
     with SemanticIndex("named", mapping, models={"maker/model": encoder}) as index:
         index.upsert([{"_id": "a", "text": "refund"}])
-    assert "relevance 1.00" in run("search named refund").out
+    assert "semantic 1.000" in run("search named refund --explain").out
 
 
 def test_an_export_is_restored_without_the_objects(run):
@@ -102,4 +102,4 @@ def test_metadata_may_be_edited_but_not_text_or_vectors(run, write, exported):
 def test_a_named_model_embeds_an_export_again(run, encoder):
     run("ingest copy all.jsonl --model named")
     assert "days off" in encoder.take_embedded()
-    assert "relevance 1.00" in run("search copy refund --tenant acme --all-roles").out
+    assert "semantic 1.000" in run("search copy refund --explain --tenant acme --all-roles").out

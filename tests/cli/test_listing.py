@@ -112,3 +112,9 @@ def test_mcp_over_http_passes_its_options_on(run, write, monkeypatch):
 
 def test_mcp_over_http_names_what_is_missing(run):
     assert "audience" in run("mcp index --http", status=1).err
+
+
+def test_facets_keep_true_and_one_apart(run, write):
+    write("in.jsonl", *({"_id": n, "text": "x", "v": v} for n, v in enumerate([True, 1, 1])))
+    run("ingest index in.jsonl --tenant flags")
+    assert run("facets index v --tenant flags").out == "2\t1\n1\ttrue\n"

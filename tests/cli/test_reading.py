@@ -165,3 +165,35 @@ def test_a_closed_pipe_is_no_error_message(filled):
         process.stdout.close()
         assert process.stderr.read() == b""
     assert process.returncode == 141
+
+
+def test_search_corrects_typos_and_says_what_became_of_a_document(filled, run):
+    search = "search index refnuds --tenant acme --mode keyword"
+    assert "1. en" in run(search).out
+    assert run(f"{search} --no-typos").out == "No hits.\n"
+    hidden, missing = (run(f"{search} --id {name}").out for name in ("boss", "nothing"))
+    assert hidden.replace("boss", "nothing") == missing
+
+
+def test_a_file_is_found_by_its_name(run, write):
+    write("docs/parental-leave.txt", "Staff get 16 weeks.")
+    write("docs/parking.txt", "Do not leave your car overnight.")
+    run("ingest index docs")
+    assert run("search index --mode keyword", "parental leave").out.startswith("1. docs/parental")
+
+
+def test_evaluate_reports_each_mode(filled, run, write):
+    write("questions.jsonl", {"query": "refunds", "ids": ["en"]}, {"query": "volcano"})
+    report = json.loads(run("evaluate index questions.jsonl --tenant acme --json").out)
+    assert list(report["modes"]) == ["hybrid", "semantic", "keyword"]
+    assert (report["unanswerable"], report["modes"]["keyword"]["top_1"]) == (1, 1)
+    assert "semantic" not in run("evaluate index questions.jsonl --tenant acme --mode keyword").out
+    write("bad.jsonl", "query,ids\n")
+    assert "JSON Lines" in run("evaluate index bad.jsonl --tenant acme", status=1).err
+
+
+def test_usage_has_a_line_for_each_tenant(filled, run):
+    acme, globex = map(json.loads, run("usage index").out.splitlines())
+    assert (acme["tenant"], acme["documents"], acme["passages"]) == ("acme", 3, 3)
+    assert globex["passages"] > globex["documents"] and globex["bytes"] > acme["bytes"]
+    assert json.loads(run("usage index --tenant nobody").out)["bytes"] == 0

@@ -399,4 +399,4 @@ def test_an_update_that_is_tried_again_uses_the_new_object(index):
     with pytest.raises(DocumentError):
         index.update_mapping(field(model_id="new"), models={"new": Broken(16)})
     index.update_mapping(field(model_id="new"), models={"new": WordEncoder(16)})
-    assert index.scope().search("note n1")[0].relevance == pytest.approx(1)
+    assert index.scope().search("note n1")[0].scores["semantic"] == pytest.approx(1)

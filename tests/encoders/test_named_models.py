@@ -203,7 +203,7 @@ def test_prompts_are_honoured_and_older_indexes_keep_theirs(
     open_index(field(model_id=folder), models={folder: before}).upsert([{"_id": "a", "text": "x"}])
     for models in ({}, {folder: encoder}):
         scope = open_index(None, models=models).scope()
-        assert scope.search("x")[0].relevance == pytest.approx(1)
+        assert scope.search("x")[0].scores["semantic"] == pytest.approx(1)
 
 
 def assert_gives_own_vectors(encoder, folder, texts=TEXTS):

@@ -21,11 +21,11 @@ def passes(filter, source):
 
 class Documents(Table):
     def __init__(self, sources):
-        super().__init__(len(sources), Columns.of_documents(sources))
+        super().__init__(len(sources), Columns.of_documents(enumerate(sources)))
         self.sources = sources
 
-    def documents(self):
-        return enumerate(self.sources)
+    def documents_at(self, rows):
+        return ((row, self.sources[row]) for row in rows.tolist())
 
     def remember(self, name, load):
         return load()[0]

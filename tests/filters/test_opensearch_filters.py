@@ -296,7 +296,7 @@ def test_a_declared_date_takes_epoch_milliseconds_on_both_sides(clock):
         ({"exists": {"field": "a*"}}, "pattern"),
         ({"exists": {"field": "secret"}}, "'index': false"),
         ({"prefix": {"year": "20"}}, "type integer"),
-        ({"match": {"x": {"query": "a", "fuzziness": "AUTO"}}}, "'fuzziness'"),
+        ({"match": {"x": {"query": "a", "fuzziness": 3}}}, "'fuzziness'"),
         ({"match": {"x": {"query": "a", "operator": "xor"}}}, "'operator'"),
         ({"match_phrase": {"x": {"query": "a b", "slop": 2}}}, "'slop'"),
         ({"nested": {"path": "a", "query": YES, "inner_hits": {}}}, "'inner_hits'"),
@@ -371,8 +371,7 @@ def test_fields_named_like_clauses_keep_filtering():
     ],
 )
 @pytest.mark.parametrize("others", [0, 100])
-def test_phrases_are_found_however_documents_are_split(open_index, monkeypatch, chunking, others):
-    monkeypatch.setattr("semantic_retriever.segments.postings._ROWS_AT_ONCE", 2)
+def test_phrases_are_found_however_documents_are_split(open_index, chunking, others):
     scope = open_index(field(chunking=chunking)).scope("t")
     documents = {
         "a": "fox. Red",

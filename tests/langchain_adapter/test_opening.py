@@ -63,5 +63,5 @@ def test_a_query_vector_never_meets_a_model_that_came_meanwhile(open_index):
     store = SemanticFieldStore(scope, embedding=WordEncoder(seed=1))
     store.add_texts(["red"])
     open_index(None).update_mapping(field())
-    with pytest.raises(MappingError, match="another"):
-        store.similarity_search("red")
+    ((_, cosine),) = store.similarity_search_with_score("red", mode="semantic")
+    assert cosine == pytest.approx(1)

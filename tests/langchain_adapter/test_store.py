@@ -145,6 +145,7 @@ async def test_scores_are_the_cores_and_higher_is_better(store):
     scored = store.similarity_search_with_score("refund window")
     assert [(d.id, score) for d, score in scored] == [(hit.id, hit.score) for hit in hits]
     assert await store.asimilarity_search_with_score("refund window") == scored
+    hits = store.scope.search("refund window", 4, unit="passage", fusion="rrf")
     relevant = store.similarity_search_with_relevance_scores("refund window", fusion="rrf")
     assert {d.id: score for d, score in relevant} == {hit.id: hit.relevance for hit in hits}
     assert relevant[0][1] > 0.5
@@ -242,10 +243,11 @@ def test_the_store_embeds_for_an_external_field(open_index, tmp_path):
     store.add_texts(["red fox", "blue whale", "owl"], ids=["f", "w", "o"], batch_size=2)
     assert embedding.batches == [["red fox", "blue whale"], ["owl"]]
     assert ids(store.similarity_search("whale", k=1, mode="semantic")) == ["w"]
+    embedding.queries.clear()
     assert '"id": "w"' in store.as_tool(k=1).invoke("whale")
     assert ids(store.similarity_search("whale", mode="keyword")) == ["w"]
     assert store.similarity_search("whale", fields=["title"]) == []
-    assert embedding.queries == ["whale", "whale"]
+    assert embedding.queries == ["whale"]
     reopened = SemanticFieldStore(embedding=embedding, persist_directory=tmp_path / "index")
     assert ids(reopened.similarity_search("fox", k=1, fields="body^2")) == ["f"]
 

@@ -1,5 +1,6 @@
 """A new version of a document keeps the roles of its stored nodes, though its own have new ids."""
 
+import asyncio
 import copy
 import pickle
 
@@ -8,9 +9,10 @@ from llama_index.core import Document, VectorStoreIndex
 from llama_index.core.ingestion import IngestionPipeline
 from llama_index.core.node_parser import SentenceSplitter
 from llama_index.core.schema import IndexNode, TextNode
+from llama_index.core.storage.docstore import SimpleDocumentStore
 from llama_index.vector_stores.semantic_retriever import DeferredEmbedding, SemanticFieldStore
 
-from semantic_retriever import ALL_ROLES, DocumentError
+from semantic_retriever import ALL_ROLES, DocumentError, ModelError
 from tests.llamaindex_adapter.doubles import node
 
 SPLIT = [SentenceSplitter(chunk_size=100, chunk_overlap=0)]
@@ -41,6 +43,14 @@ def listed(write):
     return lambda document: write([document])
 
 
+def named(write):
+    return lambda document: write(documents=[document])
+
+
+def awaited(write):
+    return lambda document: asyncio.run(write(document))
+
+
 #: Each gives a function that stores a version of a document.
 PATHS = {
     "insert": lambda store: store.as_index().insert,
@@ -49,7 +59,15 @@ PATHS = {
     "sync": lambda store: lambda document: store.as_index().sync([document], filters={}),
     "sync nodes": lambda store: lambda document: store.sync(SPLIT[0]([document]), filters={}),
     "stock insert": lambda store: stock(store).insert,
-    "pipeline": lambda store: lambda document: pipeline(store).run(documents=[document]),
+    "pipeline": lambda store: named(pipeline(store).run),
+    "stock update": lambda store: stock(store).update_ref_doc,
+    "stock async update": lambda store: awaited(stock(store).aupdate_ref_doc),
+    "stock refresh": lambda store: listed(stock(store).refresh_ref_docs),
+    "stock async refresh": lambda store: awaited(listed(stock(store).arefresh_ref_docs)),
+    "docstore": lambda store: named(pipeline(store, docstore=SimpleDocumentStore()).run),
+    "async docstore": lambda store: awaited(
+        named(pipeline(store, docstore=SimpleDocumentStore()).arun)
+    ),
 }
 
 
@@ -91,6 +109,21 @@ def test_a_new_version_is_refused_where_an_update_restricted_one_node(admin):
     with pytest.raises(DocumentError, match="differ in roles"):
         admin.as_index().insert(manual("second"))
     assert stored(admin) == ({"first"}, {("hr",), ("open",)})
+
+
+@pytest.mark.parametrize("path", ["stock update", "docstore"])
+def test_the_roles_outlast_a_failure_between_the_delete_and_the_add(
+    open_index, admin, encoder, monkeypatch, path
+):
+    write = PATHS[path](admin)
+    write(manual("first"))
+    admin.update(doc_ids=["manual"], set={"allowed_roles": ["hr"]})
+    with monkeypatch.context() as patch, pytest.raises(ModelError):
+        patch.setattr(encoder, "embed_documents", lambda _: 1 / 0)
+        write(manual("second"))
+    (later := open_index()).repair()
+    PATHS[path](SemanticFieldStore(later.scope("acme", ALL_ROLES)))(manual("second"))
+    assert stored(admin) == ({"second"}, {("hr",)})
 
 
 def test_a_document_that_was_deleted_starts_afresh(admin):

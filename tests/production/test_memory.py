@@ -60,7 +60,7 @@ def test_no_budget_at_all_still_works(open_index, plan):
 def test_few_files_stay_mapped(open_index, monkeypatch):
     gc.collect()  # Earlier tests may have left maps behind.
     monkeypatch.setattr("semantic_retriever.segments.format._LEAST_MAPPED", 0)
-    monkeypatch.setattr("semantic_retriever.segments.store._MOST_MAPS", 8)
+    monkeypatch.setattr("os.sysconf", {"SC_OPEN_MAX": 32}.get)
     with open_index() as index:
         index.upsert(note for tenant in range(30) for note in notes(range(40), f"t{tenant}"))
     index, process = open_index(), psutil.Process()

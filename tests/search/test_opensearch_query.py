@@ -81,6 +81,52 @@ def test_hybrid_is_the_mean_of_min_max_scores(scope):
     assert (hits[0].text, set(hits[0].scores)) == ("refund policy", {"semantic", "keyword"})
 
 
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        (False, {}),
+        ("team", {"team": "x"}),
+        (["t*e", "by.name"], {"title": "Post", "by": [{"name": "ann"}]}),
+        ({"excludes": ["t*", "by.name"]}, {"by": [{"age": 3}, {"age": 4}]}),
+        ({"includes": ["by"], "exclude": "*.age"}, {"by": [{"name": "ann"}, {}]}),
+    ],
+)
+def test_source_chooses_keys(scope, given, expected):
+    by = [{"name": "ann", "age": 3}, {"age": 4}]
+    scope.upsert([{"_id": "f", "text": "zebra", "title": "Post", "team": "x", "by": by}])
+    (hit,) = scope.query({"query": match("zebra"), "_source": given, "track_total_hits": True})
+    assert (hit.text, hit.source) == ("zebra", expected)
+
+
+def test_sort_and_min_score(found):
+    everything = {"match_all": {}}
+    assert found(everything, sort=[{"team": "desc"}, {"_id": {"order": "desc"}}]) == "edbca"
+    assert found(everything, sort="note", size=3, **{"from": 1}) == "dab"
+    assert (
+        found(match("refund policy"), sort=["team", "_score"], collapse={"field": "team"}) == "ab"
+    )
+    assert found(neural("refund policy"), min_score=0.9) == "a"
+    assert found(neural("refund policy", min_score=0.9)) == "a"
+    assert found(hybrid(neural("refund policy"), match("refund")), min_score=2) == ""
+
+
+def test_constant_score_multi_match_and_fuzziness(scope, found):
+    def scores(query):
+        return {hit.id: hit.score for hit in scope.query({"query": query})}
+
+    assert scores({"constant_score": {"filter": match("refund"), "boost": 2}}) == {"a": 2, "b": 2}
+    text, title = (scores(match("parcel policy", field)) for field in ("text", "title"))
+    several = {"query": "parcel policy", "fields": ["te*", "title^3"]}
+    for kind, combine in {"best_fields": max, "most_fields": sum}.items():
+        expected = text | {"c": combine([text["c"], 3 * title["c"]])}
+        assert scores({"multi_match": several | {"type": kind}}) == pytest.approx(expected)
+    assert scope.count({"multi_match": {"query": "parcel"}}) == 2
+    assert found(match("rfeund polcy", fuzziness="AUTO")) == "abc"
+    assert found(match("rfeund polcy", fuzziness=1, operator="and")) == "a"
+    assert found(match("rfeund", fuzziness=1, prefix_length=2)) == found(match("rfeund")) == ""
+    assert scope.count(match("ait", "note", fuzziness="AUTO")) == 2
+
+
 def test_k_counts_documents_that_pass_the_filters(found):
     assert found(neural("refund policy", k=1)) == "a"
     assert found(neural("refund policy", k=1, filter=IN_Y)) == "b"
@@ -172,13 +218,15 @@ def test_a_body_cannot_widen_the_scope(index, scope):
     ("body", "cause"),
     [
         ("refund", "is a dict"),
-        ({"sort": ["team"]}, "'sort'"),
+        ({"sort": [{"team": "up"}]}, "'sort'"),
+        ({"_source": {"only": []}}, "'_source'"),
+        ({"highlight": {}}, "'highlight'"),
         ({"size": -1}, "'size'"),
         ({"from": 10_001}, "'from'"),
         ({"collapse": {"field": "team", "inner_hits": {}}}, "inner_hits"),
         ({"query": {}}, "one key"),
-        ({"query": {"multi_match": {"query": "a"}}}, "'multi_match'"),
-        ({"query": neural("a", min_score=0.5)}, "'min_score'"),
+        ({"query": {"dis_max": {"queries": []}}}, "'dis_max'"),
+        ({"query": neural("a", max_distance=0.5)}, "'max_distance'"),
         ({"query": neural("a", model_id="another")}, "'model_id'"),
         ({"query": neural("a", k=0)}, "'k'"),
         ({"query": neural("a", boost=-1)}, "'boost'"),

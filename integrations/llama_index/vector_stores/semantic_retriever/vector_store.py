@@ -39,7 +39,7 @@ from .filters import facets_of, of_documents, stored_key, translate
 from .identity import Identity, scope_now
 from .nodes import add_description, found_nodes, to_nodes, to_record, with_only
 from .queries import is_listing, node_score, search_arguments
-from .versions import Insertion, refuse_partial_update
+from .versions import Insertion, is_updating, refuse_partial_update
 
 Filters = MetadataFilters | Json | None
 
@@ -216,7 +216,7 @@ class ScopedVectorStore(BasePydanticVectorStore):
             )
         nodes = of_documents([ref_doc_id])
         refuse_partial_update(ref_doc_id, lambda: self.own_nodes(nodes))
-        self.scope.delete(filter=nodes)
+        self.scope.delete(filter=nodes, keep_roles=is_updating())
 
     def delete_nodes(
         self,

@@ -22,6 +22,7 @@ from semantic_retriever.adapters import ROLES_KEY, brief
 
 #: The names under which an index traces a call that adds nodes in batches.
 _BATCHED_CALLS = ("index_construction", "insert_nodes")
+_UPDATING_CALLS = frozenset({"update_ref_doc", "aupdate_ref_doc"})
 _PIPELINE_SPAN = re.compile(r"Pipeline\.a?run-")
 
 
@@ -44,10 +45,18 @@ def is_current(stored: Sequence[BaseNode], pages: Sequence[BaseNode]) -> bool:
     )
 
 
+def is_updating() -> bool:
+    """Whether a stock index or a pipeline is running, which update by deleting and then adding."""
+    return _in_pipeline() or not _UPDATING_CALLS.isdisjoint(global_stack_trace_ids.get())
+
+
+def _in_pipeline() -> bool:
+    return bool(_PIPELINE_SPAN.search(active_span_id.get() or ""))
+
+
 def refuse_partial_update(document_id: str, read: Callable[[], Iterable[BaseNode]]) -> None:
     """A pipeline's docstore has one hash for an id, so it deletes all pages and restores some."""
-    in_pipeline = _PIPELINE_SPAN.search(active_span_id.get() or "")
-    if in_pipeline and len({version(node) for node in read()} - {None}) > 1:
+    if _in_pipeline() and len({version(node) for node in read()} - {None}) > 1:
         raise DocumentError(
             f"Several pages have the id {brief(document_id)}, and a pipeline with a docstore would "
             "lose some of them. Give each an id of its own, and delete() this one."
