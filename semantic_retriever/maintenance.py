@@ -13,7 +13,8 @@ from semantic_retriever.engine import Engine
 from semantic_retriever.errors import StorageError, brief
 from semantic_retriever.filters.tree import NOTHING
 from semantic_retriever.ingest.change import Selection, delete
-from semantic_retriever.ledger import Reader, Writer, placements
+from semantic_retriever.ledger import Reader, Writer
+from semantic_retriever.ledger.placements import Totals
 from semantic_retriever.ledger.rows import DAMAGE_ADVICE, Tenant, checksum
 from semantic_retriever.schema.values import texts
 from semantic_retriever.segments.store import OPTIMIZING
@@ -134,20 +135,18 @@ def repair(engine: Engine) -> None:
     _delete_expired(engine)
     follower = engine.follower
 
-    def count_live(collection: str, reader: Reader) -> int:
+    def left_in(collection: str, reader: Reader) -> int:
         return sum(map(reader.placements.count_live, reader.placements.within(collection)))
 
-    def has_to_go(collection: str, usage: placements.Usage) -> bool:
+    def has_to_go(name: str, totals: Totals) -> bool:
         """Chroma's files keep a deleted record, and nothing vouches for a server's collections."""
-        return usage.store == Server.name or usage.sent != follower.read(
-            partial(count_live, collection)
-        )
+        return totals.store == Server.name or totals.sent != follower.read(partial(left_in, name))
 
     def forget_doubtful_collections() -> None:
         follower.forget(has_to_go)
         if follower.active:
             sealed = follower.store.ask("inventory")
-            follower.forget(lambda name, usage: sealed.get(name, usage.sent) != usage.sent)
+            follower.forget(lambda name, totals: sealed.get(name, totals.sent) != totals.sent)
 
     try:
         follower.alone(forget_doubtful_collections)
@@ -166,7 +165,7 @@ def _erase(engine: Engine, tenants: list[Tenant]) -> None:
     """Remove from every file what the ledger no longer has of these tenants, or of dropped ones."""
     engine.ledger.erase()
     try:
-        engine.ledger.database.alone("chroma", partial(engine.segments.erase, tenants))
+        engine.segments.erase(tenants)
     except OSError as error:
         raise StorageError(f"The segments cannot be erased: {error}. Run repair().") from error
     try:

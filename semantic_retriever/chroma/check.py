@@ -12,8 +12,8 @@ from semantic_retriever.schema.catalog import IndexedField
 
 def problems_of(follower: Follower, field: IndexedField) -> list[str]:
     faults: Counter[str] = Counter()
-    for name, usage in follower.usage().items():
-        if usage[:2] == (follower.store.name, field.id):
+    for name, totals in follower.totals().items():
+        if totals[:2] == (follower.store.name, field.id):
             faults += _compare(follower, field, name)
     return [
         f"In Chroma, {count:,} records of {brief(field.path)} {what}. Run repair()."
@@ -33,11 +33,11 @@ def _compare(follower: Follower, field: IndexedField, name: str) -> Counter[str]
                 faults.update(follower.store.ask("faults", name, records))
         held = follower.store.ask("count", name) + faults["are missing"]
     except ChromaUnavailable:
-        if name in follower.usage():
+        if name in follower.totals():
             raise
-    if not (usage := follower.usage().get(name)):
+    if not (totals := follower.totals().get(name)):
         return Counter()
-    faults["should not be there"] = held - usage.sent
+    faults["should not be there"] = held - totals.sent
     if faults := +faults:
         follower.alone(partial(follower.forget, lambda other, _: other == name))
     return faults

@@ -17,7 +17,7 @@ from semantic_retriever.chroma.folder import Folder
 from semantic_retriever.chroma.server import Server
 from semantic_retriever.documents import Json
 from semantic_retriever.ledger import Reader
-from semantic_retriever.ledger.placements import Placement, Placements, Usage
+from semantic_retriever.ledger.placements import Placement, Placements, Totals
 from semantic_retriever.schema.catalog import Catalog, IndexedField, new_token
 from semantic_retriever.schema.fields import DenseConfig
 
@@ -64,14 +64,14 @@ def today() -> int:
 
 def fill_round(ledger: Transactions, store: Folder | Server, field: IndexedField) -> bool:
     """Returns whether another round is needed for what had been written before this one."""
-    catalog, usage, steps, unfinished = ledger.read(partial(_plan, store.name, field))
+    catalog, totals, steps, unfinished = ledger.read(partial(_plan, store.name, field))
     by_collection = defaultdict(list)
     for step in steps:
         by_collection[step.after.collection].append(step)
     for name, steps in by_collection.items():
-        if name not in usage:
+        if name not in totals:
             store.ask("create", name, _hnsw(catalog, field, name))
-        elif _is_worn(name, usage[name], steps):
+        elif _is_worn(name, totals[name], steps):
             ledger.write(partial(Placements.forget, collections=[name]))
             store.ask("drop", name)
             unfinished = True
@@ -95,11 +95,11 @@ def next_records(
 
 def _plan(
     store: str, field: IndexedField, reader: Reader
-) -> tuple[Catalog, dict[str, Usage], list[_Step], bool]:
+) -> tuple[Catalog, dict[str, Totals], list[_Step], bool]:
     placements, catalog = reader.placements, reader.catalog
-    usage, steps, room = placements.collections(), [], ROUND
-    ours = {name: use for name, use in usage.items() if use[:2] == (store, field.id)}
-    shared = Counter({name: use.sent for name, use in ours.items() if not is_own(name)})
+    totals, steps, room = placements.collections(), [], ROUND
+    ours = {name: each for name, each in totals.items() if each[:2] == (store, field.id)}
+    shared = Counter({name: each.sent for name, each in ours.items() if not is_own(name)})
     for tenant in placements.lagging(store, field.id, ROUND):
         before = placements.of(store, field.id, tenant.key)
         records, upto = next_records(tenant.key, field, before.upto, tenant.version, reader)
@@ -121,18 +121,18 @@ def _plan(
         after = before._replace(upto=upto, sent=sent, live=live + count, size=tenant.size)
         steps.append(_Step(before, after, records))
         if (room := room - max(1, count)) <= 0 or upto < tenant.version:
-            return catalog, usage, steps, True
-    return catalog, usage, steps, False
+            return catalog, totals, steps, True
+    return catalog, totals, steps, False
 
 
 def _magnitudes(*numbers: int) -> list[int]:
     return [int(4 * math.log2(number + 1)) for number in numbers]
 
 
-def _is_worn(name: str, usage: Usage, steps: list[_Step]) -> bool:
+def _is_worn(name: str, totals: Totals, steps: list[_Step]) -> bool:
     """Whether a collection has to be built again: much of it is dead, or it has been outgrown."""
-    sent = usage.sent + sum(step.after.sent - step.before.sent for step in steps)
-    live = usage.live + sum(step.after.live - step.before.live for step in steps)
+    sent = totals.sent + sum(step.after.sent - step.before.sent for step in steps)
+    live = totals.live + sum(step.after.live - step.before.live for step in steps)
     largest = max(max(step.after.size, step.after.live) for step in steps)
     if is_own(name):
         outgrown = largest >= HUGE_TENANT and "-huge-" not in name

@@ -1,5 +1,6 @@
 """Keeping Chroma in step with the ledger from a thread, and carrying on without it if it fails."""
 
+import itertools
 import logging
 import math
 import threading
@@ -19,7 +20,7 @@ from semantic_retriever.documents import Floats, Ints
 from semantic_retriever.errors import QueryError, StorageError, needs_extra
 from semantic_retriever.forks import ForkAware
 from semantic_retriever.ledger import Ledger, Reader
-from semantic_retriever.ledger.placements import Placement, Placements, Usage
+from semantic_retriever.ledger.placements import Placement, Placements, Totals
 from semantic_retriever.ledger.rows import Tenant
 from semantic_retriever.schema.catalog import IndexedField
 
@@ -28,8 +29,8 @@ _log = logging.getLogger(__name__)
 
 #: Chroma catches up once writes have paused for the first of these, or at latest after the second.
 _QUIET_SECONDS, _LONGEST_DELAY = 3.0, 30.0
-#: A process that only asks a question or two should not start Chroma for an old backlog.
-BACKLOG_SECONDS = 10.0
+#: A process that only asks a question or two should not start Chroma, for them or for a backlog.
+_FEW_SEARCHES, BACKLOG_SECONDS = 2, 10.0
 _LONGEST_PAUSE = 30.0
 #: How long searches that ask for the Chroma plan wait for a tenant that Chroma does not have yet.
 _PATIENCE_SECONDS = 5.0
@@ -67,6 +68,7 @@ class Follower(ForkAware):
         super().__init__()
         self.store, self._folder, self._ledger = store, folder, ledger
         self._enabled, self._closed = enabled, False
+        self._cold_searches = itertools.count()
         self.after_fork()
 
     def before_fork(self) -> None:
@@ -122,8 +124,10 @@ class Follower(ForkAware):
             placement = self._placement(tenant_key, field)
         if not (placement and placement.live and (patient or self._late.done())):
             return None
+        if not (ready := patient or self._is_ready()) and next(self._cold_searches) < _FEW_SEARCHES:
+            return None
         # A server's own timeout comes first, since its error says more.
-        seconds = client.TIMEOUT_SECONDS + 1 if patient else _ANSWER_SECONDS * self._is_ready()
+        seconds = client.TIMEOUT_SECONDS + 1 if patient else _ANSWER_SECONDS * ready
         answer = calls.start(partial(self._ask, placement, vector, min(count, QUOTA)))
         try:
             return answer.result(seconds)
@@ -143,7 +147,7 @@ class Follower(ForkAware):
                     "and database_url, or delete that folder: it is rebuilt from the ledger."
                 )
             return
-        paired = any(use.store == Server.name for use in self.usage().values())
+        paired = any(each.store == Server.name for each in self.totals().values())
         try:
             names = self.store.ask("inventory") if paired else {}
         except ChromaUnavailable as error:
@@ -190,16 +194,16 @@ class Follower(ForkAware):
         catalog, store, day = self.read(lambda r: r.catalog), self.store.name, today()
         present = self.store.ask("inventory")
 
-        def is_useless(name: str, usage: Usage) -> bool:
-            if usage.dropped or usage.field not in catalog.field_ids.values():
+        def is_useless(name: str, totals: Totals) -> bool:
+            if totals.dropped or totals.field not in catalog.field_ids.values():
                 return True
-            if usage.store != store:
-                return usage.store != Server.name and usage.day < day - _ABANDONED_DAYS
-            return (count := present.get(name, -1)) is not None and count < usage.live
+            if totals.store != store:
+                return totals.store != Server.name and totals.day < day - _ABANDONED_DAYS
+            return (count := present.get(name, -1)) is not None and count < totals.live
 
         kept = self.forget(is_useless)
         self._remove(self.store, present.keys() - kept.keys())
-        if any(usage.store == store and usage.day < day for usage in kept.values()):
+        if any(totals.store == store and totals.day < day for totals in kept.values()):
             self.write(lambda placements: placements.renew(store, day))
 
     def erase(self) -> None:
@@ -209,14 +213,14 @@ class Follower(ForkAware):
         if self._enabled:
             self.reconcile()
 
-    def forget(self, test: Callable[[str, Usage], bool]) -> dict[str, Usage]:
+    def forget(self, test: Callable[[str, Totals], bool]) -> dict[str, Totals]:
         """Forget the collections that pass a test. Returns the others."""
-        recorded = self.usage()
-        if names := {name for name, usage in recorded.items() if test(name, usage)}:
+        recorded = self.totals()
+        if names := {name for name, totals in recorded.items() if test(name, totals)}:
             self.write(lambda placements: placements.forget(names))
-        return {name: usage for name, usage in recorded.items() if name not in names}
+        return {name: totals for name, totals in recorded.items() if name not in names}
 
-    def usage(self) -> dict[str, Usage]:
+    def totals(self) -> dict[str, Totals]:
         return self.read(lambda reader: reader.placements.collections())
 
     def alone(self, work: Callable[[], T]) -> T:
@@ -237,7 +241,7 @@ class Follower(ForkAware):
     def abandon_collections(self) -> None:
         """For a temporary folder, whose collections nobody could use again."""
         if self.store is self._folder:
-            self.forget(lambda _, usage: usage.store == self._folder.name)
+            self.forget(lambda _, totals: totals.store == self._folder.name)
         else:
             self._remove(self.store, self.store.ask("inventory"))
 

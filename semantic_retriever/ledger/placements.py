@@ -30,7 +30,7 @@ class Placement(NamedTuple):
     day: int = 0
 
 
-class Usage(NamedTuple):
+class Totals(NamedTuple):
     """What the placements in a collection add up to. `dropped` counts tenants that are gone."""
 
     store: str
@@ -57,12 +57,12 @@ class Placements:
         rows = self._all("SELECT * FROM sr_placements WHERE collection = ?", collection)
         return list(map(Placement._make, rows))
 
-    def collections(self) -> dict[str, Usage]:
+    def collections(self) -> dict[str, Totals]:
         rows = self._all("""
             SELECT collection, store, field, sum(sent), sum(live), min(day),
                 count(*) - count((SELECT 1 FROM sr_tenants WHERE key = tenant))
             FROM sr_placements GROUP BY collection, store, field""")
-        return {name: Usage(store, *map(int, numbers)) for name, store, *numbers in rows}
+        return {name: Totals(store, *map(int, numbers)) for name, store, *numbers in rows}
 
     def lagging(self, store: str, field: int, most: int) -> list[Tenant]:
         """The tenants on which a store is behind. Small ones come first, as they are quick."""

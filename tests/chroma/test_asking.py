@@ -33,6 +33,7 @@ def test_a_search_does_not_wait_for_the_worker_and_then_keeps_its_connection(
         index.upsert(notes(range(20)) + notes(range(20), "globex"))
         index.optimize()
     coverage, nearest = questions(open_index(), encoder)
+    assert nearest() is nearest() is None
     assert (coverage()[1:], chroma_workers(tmp_path / "index")) == ((20, False), [])
     assert nearest() is None
     wait_for(lambda: coverage().ready and nearest(), "the worker", 60)

@@ -141,5 +141,5 @@ def test_the_rows_of_a_machine_that_has_gone_are_forgotten(
     for days, stores in ((5, 2), (10, 1), (100, 1)):
         monkeypatch.setattr(follower, "today", lambda days=days: start + days)
         staying.repair()
-        assert len(staying._engine.follower.usage()) == stores
+        assert len(staying._engine.follower.totals()) == stores
     assert collections(staying) == kept

@@ -1,4 +1,5 @@
 import gc
+import os
 import tracemalloc
 from contextlib import contextmanager
 
@@ -67,6 +68,28 @@ def test_few_files_stay_mapped(open_index, monkeypatch):
     for tenant in range(30):
         assert index.scope(f"t{tenant}").search("note7")[0].id == "7"
     assert 0 < sum(file.path.endswith(".segment") for file in process.open_files()) <= 9
+
+
+def test_no_file_is_mapped_when_it_is_erased(open_index, monkeypatch, tmp_path):
+    """Windows cannot delete such a file."""
+    index, unlink, erased = open_index(chroma=False), os.unlink, []
+
+    def watching(path, **options):
+        if str(path).endswith(".segment"):
+            maps = psutil.Process().memory_maps()
+            erased.append(any(it.path.endswith(os.path.basename(path)) for it in maps))
+        unlink(path, **options)
+
+    for tenant in ("acme", "globex"):
+        index.upsert(notes(range(1000), tenant))
+        index.scope(tenant).delete(["1"])
+        index.scope(tenant).search("note2")
+    assert any(str(tmp_path / "index/segments") in it.path for it in psutil.Process().memory_maps())
+    monkeypatch.setattr(os, "unlink", watching)
+    index.drop_tenant("globex")
+    index.scope("acme").search("note2")
+    index.repair()
+    assert erased == [False, False]
 
 
 def test_large_documents_are_read_a_few_at_a_time(open_index):
