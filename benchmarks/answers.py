@@ -8,14 +8,11 @@ import random
 from pathlib import Path
 from statistics import mean
 
-from chromadb import Settings
-from langchain_chroma import Chroma
-from langchain_text_splitters import RecursiveCharacterTextSplitter
-
 from benchmarks import beir
 from benchmarks.cached import encoder
-from benchmarks.quality import MINILM
-from semantic_retriever import Rerank, SemanticIndex
+from benchmarks.quality import filled, peer_store
+from semantic_retriever import Rerank
+from semantic_retriever.schema.mapping import DEFAULT_MODEL
 
 RERANKED = {"rerank": Rerank("cross-encoder/ms-marco-MiniLM-L6-v2", depth=20)}
 
@@ -43,7 +40,8 @@ def main():
     parser.add_argument("folder", type=Path)
     parser.add_argument("--questions", type=int, help="a fixed sample, in place of them all")
     parser.add_argument("--rerank", action="store_true", help="add the slow cross-encoder")
-    parser.add_argument("--chunk-size", type=int, default=1300, help="the peer's, in characters")
+    parser.add_argument("--peer", action="store_true", help="add langchain-chroma")
+    parser.add_argument("--model", default=DEFAULT_MODEL)
     parser.add_argument("--cache", help="a folder that keeps embeddings between runs")
     options = parser.parse_args()
     articles, queries = beir.texts(options.folder, "corpus"), beir.texts(options.folder, "queries")
@@ -53,23 +51,22 @@ def main():
         answers.setdefault(row["query-id"], []).append(span)
     located = sorted((key, queries[key]) for key in answers)
     questions = dict(random.Random(0).sample(located, options.questions or len(located)))
-    model = encoder(MINILM, options.cache)
+    model = encoder(options.model, options.cache)
     print("| Retriever | First passage | Top 4 | Characters |\n|---|--:|--:|--:|")
 
-    with SemanticIndex(models={MINILM: model}) as index:
-        index.upsert({"_id": key, "text": text} for key, text in articles.items())
+    with filled(model, articles) as scope:
         runs = {mode: {"mode": mode} for mode in ("hybrid", "keyword", "semantic")}
         for name, run in (runs | ({"reranked": RERANKED} if options.rerank else {})).items():
 
             def ours(question, run=run):
-                hits = index.scope().search(question, 4, unit="passage", **run)
+                hits = scope.search(question, 4, unit="passage", **run)
                 return [(hit.id, hit.start, hit.end) for hit in hits]
 
             report(f"semantic-retriever, {name}", ours, questions, answers)
 
-    splitter = RecursiveCharacterTextSplitter(chunk_size=options.chunk_size, add_start_index=True)
-    store = Chroma("answers", model, client_settings=Settings(anonymized_telemetry=False))
-    store.add_documents(splitter.create_documents(articles.values(), [{"id": k} for k in articles]))
+    if not options.peer:
+        return
+    store = peer_store(model, articles)
 
     def peer(question):
         found = [(d.metadata, len(d.page_content)) for d in store.similarity_search(question, 4)]

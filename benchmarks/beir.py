@@ -26,6 +26,13 @@ def texts(folder, name):
     return {row["_id"]: row["text"] for row in _lines(folder, name)}
 
 
+def questions(folder, key="text"):
+    """As `Scope.evaluate` takes them."""
+    qrels = judgments(folder)
+    rows = (row for row in _lines(folder, "queries") if row["_id"] in qrels)
+    return [{"query": row[key], "ids": qrels[row["_id"]]} for row in rows]
+
+
 def judgments(folder):
     flat = Path(folder, "qrels.tsv")
     qrels = {}

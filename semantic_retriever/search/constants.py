@@ -12,8 +12,9 @@ SPARSE = 1.0
 SENTENCE = 0.2
 #: The share of the query's adjacent words that are adjacent in the passage too.
 PAIRS = 0.2
-#: How far the best sentence's words are rarer together than one passage in the scope.
-RARITY = 0.05
+#: How far the best sentence's words are rarer together than one passage in the scope. Short
+#: texts share rare words with a long question by chance, so it needs this mean length.
+RARITY, LEAST_WORDS_FOR_RARITY = 0.05, 40
 #: The query's codes and quoted phrases. Models hardly tell one code from another.
 EXACT = 0.6
 #: A code that only one of the best passages has names that passage, so it counts this many times.
@@ -25,8 +26,6 @@ SYNONYM = 0.5
 RESCORED, RESCORED_BY_KEYWORD = 20, 5
 #: Of each of those documents, this many of the best passages do.
 CONTENDERS = 3
-#: A long document is sought for its subject more than for one sentence, so it gets this share.
-DOCUMENT_SHARE = 1.0
 
 #: A small tenant cannot tell which words are common, so a word's weight also has a prior. It falls
 #: from 1 to its least between these two frequencies in the language, in log10 a billion words.

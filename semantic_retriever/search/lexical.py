@@ -51,6 +51,7 @@ class KeywordLeg:
         hashes = np.array(terms, np.uint64)
         self._found = [_find(self._postings(part), hashes) for part in view.parts]
         self.size = size = self._statistics.size
+        self.mean_length = self._statistics.mean_length
         counts = dict(zip(terms, self._counts(terms), strict=True))
         #: By term, its inverse document frequency times its weight in the query.
         self.boosts = self._plain = [
@@ -155,7 +156,7 @@ class KeywordLeg:
         return totals
 
     def _saturation(self, lengths: Floats, counts: Floats) -> Floats:
-        lengths *= K1 * B / (self._statistics.mean_length or 1)
+        lengths *= K1 * B / (self.mean_length or 1)
         lengths += K1 * (1 - B)
         saturated: Floats = counts / (counts + lengths)
         return saturated

@@ -41,7 +41,8 @@ def bonuses(leg: KeywordLeg, passages: Ragged) -> Floats:
     held[sentences, terms] = 1
     weights = np.array([boosts[term] for term in telling])
     np.maximum.at(total, owners, (held @ weights).take(sentences))
-    rarity = np.maximum(total / math.log(2 + leg.size) - 1, 0) if leg.size else 0
+    long = leg.mean_length >= constants.LEAST_WORDS_FOR_RARITY
+    rarity = np.maximum(total / math.log(2 + leg.size) - 1, 0) if long else 0
     # A query of one word has no pairs, and a text that has the word has it as closely as can be.
     weight = constants.SENTENCE + (constants.PAIRS if len(query.sequence) < 2 else 0)
     total = weight * (total / leg.highest) ** 2 + constants.RARITY * rarity

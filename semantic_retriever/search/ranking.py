@@ -204,7 +204,7 @@ class Ranking:
         totals = Sum(legs, self._scales(legs)).scores(np.arange(passages.size))
         contenders = _best_of_each(owners, totals, constants.CONTENDERS)
         bonus, owners = self._bonuses(passages, legs, contenders), owners.take(contenders)
-        np.maximum.at(gained, owners, bonus * constants.DOCUMENT_SHARE)
+        np.maximum.at(gained, owners, bonus)
         winners = _best_of_each(owners, totals.take(contenders) + bonus, 1)
         shown = passages.locate(contenders.take(winners))
         for place, (block, row) in zip(places[owners[winners]].tolist(), shown, strict=True):

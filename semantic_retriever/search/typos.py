@@ -3,8 +3,10 @@
 Segments hold only hashes of terms, so the slips are tried one by one. Nothing hidden takes part.
 """
 
+import math
 import string
 from collections.abc import Iterator
+from itertools import chain
 
 import numpy as np
 import regex
@@ -16,7 +18,7 @@ from semantic_retriever.search.queries import searched_fields
 from semantic_retriever.search.request import Request
 from semantic_retriever.segments.arrays import Array
 from semantic_retriever.segments.view import Part, View
-from semantic_retriever.text.analyzers import QUOTED, Analyzer, analyzer
+from semantic_retriever.text.analyzers import QUOTED, analyzer
 from semantic_retriever.text.frequencies import frequencies, frequency, script_of
 from semantic_retriever.text.unicode import normalized
 
@@ -31,7 +33,14 @@ _WORD = regex.compile(
     r"(?<![^\s(\[])(?:\p{Lu}\p{Ll}{3,23}|\p{Ll}{4,24}|\p{Hangul}{2,12})(?=[.,;:!?)\]]*(?:\s|$))"
 )
 _RUNS = regex.compile(r"\p{L}+")
-_MOST_WORDS, _MOST_TRIED = 8, 3
+#: Vowels that sound the same in Korean: ae, yae and ye as e, and wae and oe as we.
+_ALIKE = str.maketrans("\u1162\u1164\u1168\u116b\u116c", "\u1166\u1166\u1166\u1170\u1170")
+#: A slip of this length hardly ever has a visible stem by chance.
+_LONG = 9
+#: Korean particles and endings are more frequent than the first, and everyday verbs the second.
+_ENDING, _COMMON_MORPHEME = 5.7, 5.3
+_WORDS_OF_A_LOOKUP = 2
+_MOST_WORDS, _MOST_TRIED, _MOST_READ = 8, 20, 4
 
 
 def suspects(request: Request) -> list[str]:
@@ -43,17 +52,15 @@ def suspects(request: Request) -> list[str]:
     words = _RUNS.findall(text.casefold()) if plain else []
     known = {word for word, often in zip(words, frequencies(words), strict=True) if often}
     known.update(word for phrase in request.synonyms for word in phrase.casefold().split())
-    return [word for word in plain if word not in known and _good_syllables(word) < len(word)]
+    in_sentence = len(words) > _WORDS_OF_A_LOOKUP
+    return [word for word in plain if word not in known and not _is_korean(word, in_sentence)]
 
 
 def corrected(request: Request, words: list[str], view: View) -> str:
     fields = [field for field, _ in searched_fields(request, view.reader.catalog)]
     lexicons = [_Lexicon(view, f) for f in fields if f.analyzer not in (None, "keyword")]
     unknown = [word for word in words if not any(lexicon.has(word) for lexicon in lexicons)]
-    replacements = {}
-    for word in unknown[:_MOST_WORDS]:
-        found = filter(None, (lexicon.correction(word) for lexicon in lexicons))
-        replacements[word] = next(found, None)
+    replacements = {word: _correction(word, lexicons) for word in unknown[:_MOST_WORDS]}
     assert request.query
     if not any(replacements.values()):
         return request.query
@@ -67,6 +74,17 @@ def corrected(request: Request, words: list[str], view: View) -> str:
     return str(_WORD.sub(replaced, text))
 
 
+def _correction(word: str, lexicons: list["_Lexicon"]) -> str | None:
+    """A Korean word is tried again without each ending, and is left alone once it is found."""
+    for stem in _stems(word):
+        if any(lexicon.has(stem) for lexicon in lexicons):
+            return None
+        for lexicon in lexicons:
+            if meant := lexicon.nearest(stem):
+                return meant + word[len(stem) :]
+    return None
+
+
 class _Lexicon:
     """The words of one field that a scope sees."""
 
@@ -75,25 +93,20 @@ class _Lexicon:
         self._view, self._field, self._analyzer = view, field, analyzer(field.analyzer)
 
     def has(self, word: str) -> bool:
-        """A Korean word counts as there whatever its particle."""
-        terms = [self._analyzer.sequence(stem) for stem in _stems(word)]
-        return any(own and self._holders(own) for own in terms)
+        terms = self._analyzer.sequence(word)
+        return bool(terms and self._holders(terms))
 
-    def correction(self, word: str) -> str | None:
-        for stem in _stems(word):
-            slips = sorted({*_slips(stem)} - {stem, ""})
-            terms = self._analyzer.sequences(slips)
-            present = self._present(np.array([term for own in terms for term in own], np.uint64))
-            by_terms: dict[tuple[int, ...], list[str]] = {}
-            for slip, own in zip(slips, terms, strict=True) if present else ():
-                if own and present.issuperset(own):
-                    by_terms.setdefault(tuple(own), []).append(slip)
-            held = [(self._holders(list(own)), spellings) for own, spellings in by_terms.items()]
-            held.sort(key=lambda pair: -_likelihood(stem, *pair))
-            for holders, spellings in held[:_MOST_TRIED]:
-                if holders and (written := self._as_written(holders, spellings)):
-                    return written + word[len(stem) :]
-        return None
+    def nearest(self, word: str) -> str | None:
+        """A slip can share its stem with a visible word by chance, so real words come first."""
+        slips = sorted({*_slips(word)} - {word, ""})
+        terms = self._analyzer.sequences(slips)
+        present = self._present(np.array([term for own in terms for term in own], np.uint64))
+        pairs = zip(slips, terms, strict=True)
+        held = [(slip, self._holders(own)) for slip, own in pairs if own and present >= {*own}]
+        held.sort(key=lambda pair: -_likelihood(word, *pair))
+        tried = [(slip, holders) for slip, holders in held[:_MOST_TRIED] if holders]
+        words = (slip for slip, own in tried if _is_listed(slip) or self._is_written(slip, own))
+        return next(chain(words, (slip for slip, _ in tried if len(slip) >= _LONG)), None)
 
     def _present(self, terms: Array) -> set[int]:
         """A quick first test, which does not yet ask who may see them."""
@@ -116,36 +129,37 @@ class _Lexicon:
                 found.append((part, rows))
         return found
 
-    def _as_written(self, holders: list[tuple[Part, Array]], spellings: list[str]) -> str | None:
-        """The word as the first document that has its terms spells it."""
+    def _is_written(self, word: str, holders: list[tuple[Part, Array]]) -> bool:
+        """Whether one of the first few documents that have a word's terms has the word."""
         firsts = []
         for part, rows in holders:
-            owners = part.segment.fields[self._field.path].owners[rows]
-            first = part.segment.id_ranks[owners].argmin()
-            firsts.append((part.segment.ids[owners[first]], part.tenant.name, part, rows[first]))
-        *_, part, row = min(firsts, key=lambda first: first[:2])
-        data, title = part.segment.fields[self._field.path], self._view.reader.catalog.title
-        (record,) = records(self._view, [(part, data.owners.item(row))])
-        (passage,) = passages_at(texts(self._field, record.source), [data.spans[row].tolist()])
-        text = normalized(f"{title.text(record.source) if title else ''} {passage.in_context}")
-        return _written(spellings, text.casefold(), self._analyzer)
+            data, ids = part.segment.fields[self._field.path], part.segment.ids
+            owners = data.owners[rows]
+            for at in part.segment.id_ranks[owners].argsort(kind="stable")[:_MOST_READ].tolist():
+                firsts.append((ids[owners[at]], part.tenant.name, part, owners.item(at), rows[at]))
+        title = self._view.reader.catalog.title
+        written = regex.compile(
+            rf"(?<![\p{{L}}--\p{{Hangul}}]){word}(?![\p{{L}}--\p{{Hangul}}])", regex.V1
+        )
+        for *_, part, owner, row in sorted(firsts, key=lambda first: first[:2])[:_MOST_READ]:
+            (record,) = records(self._view, [(part, owner)])
+            span = part.segment.fields[self._field.path].spans[row].tolist()
+            (passage,) = passages_at(texts(self._field, record.source), [span])
+            text = f"{title.text(record.source) if title else ''} {passage.in_context}"
+            if written.search(normalized(text).casefold()):
+                return True
+        return False
 
 
-def _written(spellings: list[str], text: str, terms: Analyzer) -> str | None:
-    if script_of(spellings[0]) == "HANGUL":
-        return next((spelling for spelling in spellings if spelling in text), None)
-    words = _RUNS.findall(text)
-    if same := [spelling for spelling in spellings if spelling in words]:
-        return same[0]
-    wanted = terms.sequence(spellings[0])  # The text has another form of the word.
-    return next((word for word in words if terms.sequence(word) == wanted), None)
+def _is_listed(word: str) -> bool:
+    """Korean is matched by pairs of syllables, which say too little of whether a word is there."""
+    return script_of(word) != "HANGUL" and frequencies([word])[0] > 0
 
 
-def _likelihood(word: str, holders: list[tuple[Part, Array]], spellings: list[str]) -> float:
+def _likelihood(typed: str, meant: str, holders: list[tuple[Part, Array]]) -> float:
     """Common words are likelier, and so are those that need no letter which was not typed."""
-    typed = {*normalized(word, "NFD")}
-    kept = any(typed <= {*normalized(spelling, "NFD")} for spelling in spellings)
-    return sum([len(rows) for _, rows in holders]) * (20 if kept else 1)
+    typed, meant = (normalized(word, "NFD").translate(_ALIKE) for word in (typed, meant))
+    return math.log1p(sum([len(rows) for _, rows in holders])) * (20 if {*typed} <= {*meant} else 1)
 
 
 def _slips(word: str) -> Iterator[str]:
@@ -167,18 +181,21 @@ def _slips(word: str) -> Iterator[str]:
 
 def _stems(word: str) -> list[str]:
     """The word, and in Korean also what is left without each ending that it may have."""
+    ends = range(len(word) - 1, 1, -1) if script_of(word) == "HANGUL" else ()
+    return [word, *(word[:end] for end in ends if _is_made_of(word[end:], _ENDING))]
+
+
+def _is_korean(word: str, in_sentence: bool) -> bool:
+    """The list has morphemes. A lookup is a noun, but sentences have verbs in countless forms."""
     if script_of(word) != "HANGUL":
-        return [word]
-    return [word, *(word[:end] for end in range(len(word) - 1, 1, -1) if _is_ending(word[end:]))]
+        return False
+    listed = any(frequency(stem, "ko") for stem in _stems(word))
+    return listed or _is_made_of(word, 0 if in_sentence else _COMMON_MORPHEME)
 
 
-def _is_ending(syllables: str) -> bool:
-    splits = range(1, len(syllables) + 1)
+def _is_made_of(syllables: str, least: float) -> bool:
+    """Whether they divide into morphemes of more than this frequency."""
     return not syllables or any(
-        frequency(syllables[:at], "ko") >= 5.7 and _is_ending(syllables[at:]) for at in splits
+        frequency(syllables[:at], "ko") > least and _is_made_of(syllables[at:], least)
+        for at in range(1, len(syllables) + 1)
     )
-
-
-def _good_syllables(word: str) -> int:
-    """All of a Korean word that is a known one with endings, and none of any other."""
-    return len(word) * any(script_of(word) == "HANGUL" and frequency(s, "ko") for s in _stems(word))

@@ -54,10 +54,10 @@ _THOUSANDS = regex.compile(r"(?<![\d.,])\d{1,3}(?:,\d{3})++(?![\d,])")
 #: Commas that are left once thousands are joined part a list, unless this is a decimal comma.
 _NUMBER_LIST = regex.compile(r"(?!\d+,\d\d?$)\d+(?:,\d+)+")
 _VERSION = regex.compile(r"[vV]\d+\.\d")
-#: A name from a program, a part number, a long number or a version, but no year and no `S3`.
+#: A name from a program, a part number, a hash, a long number or a version; no year or `S3`.
 _CODE = regex.compile(
     r"[_+#]|^\.|\p{Ll}{2}\p{Lu}\p{Ll}|\d{5}|\d\.\d"
-    r"|\p{L}[-‐]?\d{3}|^(?:\p{Lu}+|\p{L}\p{L}?)[-‐]?\d\d"
+    r"|\p{L}[-‐]?\d{3}|^(?:\p{Lu}+|\p{L}\p{L}?)[-‐]?\d\d|^(?=.{6}).*\p{L}\d+\p{L}"
 )
 #: What is invisible goes. NFKC would make a Korean vowel of the dot `ㆍ`, and `106` of `10⁶`.
 _BEFORE_NFKC = regex.compile(

@@ -41,10 +41,13 @@ def index(model):
         yield index
 
 
+def test_function_words_do_not_decide(index):
+    assert ids(index.scope("en").search("Can I use it offline?", 1)) == ["offline"]
+
+
 @pytest.mark.parametrize(
     ("query", "wanted"),
     [
-        ("Can I use it offline?", "offline"),
         ("café refund", "refund"),
         ("parental leave", "leave"),
         ("KT-4821", "code"),

@@ -50,6 +50,12 @@ def test_good_words_codes_numbers_and_phrases_are_spared(admin, spared):
     assert admin.explain(spared).query == spared
 
 
+def test_a_korean_sentence_keeps_its_verbs(admin):
+    admin.upsert([{"_id": "room", "text": "방이 정말 좋았어요."}])
+    assert admin.explain("방이 조금 좁았어요").query == "방이 조금 좁았어요"
+    assert admin.explain("환뷸은 어디서 신청하나요").query == "환불은 어디서 신청하나요"
+
+
 def test_a_hidden_word_is_neither_a_correction_nor_a_reason_for_none(admin):
     admin.upsert([{"_id": "secret", "text": "waranty takeovers", "allowed_roles": ["board"]}])
     typed = "waranty takovers"
