@@ -31,12 +31,12 @@ def unique(texts, pattern, most):
 
 
 def misspelt(word):
-    """Without one of its inner letters, or in Korean with another vowel in one syllable."""
+    """Less an inner letter, or in Korean with another vowel in its first two syllables."""
     chance, letters = random.Random(word), list(normalize("NFD", word))
     if word.isascii():
         del letters[chance.randrange(1, len(letters) - 1)]
     else:
-        at = chance.choice([at for at, letter in enumerate(letters) if letter in _VOWELS])
+        at = chance.choice([at for at, letter in enumerate(letters) if letter in _VOWELS][:2])
         letters[at] = chance.choice([vowel for vowel in _VOWELS if vowel != letters[at]])
     return normalize("NFC", "".join(letters))
 

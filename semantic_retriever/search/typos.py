@@ -37,9 +37,8 @@ _RUNS = regex.compile(r"\p{L}+")
 _ALIKE = str.maketrans("\u1162\u1164\u1168\u116b\u116c", "\u1166\u1166\u1166\u1170\u1170")
 #: A slip of this length hardly ever has a visible stem by chance.
 _LONG = 9
-#: Korean particles and endings are more frequent than the first, and everyday verbs the second.
-_ENDING, _COMMON_MORPHEME = 5.7, 5.3
-_WORDS_OF_A_LOOKUP = 2
+#: Korean particles and endings are more frequent than this.
+_ENDING = 5.7
 _MOST_WORDS, _MOST_TRIED, _MOST_READ = 8, 20, 4
 
 
@@ -52,7 +51,7 @@ def suspects(request: Request) -> list[str]:
     words = _RUNS.findall(text.casefold()) if plain else []
     known = {word for word, often in zip(words, frequencies(words), strict=True) if often}
     known.update(word for phrase in request.synonyms for word in phrase.casefold().split())
-    in_sentence = len(words) > _WORDS_OF_A_LOOKUP
+    in_sentence = len(words) > 1
     return [word for word in plain if word not in known and not _is_korean(word, in_sentence)]
 
 
@@ -186,11 +185,11 @@ def _stems(word: str) -> list[str]:
 
 
 def _is_korean(word: str, in_sentence: bool) -> bool:
-    """The list has morphemes. A lookup is a noun, but sentences have verbs in countless forms."""
+    """The list has morphemes. A word alone is a noun, but a sentence has verbs in many forms."""
     if script_of(word) != "HANGUL":
         return False
     listed = any(frequency(stem, "ko") for stem in _stems(word))
-    return listed or _is_made_of(word, 0 if in_sentence else _COMMON_MORPHEME)
+    return listed or (in_sentence and _is_made_of(word, 0))
 
 
 def _is_made_of(syllables: str, least: float) -> bool:
