@@ -38,7 +38,7 @@ COMMON_WORD = 5.5
 SAMPLE, UNRELATED_TEXTS = 256, 4
 
 #: The fused scores at which `relevance` is 0.5, with a model's leg and with keywords alone.
-HALF_RELEVANT, HALF_RELEVANT_BY_KEYWORD = 0.5, 0.2
+HALF_RELEVANT, HALF_RELEVANT_BY_KEYWORD = 0.5, 0.12
 #: OpenSearch's fusions look at no sentences, so in their `relevance` BM25 counts this many times.
 KEYWORD_WITHOUT_BONUSES = 3.0
 
@@ -46,4 +46,5 @@ KEYWORD_WITHOUT_BONUSES = 3.0
 RECENCY_FLOOR = 0.5
 
 #: A model that cannot read the query counts this much, so it still orders what no keyword matches.
-ILLITERATE = 0.1
+#: In Latin letters it at least knows the names and many of the roots.
+ILLITERATE, ILLITERATE_IN_LATIN = 0.005, 0.1

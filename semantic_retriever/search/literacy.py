@@ -8,6 +8,7 @@ import regex
 
 from semantic_retriever.encoders.model import Model, Sparse
 from semantic_retriever.errors import brief
+from semantic_retriever.search.constants import ILLITERATE, ILLITERATE_IN_LATIN
 from semantic_retriever.text.frequencies import foreign_script
 from semantic_retriever.text.unicode import normalized
 
@@ -38,10 +39,12 @@ _scores: dict[tuple[str, str], float] = {}
 _reported: set[tuple[str, str]] = set()
 
 
-def can_read(name: str, model: Model | None, query: str, embedding: object) -> bool:
-    """A model that fails the test in English too is of some other kind, and is believed."""
+def fluency(name: str, model: Model | None, query: str, embedding: object) -> float:
+    """From 0 to 1. A model that fails in English too is of another kind, and is believed."""
+    if model and (stated := model.fluency(query)) is not None:
+        return stated
     if (script := foreign_script(query)) is None:
-        return True
+        return 1
     if isinstance(embedding, dict):
         able = _spelt_share(query, embedding) >= _LEAST_SPELT
     else:
@@ -58,7 +61,7 @@ def can_read(name: str, model: Model | None, query: str, embedding: object) -> b
             brief(name),
             script.title(),
         )
-    return able
+    return 1 if able else ILLITERATE_IN_LATIN if script == "LATIN" else ILLITERATE
 
 
 def _score(model: Model, script: str) -> float:

@@ -10,7 +10,7 @@ from semantic_retriever.encoders.query_analyzers import query_analyzer
 from semantic_retriever.errors import QueryError, brief
 from semantic_retriever.schema.catalog import Catalog, IndexedField
 from semantic_retriever.search import constants
-from semantic_retriever.search.literacy import can_read
+from semantic_retriever.search.literacy import fluency
 from semantic_retriever.search.request import Request
 from semantic_retriever.text.analyzers import KeywordQuery, analyzer
 from semantic_retriever.text.frequencies import foreign_script, frequencies
@@ -78,14 +78,9 @@ def leg_queries(
                 if (key := (text, model_id, catalog.revision)) not in encoded:
                     encoded[key] = _encode(request, field, model, [other for _, other in synonyms])
                 embedding = encoded[key]
-            fluency = None
-            if by_default and text and not request.fusion.weights:
-                fluency = model.fluency(text) if model else None
-                if fluency is None and not can_read(model_id, model, text, embedding):
-                    fluency = constants.ILLITERATE
-            legs.append(
-                LegQuery("semantic", field, weight, embedding, 1 if fluency is None else fluency)
-            )
+            trusted = not (by_default and text) or request.fusion.weights
+            own = 1 if trusted else fluency(model_id, model, text or "", embedding)
+            legs.append(LegQuery("semantic", field, weight, embedding, own))
     for field, weight in fields if request.mode != "semantic" else ():
         if field.analyzer and text:
             keywords = analyzer(field.options.search_analyzer or field.analyzer).query(

@@ -155,7 +155,8 @@ class Ranking:
         return self._rising(scores / max(units) + implied)
 
     def _rising(self, evidence: Floats) -> Floats:
-        half = constants.HALF_RELEVANT if self._by_meaning else constants.HALF_RELEVANT_BY_KEYWORD
+        trust = max([leg.query.fluency for leg in self.legs if leg.query.kind == "semantic"] or [0])
+        half = trust * constants.HALF_RELEVANT + (1 - trust) * constants.HALF_RELEVANT_BY_KEYWORD
         squares = np.maximum(evidence, 0) ** 2
         return squares / (squares + half * half)  # type: ignore[no-any-return]
 
