@@ -7,7 +7,8 @@ from benchmarks.speed.workload import K
 from semantic_retriever import ALL_ROLES, Mmr, SemanticIndex
 
 _PARAGRAPHS = [{"algorithm": "delimiter", "parameters": {"max_chunk_limit": -1}}]
-_KINDS = {"dense": {"mode": "semantic"}, "hybrid": {"fusion": "rrf"}}
+# No peer corrects typos. The variants that use our defaults do.
+_KINDS = {"dense": {"mode": "semantic"}, "hybrid": {"fusion": "rrf", "typos": False}}
 
 
 class Ours(System):
@@ -62,7 +63,10 @@ class Ours(System):
         self.scope(query).delete(query.ids[:: self._length])
 
     def variants(self):
-        variants = {("default fusion", "hybrid"): self.search}
+        variants = {
+            ("default fusion", "hybrid"): self.search,
+            ("default fusion, LangChain", "hybrid"): self._langchain({}),
+        }
         for kind, options in _KINDS.items():
             variants |= {
                 ("exact plan", kind): partial(self.search, plan="exact", **options),
