@@ -185,9 +185,7 @@ def _finish(index: SemanticIndex, report: IngestReport, deleted: str = "") -> No
     for cause in report.left_out:
         note(f"error: {cause}")
     if report.left_out:
-        raise ClickException(
-            "Those were left out, wholly or from that line on. The rest is stored."
-        )
+        raise ClickException("Those were left out, wholly or from that line. The rest is stored.")
 
 
 def _selected(at: Place, options: Json) -> tuple[Scope, Json]:

@@ -125,9 +125,7 @@ def facets(at: Place, key: str, json: bool, **options: Any) -> None:
 
 @command(
     "evaluate ./helpdesk questions.jsonl --tenant acme",
-    argument(
-        "questions",
-    ),
+    argument("questions"),
     *_RANKING,
     flag("--json", help="Print the report as JSON."),
 )

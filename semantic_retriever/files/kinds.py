@@ -3,7 +3,7 @@
 import re
 import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
@@ -33,9 +33,6 @@ class Reader:
 
     file: sources.SourceFile
     layout: Layout
-    encoding: str | None
-    delimiter: str | None
-    header_row: int | None
 
     def items(self) -> Iterator[Item]:
         kind, name = self.file.kind, self.file.name
@@ -43,8 +40,7 @@ class Reader:
             metadata, text = split_front_matter("".join(self._lines()), name)
             yield self._document(_DATA_URL.sub("", text), metadata)
         elif kind in (".csv", ".tsv"):
-            options = self.layout, self.delimiter, self.header_row
-            yield from self._table(csv_rows(self._lines, name, *options))
+            yield from self._table(csv_rows(self._lines, name, self.layout))
         elif kind == ".json":
             yield from self._json()
         elif kind in sources.LINES:
@@ -58,18 +54,26 @@ class Reader:
                 raise ValueError(f"ingest cannot read {kind or 'such'} files. It reads {kinds}")
             yield from chain(first, items)
         else:
-            with _converting(kind):
-                converted = list(self._converted(Path(name), kind))
+            try:
+                with warnings.catch_warnings(action="ignore"):
+                    converted = list(self._converted(Path(name), kind))
+            except ImportError:
+                raise ValueError(needs_extra(f"Reading {kind}", "files")) from None
+            except Exception as error:  # These libraries raise almost anything on a damaged file.
+                if type(error) in (ValueError, DocumentError, PermissionError):
+                    raise
+                cause = f"it is damaged, encrypted or not {kind} ({brief(str(error))})"
+                raise ValueError(cause) from None
             yield from converted
 
     def _lines(self) -> Iterator[str]:
-        return text_lines(self.file, self.encoding)
+        return text_lines(self.file, self.layout.encoding)
 
     def _converted(self, path: Path, kind: str) -> Iterator[Entry]:
         from semantic_retriever.files import markup, office, pdf, sheets
 
         if kind in sources.WORKBOOKS:
-            book = sheets.workbook(path, self.layout, self.header_row)
+            book = sheets.workbook(path, self.layout)
             for title, rows in book.items():
                 yield from self._table(rows, title, several=len(book) > 1)
             return
@@ -177,16 +181,3 @@ class Reader:
 
 def _are_rows(value: Any) -> bool:
     return isinstance(value, list) and all(isinstance(row, dict) for row in value)
-
-
-@contextmanager
-def _converting(kind: str) -> Iterator[None]:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    except ImportError:
-        raise ValueError(needs_extra(f"Reading {kind}", "files")) from None
-    except Exception as error:  # These libraries raise almost anything on a damaged file.
-        if type(error) in (ValueError, DocumentError, PermissionError):
-            raise
-        raise ValueError(f"it is damaged, encrypted or not {kind} ({brief(str(error))})") from None

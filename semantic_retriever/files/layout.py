@@ -1,8 +1,9 @@
-"""Where a file's text and a row's cells go in a record, under one mapping."""
+"""How files are read, and where their text and cells go in a record under one mapping."""
 
 import json
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from semantic_retriever.content import join
@@ -24,21 +25,29 @@ class Cell(NamedTuple):
     text: str
 
 
+@dataclass
 class Layout:
-    """`field` takes the text. `id_field` holds the ids, unless `_id` does."""
+    """The options of `read_files`. `field` takes the text, and `id_field` holds the ids."""
 
-    def __init__(self, mapping: Mapping[str, Any], field: str | None, id_field: str | None) -> None:
-        self.mapping = parse_mapping(mapping)[0]
+    declared: Mapping[str, Any]
+    chosen_field: str | None
+    id_field: str | None
+    encoding: str | None
+    delimiter: str | None
+    header_row: int | None
+
+    def __post_init__(self) -> None:
+        self.mapping, field = parse_mapping(self.declared)[0], self.chosen_field
         self.types = {path: own.options.value_type for path, own in self.mapping.fields.items()}
         texts = [path for path, kind in self.types.items() if kind in TEXT_TYPES]
         searched = list(dict.fromkeys([*self.mapping.semantic, *texts]))
         if field and field not in searched:
             choices = f"{brief(searched)}, not {brief(field)}"
             raise MappingError(f"{option('field')} must be one of {choices}.")
-        self.field, self.id_field = field or next(iter(searched), "text"), id_field
+        self.field = field or next(iter(searched), "text")
         self._content = {self.field, *self.mapping.semantic}
         #: The names by which a table's header is recognised.
-        self.columns = {ID_KEY, id_field or ID_KEY, *self._content}
+        self.columns = {ID_KEY, self.id_field or ID_KEY, *self._content}
 
     def record(self, document_id: str, text: str, metadata: Json) -> Record:
         """Metadata in the text's way goes to the attachment, where the adapters look for it."""

@@ -3,9 +3,9 @@
 import dataclasses
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import chain, islice
 from typing import Any
 
@@ -68,11 +68,9 @@ def read_files(
     defaults = dict(metadata or {})
     if roles is not None:
         defaults[ROLES_KEY] = [roles] if isinstance(roles, str) else list(roles)
-    reader = partial(Reader, encoding=encoding, delimiter=delimiter, header_row=header_row)
-    layout = partial(Layout, field=field, id_field=id_field)
-    read = Files(files, reader, layout, prefix, defaults)
-    read.use_mapping(mapping or default_mapping(field=field or "text"))
-    return read
+    mapping = mapping or default_mapping(field=field or "text")
+    layout = Layout(mapping, field, id_field, encoding, delimiter, header_row)
+    return Files(files, layout, prefix, defaults)
 
 
 @dataclasses.dataclass(repr=False)
@@ -80,14 +78,13 @@ class Files(Iterator[Record]):
     """The records of some files, read as they are needed. `left_out` says why, for each file."""
 
     files: list[SourceFile]
-    _reader: Callable[[SourceFile, Layout], Reader]
-    _layout_for: Callable[[Mapping[str, Any]], Layout]
+    _layout: Layout
     prefix: str
     _defaults: Json
     left_out: dict[SourceFile, str] = dataclasses.field(default_factory=dict)
 
     def use_mapping(self, mapping: Mapping[str, Any]) -> None:
-        self._layout = self._layout_for(mapping)
+        self._layout = replace(self._layout, declared=mapping)
 
     def __next__(self) -> Record:
         return next(self._records)
@@ -136,7 +133,7 @@ class Files(Iterator[Record]):
 
     def _checked(self, file: SourceFile) -> Iterator[Item]:
         catalog: Catalog | None = Catalog(self._layout.mapping.written)
-        for item in self._reader(file, self._layout).items():
+        for item in Reader(file, self._layout).items():
             if not isinstance(item, Entry):
                 catalog = None  # An export brings a mapping of its own.
                 yield item

@@ -24,7 +24,7 @@ _Grid = dict[int, dict[int, Cell]]
 _FORMATTED_AT_ONCE = 20_000
 
 
-def workbook(path: Path, layout: Layout, header_row: int | None) -> dict[str, list[Named]]:
+def workbook(path: Path, layout: Layout) -> dict[str, list[Named]]:
     """The rows of each visible sheet, by its name."""
     data, sheets = prepared(path.read_bytes())[0], defaultdict[str, list[Named]](list)
     # One view has the formulas and merged cells, and the other the results that were saved.
@@ -35,9 +35,8 @@ def workbook(path: Path, layout: Layout, header_row: int | None) -> dict[str, li
             continue
         name = f"{path}[{sheet.title}]"
         rows = _rows(_grid(sheet, saved[sheet.title]), sheet, name, layout)
-        for table in _tables(rows, layout) if header_row is None else [rows]:
-            header = find_header(iter(table), name, layout.columns, header_row)
-            sheets[sheet.title] += header.named(table)
+        for table in _tables(rows, layout) if layout.header_row is None else [rows]:
+            sheets[sheet.title] += find_header(iter(table), name, layout).named(table)
     return {title: rows for title, rows in sheets.items() if rows}
 
 

@@ -70,24 +70,18 @@ class Header(NamedTuple):
                 yield Named(row, cells, self.caption)
 
 
-def csv_rows(
-    lines: Callable[[], Iterator[str]],
-    name: str,
-    layout: Layout,
-    delimiter: str | None,
-    header_row: int | None,
-) -> Iterator[Named]:
+def csv_rows(lines: Callable[[], Iterator[str]], name: str, layout: Layout) -> Iterator[Named]:
     """The file is read twice, since a column holds numbers only if all of its cells do."""
     csv.field_size_limit(max(limits.DOCUMENT_BYTES, csv.field_size_limit()))
     head = list(islice(lines(), 1000))
     declared = re.fullmatch(r"sep=(.)\n", head[0]) if head else None
-    separator = delimiter or (declared[1] if declared else _delimiter(head, name, layout.columns))
+    separator = layout.delimiter or (declared[1] if declared else _delimiter(head, name, layout))
 
     def rows() -> Iterator[Row]:
         read = chain("\n", islice(lines(), 1, None)) if declared else lines()
         return _parsed(read, name, separator, strict=True)
 
-    header = find_header(rows(), name, layout.columns, header_row)
+    header = find_header(rows(), name, layout)
     numbers, others, doubts = Counter[str](), Counter[str](), dict[str, str]()
     for row, cells, _ in header.named(rows()):
         for key, cell in cells.items():
@@ -108,10 +102,8 @@ def csv_rows(
         yield named
 
 
-def find_header(
-    rows: Iterator[Row], name: str, known: Collection[str], header_row: int | None
-) -> Header:
-    """`known` has the names that only a header holds."""
+def find_header(rows: Iterator[Row], name: str, layout: Layout) -> Header:
+    known, header_row = layout.columns, layout.header_row
     if header_row == 0:
         return Header([], 0)
     head = list(islice(rows, HEAD_ROWS + (header_row or 0)))
@@ -151,16 +143,16 @@ def _parsed(lines: Iterable[str], name: str, delimiter: str, *, strict: bool) ->
         raise DocumentError(f"{name}:{line}: {error}; check the quotation marks.") from None
 
 
-def _delimiter(head: list[str], name: str, known: Collection[str]) -> str:
+def _delimiter(head: list[str], name: str, layout: Layout) -> str:
     """The one under which most rows are as long as the header. `csv.Sniffer` trips on titles."""
 
     def fit(delimiter: str) -> tuple[bool, int, int]:
         rows = list(islice(_parsed(head, name, delimiter, strict=False), HEAD_ROWS))
-        rows = rows[_header_at(rows, known) :]
+        rows = rows[_header_at(rows, layout.columns) :]
         lengths = [len(row.cells) for row in rows]
         if len(rows) < 2 or lengths[0] < 2:
             return False, 0, 0
-        return any(text in known for text in rows[0].texts), lengths.count(lengths[0]), lengths[0]
+        return not layout.columns.isdisjoint(rows[0].texts), lengths.count(lengths[0]), lengths[0]
 
     fits = {mark: fit(mark) for mark in ("\t,;|" if name.lower().endswith(".tsv") else ",;\t|")}
     best, *equal = [mark for mark in fits if fits[mark] == max(fits.values())]
