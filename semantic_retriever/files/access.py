@@ -14,7 +14,7 @@ from semantic_retriever.schema.access_keys import DENY, lookalikes
 ACCESS_KEYS = (ROLES_KEY, TENANT_KEY)
 #: A pattern for either key, however it is spelt, and for what is meant as one.
 _VERB = f"(allow(ed)?|{DENY})"
-ANY_ACCESS_KEY = rf"(?i:{_VERB}[ _-]?roles?|roles?[ _-]?{_VERB}|tenant[ _-]?ids?|_tenant)"
+ANY_ACCESS_KEY = rf"(?i:{_VERB}[ ._-]?roles?|roles?[ ._-]?{_VERB}|tenant[ ._-]?ids?|_tenant)"
 MENTIONS_ACCESS = re.compile(rf"\b{ANY_ACCESS_KEY}\b")
 
 

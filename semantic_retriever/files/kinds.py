@@ -23,7 +23,11 @@ from semantic_retriever.files.tables import Named, csv_rows
 Item = Entry | ExportHeader
 _Entries = Iterator[Entry]
 
-_DATA_URL = re.compile(r"""(?a)data:[\w/+.;=-]{0,99};base64,[\w+/=%]+(\n[\w+/=]+(?=[\n)"']))*""")
+# An address in brackets or quotes may be wrapped anywhere. Outside them, a short line is prose.
+_DATA_URL = re.compile(
+    r"""(?a)([("'])?data:[\w/+.;=-]{0,99};base64,(?(1)[\w+/=%\n-]+|[\w+/=%-]+(\n[\w+/=]{60,})*)"""
+)
+_CAPTION_CHARS = 1000
 _NO_TEXT = "there is no text in it. If it is a scan, run OCR first"
 
 
@@ -38,7 +42,7 @@ class Reader:
         kind, name = self.file.kind, self.file.name
         if kind in sources.TEXT:
             metadata, text = split_front_matter("".join(self._lines()), name)
-            yield self._document(_DATA_URL.sub("", text), metadata)
+            yield self._document(_DATA_URL.sub(r"\1", text), metadata)
         elif kind in (".csv", ".tsv"):
             yield from self._table(csv_rows(self._lines, name, self.layout))
         elif kind == ".json":
@@ -137,11 +141,15 @@ class Reader:
         value, access, caption = parsed("".join(self._lines()), name, 1), {}, ""
         if isinstance(value, dict):
             named = layout.has_text(value) or value.keys() & {ID_KEY, layout.id_field}
-            lists = [] if named else [key for key in value if value[key] and _are_rows(value[key])]
-            if len(lists) == 1:  # As in {"faqs": [...]}. Access keys beside the list hold for it.
+            lists = [
+                key for key, own in value.items() if _are_rows(own) and (own or len(value) < 2)
+            ]
+            if len(lists) == 1 and not named:  # Access keys beside {"faqs": [...]} hold for it.
                 around, value = value, value.pop(lists[0])
                 access = {k: v for k, v in around.items() if MENTIONS_ACCESS.search(f"{k} {v}")}
-                caption = "\n".join(str(around[key]) for key in around if key not in access)[:1000]
+                caption = "\n".join(str(around[key]) for key in around if key not in access)
+                if len(caption) > _CAPTION_CHARS:
+                    note(f"{name}: left out the end of the text beside {brief(lists[0])}.")
             elif self.file.folder and not layout.has_text(value):
                 note(f"left out {name}: this JSON has no text under {brief(layout.field)}.")
                 return
@@ -152,7 +160,7 @@ class Reader:
             raise ValueError("this JSON is not an object or an array of objects")
         for number, row in enumerate(value, start=1):
             part = f"#row={number}"
-            yield self._row(name + part, part, access | row, row, caption=caption)
+            yield self._row(name + part, part, access | row, row, caption=caption[:_CAPTION_CHARS])
 
     def _json_lines(self) -> Iterator[Item]:
         file, count, promised, older = self.file, 0, 0, False

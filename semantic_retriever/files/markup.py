@@ -14,9 +14,11 @@ from lxml import html
 from semantic_retriever.documents import Json
 from semantic_retriever.errors import brief
 from semantic_retriever.files.access import is_access_key, typed_access
+from semantic_retriever.files.lines import BESIDE_TENANT
 
 # These noncharacters are in no text. They enclose raised and lowered text until the very end.
 RAISED, LOWERED = "\ufdd0\ufdd2", "\ufdd1\ufdd2"
+STRUCK = ("~~", "~~")
 _MARKED = re.compile("(\\d?)([\ufdd0\ufdd1])([^\ufdd0-\ufdd2]*)\ufdd2(?=(\\w?))")
 _ADJACENT = re.compile("([\ufdd0\ufdd1])[^\ufdd0-\ufdd2]*(?:\ufdd2\\1[^\ufdd0-\ufdd2]*)+")
 _ROMAN = ["", "i", "ii", "iii", "iv", "v", "vi", "vii", "viii", "ix"]
@@ -32,7 +34,7 @@ _OPTIONS = html_to_markdown.ConversionOptions(
     strip_tags=["a", "b", "strong", "i", "em", "mark", "ins", "img"],
     preprocessing=html_to_markdown.PreprocessingOptions(remove_forms=False),
 )
-_NOT_CONTENT = """//head | //svg | //rt | //rp | //nav | //iframe | //video | //audio
+_NOT_CONTENT = """//title | //svg | //rt | //rp | //nav | //iframe | //video | //audio
     | //*[@role='navigation' or @role='search' or @role='contentinfo']
     | //footer[not(ancestor::main or ancestor::article or ancestor::section)]
     | //a[starts-with(@href, '#') and string-length(translate(normalize-space(), '¶#§', '')) = 0]"""
@@ -41,14 +43,17 @@ _NOT_CONTENT = """//head | //svg | //rt | //rp | //nav | //iframe | //video | //
 def web_page(source: str) -> tuple[str, str, Json]:
     """The text, the title, and the access keys that `<meta>` tags give."""
     page, access = _parsed(source), {}
-    for tag in page.xpath("//meta[@name]"):
-        if is_access_key(key := tag.get("name")):
+    for key in page.xpath("//meta/@*[name() != 'content']"):
+        if is_access_key(key) or key == BESIDE_TENANT:
             if key in access:
                 raise ValueError(f"the <meta> tag {brief(key)} is repeated")
-            access[key] = tag.get("content")
+            access[str(key)] = key.getparent().get("content")
     title = page.xpath("normalize-space((//title[not(ancestor::svg)])[1])")
     for tag in page.xpath(_NOT_CONTENT):
         tag.drop_tree()
+    # The parser may leave content in the head, and the library takes any header for a menu.
+    for tag in page.xpath("//head | //header[not(.//a)]"):
+        tag.tag = "div"
     for tag in page.xpath("//*[@role='tabpanel'][@hidden]"):  # A reader can open these.
         del tag.attrib["hidden"]
     main = page.xpath("(//main | //*[@role='main'])[normalize-space()]")
@@ -89,12 +94,17 @@ def with_carets(text: str) -> str:
 
 def _parsed(source: str) -> Any:
     parser = html.HTMLParser(encoding="utf-8", huge_tree=True, remove_comments=True)
-    return html.document_fromstring(source.encode() + b"<p></p>", parser)
+    unclosed = re.sub(r"(?i)</(body|html)>", "", source)  # The parser drops what follows those.
+    return html.document_fromstring(unclosed.encode() + b"<p></p>", parser)
 
 
 def _markdown(page: Any) -> str:
     for tag in page.xpath(".//img"):  # Its address may be the whole image.
         tag.tag, tag.text = "span", tag.get("alt")
+    for tag in page.xpath(".//mfrac | .//msqrt | .//mroot | .//msubsup | .//munderover | .//mtr"):
+        for part in tag[:-1] if tag.tag != "msqrt" else ():  # Or else 3½ would become 31/2.
+            part.tail = "}{"
+        tag.tag, tag.text, tag.tail = "mrow", f"\\{tag.tag[1:]}{{", f"}}{tag.tail or ''}"
     for tag in page.xpath(".//summary"):
         tag.tag = "div"
     for tag in page.xpath(".//input[@type='checkbox' or @type='radio']"):
@@ -104,7 +114,7 @@ def _markdown(page: Any) -> str:
             enclose(tag, LOWERED if tag.tag == "sub" else RAISED)
             tag.tag = "span"
     for tag in page.xpath(".//*[contains(@style, 'line-through')]"):
-        enclose(tag, ("~~", "~~"))
+        enclose(tag, STRUCK)
     for table in page.xpath(".//table[tr/*/@rowspan or */tr/*/@rowspan]"):
         _repeat_merged_cells(table)
     for items in page.xpath(".//ol[@type != '1' or li/@value or li/@data-label != '']"):

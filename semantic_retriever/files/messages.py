@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 
 from semantic_retriever.errors import DocumentError
 
@@ -11,7 +12,9 @@ for _name in (_log.name, "pypdfium2", "hwpx"):  # Python prints a warning that h
     logging.getLogger(_name).addHandler(logging.NullHandler())
 
 
+@lru_cache(maxsize=1024)
 def note(message: str) -> None:
+    """A file may be read twice, so a note is given once until `read_files` is called again."""
     _log.warning("%s", message)
 
 

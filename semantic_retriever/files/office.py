@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from html import escape
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from markdown_it import MarkdownIt
 
 from semantic_retriever import limits
 from semantic_retriever.files.access import ANY_ACCESS_KEY
-from semantic_retriever.files.markup import LOWERED, RAISED, enclose, markdown
+from semantic_retriever.files.markup import LOWERED, RAISED, STRUCK, enclose, markdown
 
 _HIDDEN = "hidden"
 _PARSER = etree.XMLParser(resolve_entities=False, recover=True, huge_tree=True)
@@ -115,7 +115,7 @@ def _packed(parts: dict[str, bytes]) -> bytes:
     return packed.getvalue()
 
 
-def _looks(tree: Any, styles: dict[str | None, str]) -> Iterator[tuple[Any, str]]:
+def _looks(tree: Any, styles: dict[str | None, Any]) -> Iterator[tuple[Any, Any]]:
     for run in tree.iter("{*}r", "{*}span", "{*}sup", "{*}sub"):
         named = [run, run.find("{*}rPr/{*}rStyle"), run.getparent().find("{*}pPr/{*}pStyle")]
         inherited = (styles.get(_attribute(tag, "val", "style-name")) for tag in named)
@@ -123,7 +123,7 @@ def _looks(tree: Any, styles: dict[str | None, str]) -> Iterator[tuple[Any, str]
             yield run, look
 
 
-def _look(element: Any) -> str | None:
+def _look(element: Any) -> Sequence[str] | None:
     """How a run or a style of Office, OpenDocument or EPUB shows its text."""
     said: dict[str, str] = {}
     for properties in element.iterchildren("{*}rPr", "{*}text-properties"):
@@ -131,6 +131,8 @@ def _look(element: Any) -> str | None:
         said |= {etree.QName(tag).localname: _attribute(tag, "val") for tag in properties.iter("*")}
     if said.get("vanish", "0") not in ("0", "false", "off") or said.get("display") == "none":
         return _HIDDEN
+    if "spreadsheetml" in element.tag and said.get("strike", "0") not in ("0", "false"):
+        return STRUCK  # Elsewhere the converter marks it.
     place = said.get("vertAlign") or said.get("baseline") or said.get("text-position")
     # Word's `position` is in half points, and a small one only aligns the text.
     lifted = re.fullmatch(r"[5-9]|\d\d", said.get("position", ""))

@@ -14,12 +14,11 @@ from semantic_retriever.errors import DocumentError, brief
 from semantic_retriever.files.kinds import Item, Reader
 from semantic_retriever.files.layout import Layout
 from semantic_retriever.files.lines import Entry
-from semantic_retriever.files.messages import counted, located, option
+from semantic_retriever.files.messages import counted, located, note, option
 from semantic_retriever.files.sources import KINDS, LINES, SourceFile, find_files
 from semantic_retriever.schema.catalog import Catalog
 from semantic_retriever.schema.mapping import default_mapping
-from semantic_retriever.schema.validation import check_access_keys
-from semantic_retriever.schema.values import check_values
+from semantic_retriever.schema.validation import validate
 
 Source = str | os.PathLike[str]
 
@@ -63,6 +62,7 @@ def read_files(
         "x".encode(encoding or "utf-8")
     except (LookupError, ValueError):
         raise DocumentError(f"{option('encoding')} {brief(encoding)} is not known.") from None
+    note.cache_clear()
     paths = [path] if isinstance(path, str | os.PathLike) else path
     files = [file for source in paths for file in find_files(source, prefix)]
     defaults = dict(metadata or {})
@@ -138,15 +138,20 @@ class Files(Iterator[Record]):
                 catalog = None  # An export brings a mapping of its own.
                 yield item
                 continue
-            source = self._defaults | item.record.source
+            record = replace(item.record, source=self._defaults | item.record.source)
             with located(item.place):
-                checked_name(item.record.id, "the id")
+                checked_name(record.id, "the id")
                 if self.prefix and item.part is None:
                     raise ValueError(
                         f"{option('prefix')} is for ids made from a file's name, and this document "
-                        f"has its own, {brief(item.record.id)}. Leave it out, and make that unique"
+                        f"has its own, {brief(record.id)}. Leave it out, and make that unique"
                     )
-                if catalog:
-                    check_values(catalog.mapping, source)
-                    check_access_keys(source, catalog, scoped=True)
-            yield item._replace(record=replace(item.record, source=source))
+                named = record.source.get(TENANT_KEY, item.tenant)
+                if item.tenant is not None and str(named) != str(item.tenant):
+                    raise ValueError(f"it names two tenants, {brief([item.tenant, named])}")
+            if catalog:  # What the index would refuse would end an upsert of the other files.
+                try:
+                    validate(replace(record, vector=None), catalog, scoped=True, embedding=True)
+                except DocumentError as error:
+                    raise DocumentError(f"{item.place}: {error}") from None
+            yield item._replace(record=record)

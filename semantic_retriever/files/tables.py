@@ -242,10 +242,14 @@ def _named(row: Row, header: Header) -> dict[str, Cell | None]:
     named = dict(zip_longest(names, row.cells[: len(names)]))
     if TENANT_KEY in named and named[TENANT_KEY] is None:
         raise ValueError(f"the cell under {TENANT_KEY!r} is empty")
-    access = {key: cell.value for key in (ROLES_KEY, TENANT_KEY) if (cell := named.get(key))}
-    if any(str(value).startswith("=") for value in access.values()):
-        raise ValueError("an access column holds a formula with no saved result")
-    return named | {key: Cell(value, str(value)) for key, value in typed_access(access).items()}
+    access = {key: cell for key in (ROLES_KEY, TENANT_KEY) if (cell := named.get(key))}
+    for value, text in access.values():
+        if text.startswith("="):
+            raise ValueError("an access column holds a formula with no saved result")
+        if text != str(value) or "~~" in text:
+            raise ValueError(f"the access cell {brief(text)} is struck or formatted; make it plain")
+    typed = typed_access({key: cell.value for key, cell in access.items()})
+    return named | {key: Cell(value, str(value)) for key, value in typed.items()}
 
 
 def _misplaced(row: Row) -> DocumentError:

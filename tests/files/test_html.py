@@ -52,8 +52,17 @@ def test_html_becomes_markdown(read, write):
         ("<h1>Fees<a href='#fees'>¶</a></h1><div>Menu</div><main>40</main>Cookies", "# Fees\n\n40"),
         ("<div role=navigation>Menu</div><p>40<footer>Cookies</footer>", "40"),
         ("<?xml version='1.0' encoding='utf-8'?><html><body><p>café", "café"),
+        ("<title>T</title><article>Fees</article><p>40", "# T\n\nFees\n\n40"),
+        (
+            "<header><h1>Fees</h1><nav><a>Menu</a></nav>From May</header><p>40",
+            "# Fees\n\nFrom May\n\n40",
+        ),
+        ("<header><a href=a>Menu</a></header><p>40", "40"),
+        ("<html><body><p>40</body></html><p>55", "40\n\n55"),
+        ("<math><mn>3</mn><mfrac><mn>1</mn><mn>2</mn></mfrac></math>", r"3\frac{1}{2}"),
+        ("<math><msqrt><mi>x</mi><mo>+</mo><mn>2</mn></msqrt></math>", r"\sqrt{x+2}"),
     ],
-    ids=range(21),
+    ids=range(27),
 )
 def test_html_means_what_it_shows(text, write, html, markdown):
     write("a.html", html)
@@ -85,3 +94,10 @@ def test_a_menu_does_not_make_every_page_a_hit(run, write):
 def test_html_is_read_in_the_encoding_that_it_declares(text, write, declared, actual, content):
     write("a.html", f'<meta charset="{declared}">\n<p>{content}'.encode(actual))
     assert text("a.html") == content
+
+
+@pytest.mark.parametrize("attribute", ["name", "property", "http-equiv"])
+def test_any_meta_tag_can_restrict(read, write, attribute):
+    tags = f"<meta {attribute}=allowed_roles content=hr><meta {attribute}=_tenant content=acme>"
+    write("a.html", f"{tags}<p>40")
+    assert read("a.html")[""] == {"allowed_roles": ["hr"], "tenant_id": "acme", "text": "40"}

@@ -143,6 +143,8 @@ def test_a_base64_image_is_not_text(text, write):
     wrapped = "data:image/gif;base64,R0lG\nODlh\nAQ=="
     write("a.md", f'![Map]({image}) <img src="{wrapped}">\n\n[logo]: {image}\nThe end')
     assert text("a.md") == '![Map]() <img src="">\n\n[logo]: \nThe end'
+    write("a.md", f"[logo]: {image}\n{'QUJD' * 19}\nFees\n40\nIt's net.")
+    assert text("a.md") == "[logo]: \nFees\n40\nIt's net."
 
 
 def test_json_without_ids_is_read_as_an_array_is(read, write):
@@ -168,3 +170,30 @@ def test_a_line_of_another_tenant_is_refused_by_a_scope(index, write):
         index.scope("acme").upsert(read_files("a.jsonl"))
     index.upsert(read_files("a.jsonl"))
     assert index.tenants() == ["globex"]
+
+
+def test_a_line_of_one_tenant_is_not_given_to_another(write):
+    write("a.jsonl", {"_id": "a", "_tenant": "globex", "text": "secret"})
+    with pytest.raises(DocumentError, match="two tenants"):
+        list(read_files("a.jsonl", metadata={"tenant_id": "acme"}))
+
+
+@pytest.mark.parametrize("bad", ["allowed_roles:", "tenant_id: 1.5", "a: b: c\nallowed.roles: hr"])
+def test_upsert_stores_the_files_after_one_that_it_would_refuse(index, write, bad):
+    write("t/a.md", f"---\n{bad}\n---\nsecret")
+    write("t/b.md", "fine")
+    with pytest.raises(DocumentError, match=r"Left out 1 file\. t/a\.md"):
+        index.upsert(read_files("t"))
+    assert [record.id for record in index.scope().scan()] == ["t/b.md"]
+
+
+def test_an_empty_wrapped_list_is_an_empty_array(read, write):
+    write("a.json", {"faqs": []})
+    assert read("a.json") == {}
+
+
+def test_each_note_is_given_once_a_call(read, write, caplog):
+    write("a.json", {"about": "long " * 300, "faqs": [{"text": "a"}, {"text": "b"}]})
+    assert read("a.json", id_field="key") == read("a.json", id_field="key")
+    beside = "a.json: left out the end of the text beside 'faqs'."
+    assert caplog.messages == [beside, "a.json: rows that have no 'key' get numbered ids."] * 2

@@ -113,3 +113,24 @@ def test_a_sheet_is_found_by_its_name_and_its_notes(run):
 def test_a_role_that_was_never_calculated_is_refused(texts):
     with pytest.raises(DocumentError, match=r"a.xlsx\[Pay\]:2: .* formula"):
         texts(workbook(Pay=[["text", "allowed_roles"], ["a", '=LOWER("HR")']]))
+
+
+def test_a_struck_part_of_a_cell_is_marked(texts):
+    fee = CellRichText(TextBlock(InlineFont(strike=True), "10"), "30")
+    assert texts(workbook(A=[["Item", "Fee"], ["Lamp", fee]])) == ["Item: Lamp\nFee: ~~10~~30"]
+
+
+@pytest.mark.parametrize(
+    ("value", "style"),
+    [
+        ("hr", {"font": Font(strike=True)}),
+        (CellRichText("hr, ", TextBlock(InlineFont(strike=True), "agent")), {}),
+        (42, {"number_format": "0000"}),
+    ],
+)
+def test_an_access_cell_has_to_show_what_it_holds(texts, value, style):
+    book = workbook(A=[["text", "allowed_roles"], ["pay", value]])
+    for name, given in style.items():
+        setattr(book["A"]["B2"], name, given)
+    with pytest.raises(DocumentError, match="struck or formatted"):
+        texts(book)
