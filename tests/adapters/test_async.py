@@ -22,14 +22,20 @@ USER = {"configurable": {"context": object()}}
 
 
 class Hosted(WordEncoder):
-    """Answers an awaited query only once all of them are waiting."""
+    """Answers an awaited query only once all of them are waiting, and a repeated one at once."""
 
     def __init__(self):
         super().__init__()
         self.waiting, self.awaited = asyncio.Barrier(CALLS), []
+        self.answered, self.timed_out = set(), []
 
     async def aembed_query(self, text):
-        await asyncio.wait_for(self.waiting.wait(), 60)
+        try:
+            if text not in self.answered:
+                await asyncio.wait_for(self.waiting.wait(), 60)
+        except TimeoutError:  # The library would ask again, and the test would pass.
+            self.timed_out.append(text)
+        self.answered.add(text)
         return self.vector(text)
 
     async def aembed_documents(self, texts):
@@ -50,9 +56,11 @@ def scope(index, encoder):
     return index.scope("acme")
 
 
-async def all_find_the_fox(search):
+async def all_find_the_fox(search, encoder):
+    encoder.answered.clear()
     found = await asyncio.gather(*(search(f"fox {n}") for n in range(CALLS)))
     assert all("red fox" in str(result) for result in found)
+    assert (len(encoder.answered), encoder.timed_out) == (CALLS, [])
 
 
 async def test_no_thread_waits_for_a_query_in_any_door(scope, encoder):
@@ -78,14 +86,14 @@ async def test_no_thread_waits_for_a_query_in_any_door(scope, encoder):
             lambda query: memory.asearch(("a",), query=query),
             lambda query: client.call_tool("search", {"query": query}),
         ):
-            await all_find_the_fox(search)
+            await all_find_the_fox(search, encoder)
     assert (encoder.queries, len(asked)) == ([], 2 * CALLS)
 
 
 async def test_an_external_fields_model_is_awaited_too(open_index, encoder):
     store = LangChainStore(open_index(field(model_id="external")).scope(), embedding=encoder)
     await store.aadd_texts(["red fox"])
-    await all_find_the_fox(store.asimilarity_search)
+    await all_find_the_fox(store.asimilarity_search, encoder)
     assert encoder.awaited == ["red fox"] and not any("fox" in query for query in encoder.queries)
 
 
