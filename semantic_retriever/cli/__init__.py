@@ -21,7 +21,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
     log = logging.getLogger("semantic_retriever")
-    log.addHandler(notes := Notes())
+    log.addHandler(notes := Notes(logging.WARNING))
     try:
         arguments = list(sys.argv[1:] if argv is None else argv)
         with commands.make_context(commands.name, arguments) as context:
@@ -35,7 +35,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # As after `| head`. Python would fail again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
-    except (click.ClickException, SemanticRetrieverError, OSError) as error:
+    except (click.ClickException, SemanticRetrieverError, OSError, ImportError) as error:
         note(" ".join([f"error: {error}", *getattr(error, "__notes__", ())]))
         return 1
     except KeyboardInterrupt:

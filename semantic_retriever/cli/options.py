@@ -33,10 +33,8 @@ def _server(name: str, what: str) -> Any:
     return option(f"--{name}", metavar="URL", envvar=variable, help=summary)
 
 
-_SERVERS = [
-    _server("database-url", "PostgreSQL for the ledger"),
-    _server("chroma", "A Chroma server for the vectors"),
-]
+_DATABASE = _server("database-url", "PostgreSQL for the ledger")
+_CHROMA = _server("chroma", "A Chroma server for the vectors")
 SCOPE = [
     option("--tenant", help="Whose documents; needed once there is a tenant other than 'default'."),
     repeated("--role", metavar="ROLE", help="A role to hold, to see restricted documents."),
@@ -77,7 +75,7 @@ def command(example: str, *options: Any) -> Callable[[Callable[..., None]], None
                 raise click.UsageError("--role and --all-roles exclude each other.")
             run(Place(index, database_url, chroma), **rest)
 
-        for decorate in reversed([argument("index"), *options, *_SERVERS]):
+        for decorate in reversed([argument("index"), *options, _DATABASE, _CHROMA]):
             decorate(located)
         epilog = f"\b\nExample:\n  semantic-retriever {example}"
         commands.command(example.split()[0], help=run.__doc__, epilog=epilog)(located)

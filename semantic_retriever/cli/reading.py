@@ -194,10 +194,8 @@ def mcp(at: Place, http: bool, filterable: list[str], **options: Any) -> None:
     scoped = [options.pop(key) for key in ("tenant", "role", "all_roles") if http]
     if any(scoped) or (server and not http):
         raise UsageError("Give either --tenant and roles, or --http and its options.")
-    try:
-        from semantic_retriever.adapters import mcp_http, mcp_server
-    except ImportError as error:
-        raise ClickException(str(error)) from None
+    from semantic_retriever.adapters import mcp_http, mcp_server
+
     typed = (field.partition(":") for field in filterable)
     options["filterable"] = {name: kind or None for name, _, kind in typed}
     options = _with_mode(index := at.open(), options)

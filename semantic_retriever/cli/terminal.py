@@ -2,7 +2,6 @@
 
 import logging
 import sys
-from functools import cache
 
 import regex
 
@@ -12,14 +11,8 @@ _SHOWN_CHARS, _LEAD_CHARS = 500, 100
 
 
 class Notes(logging.Handler):
-    """Prints each warning of the library once, though a file may be read twice."""
-
-    def __init__(self) -> None:
-        super().__init__(logging.WARNING)
-        self._note = cache(note)
-
     def emit(self, record: logging.LogRecord) -> None:
-        self._note(f"warning: {record.getMessage()}")
+        note(f"warning: {record.getMessage()}")
 
 
 def printable(text: str) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from semantic_retriever.documents import ROLES_KEY, TENANT_KEY, Json
+from semantic_retriever.documents import ROLES_KEY, TENANT_KEY, Json, name_of
 from semantic_retriever.errors import brief
 from semantic_retriever.schema.access_keys import DENY, lookalikes
 
@@ -25,17 +25,12 @@ def is_access_key(key: str) -> bool:
 
 def typed_access(metadata: Json) -> Json:
     """Makes names of numbers, and a list of "a, b". Raises a ValueError."""
-    typed = {key: _name(metadata[key]) for key in ACCESS_KEYS if key in metadata}
-    roles = typed.get(ROLES_KEY)
-    if isinstance(roles, str):
-        roles = _listed(roles)
-    if isinstance(roles, list):
-        typed[ROLES_KEY] = [_name(role) for role in roles]
+    typed = {key: name_of(metadata[key]) for key in ACCESS_KEYS if key in metadata}
+    if isinstance(roles := typed.get(ROLES_KEY), str):
+        typed[ROLES_KEY] = _listed(roles)
+    elif isinstance(roles, list):
+        typed[ROLES_KEY] = [name_of(role) for role in roles]
     return metadata | typed
-
-
-def _name(value: Any) -> Any:
-    return str(value) if type(value) is int else value
 
 
 def _listed(text: str) -> Any:

@@ -13,10 +13,7 @@ from semantic_retriever.files.access import ANY_ACCESS_KEY, MENTIONS_ACCESS, typ
 from semantic_retriever.files.messages import note
 
 _OPENING = re.compile(r"\s*^(---|\+\+\+)[ \t]*(yaml|toml)?[ \t]*$", re.MULTILINE)
-_CLOSING = {
-    "---": re.compile(r"^(---|\.\.\.)[ \t]*$", re.MULTILINE),
-    "+++": re.compile(r"^\+\+\+[ \t]*$", re.MULTILINE),
-}
+_CLOSING = {"---": r"---|\.\.\.", "+++": r"\+\+\+"}
 # Prose such as "Note: ..." starts with a capital.
 _FIRST_KEY = re.compile(r"\n(?![A-Z])\w[\w.-]*[ \t]*(=|:\s)")
 _PROSE = re.compile(r"(\n#.*)?\n[ \t]*\n\s*(#.*\n\s*)?[A-Z]")
@@ -60,7 +57,7 @@ def _front_matter(text: str, name: str) -> tuple[Json, int]:
     opening = _OPENING.match(text)
     if not opening:
         return {}, 0
-    closing = _CLOSING[opening[1]].search(text, opening.end())
+    closing = re.compile(rf"(?m)^({_CLOSING[opening[1]]})[ \t]*$").search(text, opening.end())
     block = text[opening.end() : closing.start() if closing else None]
     if _PROSE.match(block) and not MENTIONS_ACCESS.search(block):
         return {}, 0
@@ -93,9 +90,8 @@ def _front_matter(text: str, name: str) -> tuple[Json, int]:
 
 def _refuse_stray_access(text: str, start: int, name: str) -> None:
     """Look for an access key in the first paragraph, and in blocks shaped like front matter."""
-    lines = text[start:].split("\n")
     watching, previous = True, ""
-    for number, line in enumerate(lines, start=text.count("\n", 0, start) + 1):
+    for number, line in enumerate(text[start:].split("\n"), start=text.count("\n", 0, start) + 1):
         if line.lstrip().startswith(("```", "~~~")):
             return  # Code may show the keys as an example.
         if watching and _ACCESS_LINE.match(line):

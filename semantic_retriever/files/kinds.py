@@ -9,7 +9,8 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from semantic_retriever.documents import ID_KEY, ROLES_KEY, Json
+from semantic_retriever.content import join
+from semantic_retriever.documents import ID_KEY, ROLES_KEY, Json, Record
 from semantic_retriever.errors import DocumentError, brief, needs_extra
 from semantic_retriever.files import lines, sources
 from semantic_retriever.files.access import MENTIONS_ACCESS
@@ -24,11 +25,9 @@ Item = Entry | ExportHeader
 _Entries = Iterator[Entry]
 
 # An address in brackets or quotes may be wrapped anywhere. Outside them, a short line is prose.
-_DATA_URL = re.compile(
-    r"""(?a)([("'])?data:[\w/+.;=-]{0,99};base64,(?(1)[\w+/=%\n-]+|[\w+/=%-]+(\n[\w+/=]{60,})*)"""
-)
+_BASE64 = r"(?(1)[\w+/=%\n-]+|[\w+/=%-]+(\n[\w+/=]{60,})*)"
+_DATA_URL = re.compile(r"""(?a)([("'])?data:[\w/+.;=-]{0,99};base64,""" + _BASE64)
 _CAPTION_CHARS = 1000
-_NO_TEXT = "there is no text in it. If it is a scan, run OCR first"
 
 
 @dataclass(frozen=True)
@@ -68,6 +67,8 @@ class Reader:
                     raise
                 cause = f"it is damaged, encrypted or not {kind} ({brief(str(error))})"
                 raise ValueError(cause) from None
+            if not converted and kind not in sources.WORKBOOKS:
+                raise ValueError("there is no text in it. If it is a scan, run OCR first")
             yield from converted
 
     def _lines(self) -> Iterator[str]:
@@ -83,8 +84,6 @@ class Reader:
             return
         if kind == ".pdf":
             title, pages = pdf.pdf_pages(path)
-            if not pages:
-                raise ValueError(_NO_TEXT)
             for page, text in pages.items():
                 yield self._document(text, {"page": page}, title, f"#page={page}")
             return
@@ -98,14 +97,15 @@ class Reader:
         else:
             convert = office.hangul_document if "hwp" in kind else office.office_document
             text, title = convert(path)
-        if not text:
-            raise ValueError(_NO_TEXT)
-        yield self._document(text, metadata, title)
+        if text:
+            yield self._document(text, metadata, title)
 
     def _document(self, text: str, metadata: Json, title: str = "", part: str = "") -> Entry:
         file, tenant = self.file, metadata.pop(lines.BESIDE_TENANT, None)
         metadata = self.layout.described(metadata, title=title, file_name=file.id.split("/")[-1])
-        record = replace(self.layout.record(file.id + part, text, metadata), whole=file.id)
+        source, displaced = join(text, metadata, self.layout.field)
+        attachment = {"metadata": displaced} if displaced else None  # The adapters look there.
+        record = Record(file.id + part, source, attachment=attachment, whole=file.id)
         return Entry(file.name + part, file, record, part, tenant)
 
     def _table(self, rows: Iterable[Named], sheet: str = "", several: bool = False) -> _Entries:

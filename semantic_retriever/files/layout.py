@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from semantic_retriever.content import join
-from semantic_retriever.documents import ID_KEY, Json, Record, entries_at, strings_at
+from semantic_retriever.documents import ID_KEY, Json, entries_at, strings_at
 from semantic_retriever.errors import MappingError, brief
 from semantic_retriever.files.access import is_access_key
 from semantic_retriever.files.messages import option
@@ -48,12 +48,6 @@ class Layout:
         self._content = {self.field, *self.mapping.semantic}
         #: The names by which a table's header is recognised.
         self.columns = {ID_KEY, self.id_field or ID_KEY, *self._content}
-
-    def record(self, document_id: str, text: str, metadata: Json) -> Record:
-        """Metadata in the text's way goes to the attachment, where the adapters look for it."""
-        source, displaced = join(text, metadata, self.field)
-        attachment = {"metadata": displaced} if displaced else None
-        return Record(document_id, source, attachment=attachment)
 
     def described(self, source: Json, **facts: str) -> Json:
         """The source with the facts about its file that it lacks, and that the mapping admits."""

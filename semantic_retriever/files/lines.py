@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from typing import Any, NamedTuple
 
-from semantic_retriever.documents import ID_KEY, PARENT_KEY, VECTOR_KEY, Json, Record
+from semantic_retriever.documents import ID_KEY, PARENT_KEY, VECTOR_KEY, Json, Record, name_of
 from semantic_retriever.errors import DocumentError, brief
 from semantic_retriever.files.messages import option
 from semantic_retriever.files.sources import SourceFile
@@ -71,7 +71,7 @@ def entry_of(line: Any, place: str, file: SourceFile, part: str, id_field: str |
         raise ValueError(f"{BESIDE_TENANT!r} must be a string, not {brief(tenant)}")
     if revoked is not None and (type(revoked) is not list or {*map(type, revoked)} - {str}):
         raise ValueError(f"{REVOKED_KEY!r} must be a list of roles, not {brief(revoked)}")
-    name = file.id + part if own is None else str(own) if type(own) is int else own
+    name: Any = file.id + part if own is None else name_of(own)
     # A page or row of an export is a part of its file again.
     whole = PART.sub("", name) if own is None or (type(own) is str and PART.search(own)) else None
     extras = line.get(PARENT_KEY), line.get(_ATTACHMENT)

@@ -42,7 +42,7 @@ _NOT_CONTENT = """//title | //svg | //rt | //rp | //nav | //iframe | //video | /
 
 def web_page(source: str) -> tuple[str, str, Json]:
     """The text, the title, and the access keys that `<meta>` tags give."""
-    page, access = _parsed(source), {}
+    page, access = parsed_page(source), {}
     for key in page.xpath("//meta/@*[name() != 'content']"):
         if is_access_key(key) or key == BESIDE_TENANT:
             if key in access:
@@ -63,13 +63,9 @@ def web_page(source: str) -> tuple[str, str, Json]:
         page.extend([*outside, *main])
         for tag in page:
             tag.tail = None
-    text = _markdown(page)
+    text = markdown(page)
     heading = f"# {title}\n\n" if title and text and not page.xpath(".//h1") else ""
     return heading + text, str(title), typed_access(access)
-
-
-def markdown(source: str) -> str:
-    return _markdown(_parsed(source))
 
 
 def enclose(element: Any, marks: Any, most: int | None = None) -> None:
@@ -92,13 +88,13 @@ def with_carets(text: str) -> str:
     return re.sub("[\ufdd0-\ufdd2]", "", _MARKED.sub(written, text))
 
 
-def _parsed(source: str) -> Any:
+def parsed_page(source: str) -> Any:
     parser = html.HTMLParser(encoding="utf-8", huge_tree=True, remove_comments=True)
     unclosed = re.sub(r"(?i)</(body|html)>", "", source)  # The parser drops what follows those.
     return html.document_fromstring(unclosed.encode() + b"<p></p>", parser)
 
 
-def _markdown(page: Any) -> str:
+def markdown(page: Any) -> str:
     for tag in page.xpath(".//img"):  # Its address may be the whole image.
         tag.tag, tag.text = "span", tag.get("alt")
     for tag in page.xpath(".//mfrac | .//msqrt | .//mroot | .//msubsup | .//munderover | .//mtr"):

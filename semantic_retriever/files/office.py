@@ -14,7 +14,7 @@ from markdown_it import MarkdownIt
 
 from semantic_retriever import limits
 from semantic_retriever.files.access import ANY_ACCESS_KEY
-from semantic_retriever.files.markup import LOWERED, RAISED, STRUCK, enclose, markdown
+from semantic_retriever.files.markup import LOWERED, RAISED, STRUCK, enclose, markdown, parsed_page
 
 _HIDDEN = "hidden"
 _PARSER = etree.XMLParser(resolve_entities=False, recover=True, huge_tree=True)
@@ -44,7 +44,8 @@ def office_document(path: Path) -> tuple[str, str]:
         data = re.sub(rb"(?<!\\)\\(super|up[1-9]\d*)(?![a-z]) ?", rb"\\super ^", data)
     document = anydoc.to_document(data)
     notes = (f"<p>[^{note.id}]:</p>{_blocks(note.blocks)}" for note in document.notes)
-    return markdown("".join([_blocks(document.blocks), *notes, *margins])), title.strip()
+    page = parsed_page("".join([_blocks(document.blocks), *notes, *margins]))
+    return markdown(page), title.strip()
 
 
 def hangul_document(path: Path) -> tuple[str, str]:
@@ -68,7 +69,7 @@ def hangul_document(path: Path) -> tuple[str, str]:
     # nothing is escaped, and which has to stay on one line where it is nested.
     text = re.sub(r"(?<!\\)\*+", "", document.text.markdown(rich=True))
     text = re.sub(r"\n(</?t[rdh]\b.*|</table>)", lambda tag: re.sub(r"\\(.)", r"\1", tag[1]), text)
-    return markdown(MarkdownIt().enable("table").disable("reference").render(text)), ""
+    return markdown(parsed_page(MarkdownIt().enable("table").disable("reference").render(text))), ""
 
 
 def prepared(data: bytes) -> tuple[bytes, dict[str, Any]]:

@@ -1,15 +1,14 @@
 """One pass over some sources, in which a file that cannot be read costs only itself."""
 
-import dataclasses
 import os
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, islice
 from typing import Any
 
-from semantic_retriever.documents import ROLES_KEY, TENANT_KEY, Json, Record, checked_name
+from semantic_retriever.documents import ROLES_KEY, TENANT_KEY, Json, Record, checked_name, name_of
 from semantic_retriever.errors import DocumentError, brief
 from semantic_retriever.files.kinds import Item, Reader
 from semantic_retriever.files.layout import Layout
@@ -70,10 +69,10 @@ def read_files(
         defaults[ROLES_KEY] = [roles] if isinstance(roles, str) else list(roles)
     mapping = mapping or default_mapping(field=field or "text")
     layout = Layout(mapping, field, id_field, encoding, delimiter, header_row)
-    return Files(files, layout, prefix, defaults)
+    return Files(files, layout, prefix, defaults, left_out={})
 
 
-@dataclasses.dataclass(repr=False)
+@dataclass(repr=False)
 class Files(Iterator[Record]):
     """The records of some files, read as they are needed. `left_out` says why, for each file."""
 
@@ -81,7 +80,7 @@ class Files(Iterator[Record]):
     _layout: Layout
     prefix: str
     _defaults: Json
-    left_out: dict[SourceFile, str] = dataclasses.field(default_factory=dict)
+    left_out: dict[SourceFile, str]
 
     def use_mapping(self, mapping: Mapping[str, Any]) -> None:
         self._layout = replace(self._layout, declared=mapping)
@@ -101,9 +100,7 @@ class Files(Iterator[Record]):
 
     @cached_property
     def _records(self) -> Iterator[Record]:
-        for item in self.items:
-            if not isinstance(item, Entry):
-                continue
+        for item in (item for item in self.items if isinstance(item, Entry)):
             if item.revoked:
                 raise DocumentError(f"{item.place}: only ingest keeps an export's revoked roles.")
             # A record has no other place for a tenant that was named beside it.
@@ -146,9 +143,9 @@ class Files(Iterator[Record]):
                         f"{option('prefix')} is for ids made from a file's name, and this document "
                         f"has its own, {brief(record.id)}. Leave it out, and make that unique"
                     )
-                named = record.source.get(TENANT_KEY, item.tenant)
-                if item.tenant is not None and str(named) != str(item.tenant):
-                    raise ValueError(f"it names two tenants, {brief([item.tenant, named])}")
+                tenants = item.tenant, record.source.get(TENANT_KEY, item.tenant)
+                if item.tenant is not None and name_of(tenants[0]) != name_of(tenants[1]):
+                    raise ValueError(f"it names two tenants, {brief(tenants)}")
             if catalog:  # What the index would refuse would end an upsert of the other files.
                 try:
                     validate(replace(record, vector=None), catalog, scoped=True, embedding=True)

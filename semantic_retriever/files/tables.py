@@ -46,12 +46,8 @@ class Row(NamedTuple):
         return max((at for at, cell in enumerate(self.cells, start=1) if cell), default=0)
 
 
-class Named(NamedTuple):
-    """A row under a header. `caption` is what stands above the header."""
-
-    row: Row
-    cells: dict[str, Cell | None]
-    caption: str
+#: A row, its cells by the names of their columns, and what stands above the header.
+Named = tuple[Row, dict[str, Cell | None], str]
 
 
 class Header(NamedTuple):
@@ -67,7 +63,7 @@ class Header(NamedTuple):
             if row.number > self.last and row.texts != self.texts:
                 with located(row.place):
                     cells = _named(row, self)
-                yield Named(row, cells, self.caption)
+                yield row, cells, self.caption
 
 
 def csv_rows(lines: Callable[[], Iterator[str]], name: str, layout: Layout) -> Iterator[Named]:
@@ -95,11 +91,11 @@ def csv_rows(lines: Callable[[], Iterator[str]], name: str, layout: Layout) -> I
         if key in doubts or (numbers[key] >= others[key] and key not in layout.types):
             cause = doubts.get(key, f"{name}: some cells are no plain numbers")
             note(f"{cause}, so the column {brief(key)} is stored as text.")
-    for named in header.named(rows()):
+    for row, cells, caption in header.named(rows()):
         for key in numbers.keys() - others.keys():
-            if cell := named.cells.get(key):
-                named.cells[key] = Cell(_number(cell.text, separator), cell.text)
-        yield named
+            if cell := cells.get(key):
+                cells[key] = Cell(_number(cell.text, separator), cell.text)
+        yield row, cells, caption
 
 
 def find_header(rows: Iterator[Row], name: str, layout: Layout) -> Header:
@@ -122,7 +118,9 @@ def find_header(rows: Iterator[Row], name: str, layout: Layout) -> Header:
     header, caption = head[at], "\n".join(" ".join(row.texts) for row in head[:at])
     if not header_row and not any(text in known or is_access_key(text) for text in header.texts):
         advice = f"Give the header's row, or 0 for none, with {option('header_row')}."
-        if value := _value_in(header):
+        periods = [text for text in header.texts if _YEAR.fullmatch(text)]
+        names = periods if len(periods) > 1 else []  # Several years or months name columns.
+        if value := next((t for t in header.texts if t not in names and _NO_NAME.fullmatch(t)), ""):
             raise DocumentError(f"{header.place}: {brief(value)} is no column's name. {advice}")
         if at or not any(QUANTITY.fullmatch(text) for text in head[-1].texts):
             note(f"{header.place}: this row is taken for the header, which is a guess. {advice}")
@@ -195,13 +193,6 @@ def _header_at(rows: list[Row], known: Collection[str]) -> int:
             break
     # Where most rows have one cell, they are the table itself.
     return rows.index(wide[0]) if 2 * len(wide) >= len(rows) else 0
-
-
-def _value_in(header: Row) -> str | None:
-    """A sign that the table has no header. Several years or months, though, name columns."""
-    periods = [text for text in header.texts if _YEAR.fullmatch(text)]
-    others = [text for text in header.texts if len(periods) < 2 or text not in periods]
-    return next(filter(_NO_NAME.fullmatch, others), None)
 
 
 def _stacked(header: Row, below: Row) -> Row:

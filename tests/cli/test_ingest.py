@@ -82,7 +82,7 @@ def test_other_shapes_of_line(run, write, monkeypatch):
         ("[" * 100_000 + "\n", "too deep"),
         ([1], "one JSON object"),
         ({"_id": 1.5}, "the id must be"),
-        ({"_id": "x", "tenant_id": ["a"]}, "the tenant must be"),
+        ({"_id": "x", "tenant_id": ["a"]}, "'tenant_id' must be"),
         ({"_id": "x", "text": 3}, "takes strings"),
         ({"_id": "x", "allowed_roles": None}, "allowed_roles"),
         ({"_mapping": {"properties": {"year": {"type": "long"}}}}, "not in the stored mapping"),
