@@ -1,42 +1,28 @@
 """The trusted context of the current run, which the developer sets and the model cannot."""
 
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import cached_property
 from inspect import signature
 from typing import Any
 
-from langchain_core.runnables import RunnableConfig, ensure_config
-from langchain_core.runnables.config import var_child_runnable_config
+from langchain_core.runnables import ensure_config
 
 from semantic_retriever import Scope, ScopeError
-from semantic_retriever.adapters.identity import awaited_scope, checked_source, scope_from
+from semantic_retriever.adapters.identity import ScopeSource
 
 ScopeFunction = Callable[..., Scope | Awaitable[Scope]]
 
 
-class ScopeSource:
-    """A fixed scope, or the developer's function that gives each request's.
+class RunSource(ScopeSource):
+    """The function is passed the run's context, unless it takes no argument."""
 
-    The function is passed the run's context, unless it takes no argument.
-    """
+    @cached_property
+    def _takes_context(self) -> bool:
+        return bool(signature(self.given).parameters)
 
-    def __init__(self, given: Scope | ScopeFunction, read_only: bool = False) -> None:
-        self.given, self._read_only = checked_source(given, read_only), read_only
-        self.fixed = self.given if isinstance(self.given, Scope) else None
-        self._takes_context = callable(given) and bool(signature(given).parameters)
-
-    def now(self) -> Scope:
-        if isinstance(self.given, Scope):
-            return self.given
-        return scope_from(self.given, *self._context(), read_only=self._read_only)
-
-    async def awaited(self) -> Scope:
-        if isinstance(self.given, Scope):
-            return self.given
-        return await awaited_scope(self.given, *self._context(), read_only=self._read_only)
-
-    def _context(self) -> list[Any]:
-        return [run_context()] if self._takes_context else []
+    def context(self) -> tuple[object, ...]:
+        return (run_context(),) if self._takes_context else ()
 
 
 def run_context() -> Any:
@@ -69,15 +55,3 @@ def _is_json(value: object) -> bool:
     if type(value) is list:
         return all(map(_is_json, value))
     return value is None or type(value) in (str, int, float, bool)
-
-
-@contextmanager
-def running_with(config: RunnableConfig) -> Iterator[None]:
-    """Make `config` current. Tools and chains do so themselves, and retrievers do not."""
-    inherited, own = ensure_config()["configurable"], ensure_config(config)
-    own["configurable"] = inherited | own["configurable"]
-    token = var_child_runnable_config.set(own)
-    try:
-        yield
-    finally:
-        var_child_runnable_config.reset(token)

@@ -30,10 +30,9 @@ from langgraph.store.base import (
     get_text_at_path,
 )
 
-from langchain_semantic_retriever.context import ScopeFunction, ScopeSource
+from langchain_semantic_retriever.context import RunSource, ScopeFunction
 from semantic_retriever import DocumentError, FilterError, Hit, QueryError, Record, Scope
 from semantic_retriever.adapters import ID_KEY, Json, brief, json_copy, limits, run, run_once
-from semantic_retriever.adapters.binding import Binding
 from semantic_retriever.adapters.options import SEARCH_OPTIONS, all_of, refuse_unknown
 from semantic_retriever.content import join
 
@@ -66,8 +65,8 @@ class MemoryStore(BaseStore):
     ) -> None:
         refuse_unknown(search_options, {*_OPTIONS, "ttl", "content_field"})
         refuse_unknown(ttl or (), ("default_ttl", "refresh_on_read"))
-        self._source, self.ttl_config = ScopeSource(scope), ttl
-        self._fields, self._content_field, self._options = fields, content_field, search_options
+        self._source, self.ttl_config = RunSource(scope, field=content_field), ttl
+        self._fields, self._options = fields, search_options
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:
         return self._batch(self._source.now(), list(ops))
@@ -84,7 +83,7 @@ class MemoryStore(BaseStore):
 
     def _batch(self, scope: Scope, ops: list[Op]) -> list[Result]:
         """As in LangGraph's own stores, the reads come first, and a key's last write wins."""
-        binding, now = Binding.of(scope, self._content_field, None), datetime.now(UTC)
+        binding, now = self._source.binding(scope), datetime.now(UTC)
         results = [self._read(op, binding.own, now) for op in ops]
         puts = {_id(op.namespace, op.key): op for op in ops if isinstance(op, PutOp)}
         if kept := {name: op for name, op in puts.items() if op.value is not None}:
@@ -116,7 +115,11 @@ class MemoryStore(BaseStore):
         return [SearchItem(**_item(own), score=getattr(own, "relevance", None)) for own in found]
 
     def _search(self, op: SearchOp, scope: Scope, now: datetime) -> Iterator[Record | Hit]:
-        filter, passes = _live(op.namespace_prefix, now), _test(json_copy(op.filter or {}))
+        try:
+            wanted = json_copy(op.filter or {})
+        except ValueError as error:
+            raise FilterError(f"The filter was refused: {error}.") from None
+        filter, passes = _live(op.namespace_prefix, now), _test(wanted)
 
         def listed(*more: Json) -> Iterator[Record]:
             records = scope.scan(all_of(filter, *more), order_by="memory.created_at")
@@ -140,7 +143,7 @@ class MemoryStore(BaseStore):
             value = json_copy(op.value)
         except ValueError as error:
             raise DocumentError(f"Memory {brief(op.key)} was refused: {error}.") from None
-        paths = self._fields if op.index is None else op.index or ()
+        paths = self._fields if op.index in (None, True) else op.index or ()
         if paths is None:
             texts = _lines(value, "")
         else:

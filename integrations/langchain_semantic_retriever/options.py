@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from functools import cache
 from typing import Any
 
-from semantic_retriever import DocumentError, QueryError, SemanticRetrieverError
+from semantic_retriever import DocumentError, QueryError
 from semantic_retriever.adapters import brief
 from semantic_retriever.adapters.options import SEARCH_OPTIONS
 
@@ -23,12 +23,6 @@ def in_core_terms(options: Mapping[str, Any]) -> dict[str, Any]:
             raise QueryError("'score_threshold' and 'min_relevance' are one option. Give one.")
         renamed["min_relevance"] = threshold
     return renamed
-
-
-def positive(name: str, value: Any, error: type[SemanticRetrieverError] = QueryError) -> int:
-    if type(value) is not int or value < 1:
-        raise error(f"{name!r} must be an integer of 1 or more, not {brief(value)}.")
-    return value
 
 
 def one_each(name: str, given: Any, count: int) -> list[Any]:

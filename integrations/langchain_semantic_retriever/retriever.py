@@ -1,6 +1,7 @@
 """A retriever whose filter can be added to, and never replaced."""
 
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from copy import deepcopy
 from typing import Any
 
@@ -9,20 +10,25 @@ from langchain_core.callbacks import (
     CallbackManagerForRetrieverRun,
 )
 from langchain_core.documents import Document
-from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables import RunnableConfig, ensure_config
+from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.vectorstores import VectorStoreRetriever
 from pydantic import ConfigDict, Field
 
-from langchain_semantic_retriever.context import running_with
 from langchain_semantic_retriever.options import search_options
 from semantic_retriever import QueryError
 from semantic_retriever.adapters.options import all_of, refuse_unknown
 
 
-def _context_of(config: RunnableConfig | None) -> AbstractContextManager[None]:
-    """Only a config with a "configurable" can bring a context, so no other is made current."""
-    given = config.get("configurable") if config else None
-    return running_with(config) if config and given else nullcontext()
+@contextmanager
+def _context_of(config: RunnableConfig | None) -> Iterator[None]:
+    """Make a config that may bring a context current. Tools and chains do so, retrievers do not."""
+    with ExitStack() as stack:
+        if config and config.get("configurable"):
+            inherited, own = ensure_config()["configurable"], ensure_config(config)
+            own["configurable"] = inherited | own["configurable"]
+            stack.callback(var_child_runnable_config.reset, var_child_runnable_config.set(own))
+        yield
 
 
 class SemanticFieldRetriever(VectorStoreRetriever):

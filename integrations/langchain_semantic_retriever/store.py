@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 from uuid import uuid4
@@ -11,7 +12,7 @@ from langchain_core.embeddings import Embeddings
 from langchain_core.tools import BaseTool
 from langchain_core.vectorstores import VectorStore
 
-from langchain_semantic_retriever.context import ScopeFunction, ScopeSource
+from langchain_semantic_retriever.context import RunSource, ScopeFunction
 from langchain_semantic_retriever.documents import (
     checked_document,
     from_hits,
@@ -19,18 +20,12 @@ from langchain_semantic_retriever.documents import (
     sync_converter,
     to_record,
 )
-from langchain_semantic_retriever.options import in_core_terms, one_each, positive, search_options
+from langchain_semantic_retriever.options import in_core_terms, one_each, search_options
 from langchain_semantic_retriever.retriever import SemanticFieldRetriever
 from langchain_semantic_retriever.tool import SemanticFieldTool
 from semantic_retriever import DocumentError, FilterError, Hit, Mmr, Scope, SyncReport
 from semantic_retriever.adapters import OMITTED, Roles, async_twin, run, run_once
-from semantic_retriever.adapters.binding import Binding
-from semantic_retriever.adapters.opening import (
-    Folder,
-    Shared,
-    Tenant,
-    store_scope,
-)
+from semantic_retriever.adapters.opening import Folder, Shared, Tenant, store_scope
 from semantic_retriever.adapters.options import (
     CHANGES,
     SCAN_OPTIONS,
@@ -39,7 +34,7 @@ from semantic_retriever.adapters.options import (
     refuse_unknown,
 )
 from semantic_retriever.adapters.sharing import get_named
-from semantic_retriever.adapters.tool import FetchTool, SearchTool
+from semantic_retriever.adapters.tool import FetchTool, SearchTool, Tool
 
 Scored = list[tuple[Document, float]]
 
@@ -49,7 +44,7 @@ async def _in_request(store: "SemanticFieldStore") -> "SemanticFieldStore":
     if store._source.fixed:
         return store
     scoped = copy(store)
-    scoped._source = ScopeSource(await store._source.awaited())
+    scoped._source = replace(store._source, given=await store._source.awaited())
     return scoped
 
 
@@ -84,20 +79,11 @@ class SemanticFieldStore(VectorStore):
         read_only: bool = False,
         content_field: str | None = None,
     ) -> None:
-        given = store_scope(
-            scope,
-            embedding,
-            content_field,
-            folder=persist_directory,
-            tenant=tenant,
-            roles=roles,
-            shared=shared,
-            read_only=read_only,
-        )
-        self._source = ScopeSource(given, read_only)
-        self._content_field, self._embedding = content_field, embedding
+        place = persist_directory, tenant, roles, shared
+        given = store_scope(scope, embedding, content_field, *place)
+        self._source = RunSource(given, read_only, content_field, embedding)
         if self._source.fixed:
-            self._content_field = self._binding().field
+            self._source = replace(self._source, field=self._source.binding().field)
 
     @classmethod
     def from_texts(
@@ -142,9 +128,9 @@ class SemanticFieldStore(VectorStore):
 
     @property
     def embeddings(self) -> Embeddings | None:
-        scope = self._source.fixed
-        own = scope.encoders.get(str(self._content_field)) if scope else None
-        return own if own is not None and isinstance(own, Embeddings) else self._embedding
+        source: Any = self._source
+        own = source.fixed.encoders.get(source.field) if source.fixed else None
+        return own if isinstance(own, Embeddings) else source.embedding
 
     def add_texts(
         self,
@@ -168,9 +154,7 @@ class SemanticFieldStore(VectorStore):
         `batch_size` is how many texts go to a model at once. `progress=True` shows a bar.
         """
         refuse_unknown(kwargs, ("ids", "batch_size", "progress"), DocumentError)
-        if kwargs.get("batch_size") is not None:
-            positive("batch_size", kwargs["batch_size"], DocumentError)
-        binding, documents, records = self._binding(), list(documents), []
+        binding, documents, records = self._source.binding(), list(documents), []
         for given, document in zip(one_each("ids", ids, len(documents)), documents, strict=True):
             own_id = checked_document(document).id or None
             key = own_id if given is None else given
@@ -186,13 +170,13 @@ class SemanticFieldStore(VectorStore):
         self, documents: Iterable[Document], *, filter: Any, progress: bool = False
     ) -> SyncReport:
         """Make the documents under `filter` equal to those given: see `Scope.sync`."""
-        binding = self._binding()
+        binding = self._source.binding()
         return binding.sync(documents, sync_converter(binding), filter, progress)
 
     def scan(self, filter: Any = None, **options: Any) -> list[Document]:
         """Whole documents, by `order_by`, `offset` and `limit`: see `Scope.scan`."""
         refuse_unknown(options, {"filter", *SCAN_OPTIONS})
-        binding = self._binding()
+        binding = self._source.binding()
         return from_records(binding.scope.scan(filter, **options), binding)
 
     def facets(self, key: str, filter: Any = None) -> dict[Any, int]:
@@ -201,7 +185,7 @@ class SemanticFieldStore(VectorStore):
 
     def get_by_ids(self, ids: Sequence[str], /) -> list[Document]:
         """Whole documents. Unknown and hidden ids are left out."""
-        binding = self._binding()
+        binding = self._source.binding()
         return from_records(get_named(binding.scope, ids), binding)
 
     def delete(self, ids: list[str] | None = None, **kwargs: Any) -> bool:
@@ -265,7 +249,7 @@ class SemanticFieldStore(VectorStore):
             if not query.strip():
                 refuse_unknown(kwargs, search_options(search_type))
                 options = {name: kwargs[name] for name in SEARCH_OPTIONS & kwargs.keys()}
-                binding = self._binding()
+                binding = self._source.binding()
                 return from_records(binding.listing(**{"k": 4, **options}), binding)
         return super().search(query, search_type, **kwargs)
 
@@ -284,8 +268,6 @@ class SemanticFieldStore(VectorStore):
     asimilarity_search_by_vector = _reading(similarity_search_by_vector)
     amax_marginal_relevance_search = _reading(max_marginal_relevance_search)
     amax_marginal_relevance_search_by_vector = _reading(max_marginal_relevance_search_by_vector)
-    _similarity_search_with_relevance_scores = similarity_search_with_relevance_scores
-    _asimilarity_search_with_relevance_scores = asimilarity_search_with_relevance_scores
 
     def as_retriever(self, **kwargs: Any) -> SemanticFieldRetriever:
         """Takes `search_type`, and search options in `search_kwargs` or by their own names."""
@@ -310,38 +292,23 @@ class SemanticFieldStore(VectorStore):
         """
         typed = self._source.fixed if mapping is None else mapping
         search = SearchTool(typed, k=k, filterable=filterable, **in_core_terms(options))
-        return SemanticFieldTool(
-            name=name,
-            description=description,
-            args_schema=search.arguments,
-            return_direct=return_direct,
-            tool=search,
-            source=ScopeSource(self._source.given, read_only=True),
-            binding=self._binding,
-        )
+        return self._tool(search, name=name, description=description, return_direct=return_direct)
 
     def as_tools(
         self, *args: Any, fetch_name: str = FetchTool.name, **kwargs: Any
     ) -> list[BaseTool]:
         """`as_tool(...)`, and a tool that reads the documents which that one finds."""
         search: Any = self.as_tool(*args, **kwargs)
-        fetch = FetchTool(search.tool, self._source.given)
-        fetching = SemanticFieldTool(
-            name=fetch_name,
-            description=fetch.description,
-            args_schema=fetch.arguments,
-            tool=fetch,
-            source=search.source,
-            binding=search.binding,
-        )
-        return [search, fetching]
+        fetch = FetchTool(search.tool, self._source.fixed)
+        return [search, self._tool(fetch, name=fetch_name, description=fetch.description)]
 
-    def _binding(self, scope: Scope | None = None) -> Binding:
-        return Binding.of(scope or self._source.now(), self._content_field, self._embedding)
+    def _tool(self, tool: Tool, **fields: Any) -> BaseTool:
+        source = replace(self._source, read_only=True)
+        return SemanticFieldTool(tool=tool, source=source, args_schema=tool.arguments, **fields)
 
     def _search(self, query: str | None, k: int, **options: Any) -> list[tuple[Document, Hit]]:
         refuse_unknown(options, search_options())
-        binding, offsets = self._binding(), options.pop("offsets", False)
+        binding, offsets = self._source.binding(), options.pop("offsets", False)
         hits = binding.search(query, k, **{"unit": "passage", **in_core_terms(options)})
         return list(zip(from_hits(hits, binding, offsets=offsets), hits, strict=True))
 

@@ -1,18 +1,16 @@
 """The core's tools as LangChain tools."""
 
-from collections.abc import Callable
 from typing import Any, Literal
 
 from langchain_core.documents import Document
 from langchain_core.messages import ToolMessage
 from langchain_core.tools import BaseTool
-from pydantic import Field
+from pydantic import Field, InstanceOf
 
-from langchain_semantic_retriever.context import ScopeSource
 from langchain_semantic_retriever.documents import from_hits
 from semantic_retriever import Scope
 from semantic_retriever.adapters import run
-from semantic_retriever.adapters.binding import Binding
+from semantic_retriever.adapters.identity import ScopeSource
 from semantic_retriever.adapters.tool import Tool
 
 _Answer = tuple[str | ToolMessage, list[Document]]
@@ -23,8 +21,7 @@ class SemanticFieldTool(BaseTool):
 
     response_format: Literal["content", "content_and_artifact"] = "content_and_artifact"
     tool: Tool = Field(repr=False, exclude=True)
-    source: ScopeSource = Field(repr=False, exclude=True)
-    binding: Callable[[Scope], Binding] = Field(repr=False, exclude=True)
+    source: InstanceOf[ScopeSource] = Field(repr=False, exclude=True)
 
     def _to_args_and_kwargs(
         self, tool_input: str | dict[str, Any], tool_call_id: str | None
@@ -45,7 +42,7 @@ class SemanticFieldTool(BaseTool):
         return await run(self._answer, await self.source.awaited(), arguments, call_id)
 
     def _answer(self, scope: Scope, arguments: dict[str, Any], call_id: str | None) -> _Answer:
-        binding = self.binding(scope)
+        binding = self.source.binding(scope)
         result = self.tool.run(binding, arguments)
         if result.refused and call_id is not None:
             return ToolMessage(

@@ -7,15 +7,7 @@ internal names that it needs are passed on here.
 from semantic_retriever import limits
 from semantic_retriever.access import OMITTED, Roles
 from semantic_retriever.adapters.twins import async_twin
-from semantic_retriever.documents import (
-    ID_KEY,
-    PARENT_KEY,
-    ROLES_KEY,
-    TENANT_KEY,
-    Json,
-    json_copy,
-    json_scalar,
-)
+from semantic_retriever.documents import ID_KEY, PARENT_KEY, ROLES_KEY, Json, json_copy, json_scalar
 from semantic_retriever.encoders.awaiting import run, run_once
 from semantic_retriever.errors import brief, needs_extra
 from semantic_retriever.text.markdown import Outline, outline_of
@@ -27,7 +19,6 @@ __all__ = [
     "OMITTED",
     "PARENT_KEY",
     "ROLES_KEY",
-    "TENANT_KEY",
     "Json",
     "Outline",
     "Roles",

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from semantic_retriever.documents import Hit, Json
-from semantic_retriever.text.unicode import json_line as json_line
+from semantic_retriever.text.unicode import json_line
 
 _LEFT_OUT = "({} more left out for lack of room.)"
 _dumps = json.JSONEncoder(ensure_ascii=False).encode

@@ -11,7 +11,6 @@ from semantic_retriever.encoders.model import Encoder
 from semantic_retriever.errors import DocumentError, MappingError, brief
 from semantic_retriever.ingest.sync import SyncReport
 from semantic_retriever.schema.catalog import IndexedField
-from semantic_retriever.schema.mapping import FieldMapping
 from semantic_retriever.schema.validation import OwnVectors
 from semantic_retriever.scope import Scope
 from semantic_retriever.search.request import parse_request
@@ -64,11 +63,6 @@ class Binding:
         return self.scope.within(self.scope.tenant)
 
     @property
-    def declared(self) -> Mapping[str, FieldMapping]:
-        """Every field of the mapping, by path."""
-        return self.scope.catalog.mapping.fields
-
-    @property
     def sparse_fields(self) -> list[str]:
         """The paths of the fields with a learned sparse model."""
         fields = self.scope.catalog.fields.values()
@@ -89,14 +83,14 @@ class Binding:
         self, records: Sequence[Record], *, batch_size: int | None = None, progress: bool = False
     ) -> list[str]:
         """Store records. A vector that comes with one must be one that `accepts` passed."""
-        ready = self._with_own_vectors(records)
+        ready = list(map(self._ready, records))
         return self._embedding_scope.upsert(ready, batch_size=batch_size, progress=progress)
 
     def sync(
         self, documents: Any, convert: Callable[[Any], Record], filter: Any, progress: bool
     ) -> SyncReport:
         """`Scope.sync` of a framework's documents, each converted when it is needed."""
-        ready = self._with_own_vectors(map(convert, checked_iterable(documents)))
+        ready = map(self._ready, map(convert, checked_iterable(documents)))
         return self._embedding_scope.sync(ready, filter=filter, progress=progress)
 
     def search(self, query: str | None, k: int, **options: Any) -> list[Hit]:
@@ -137,10 +131,12 @@ class Binding:
         names = fields if isinstance(fields, list | tuple | set) else [fields or path]
         return any(str(name).partition("^")[0] == path for name in names)
 
-    def _with_own_vectors(self, records: Iterable[Record]) -> Iterable[Record]:
-        if (field := self.vector_field) and not field.external:
-            return (_with_own_vector(record, field) for record in records)
-        return records
+    def _ready(self, record: Record) -> Record:
+        """A field's id changes with its model, so a vector cannot reach a later model's field."""
+        if record.vector is None or (field := self.vector_field) is None or field.external:
+            return record
+        by_field: Any = OwnVectors({field.id: record.vector})
+        return replace(record, vector=by_field)
 
 
 def content_path(semantic: Collection[str], given: str | None) -> str:
@@ -165,9 +161,3 @@ def same_model(first: object, second: object) -> bool:
         return first is second or bool(first == second)
     except ValueError:  # A dataclass that holds arrays cannot be compared.
         return False
-
-
-def _with_own_vector(record: Record, field: IndexedField) -> Record:
-    """The field's id changes with its model, so the vector cannot reach a later model's field."""
-    by_field: Any = OwnVectors({field.id: record.vector})
-    return record if record.vector is None else replace(record, vector=by_field)

@@ -7,9 +7,9 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
 
-from semantic_retriever.adapters.identity import awaited_scope
+from semantic_retriever.adapters.identity import ScopeSource
 from semantic_retriever.adapters.mcp_server import tool_server
-from semantic_retriever.adapters.tool import FetchTool, SearchTool
+from semantic_retriever.adapters.tool import SearchTool
 from semantic_retriever.documents import Json, entries_at, values_at
 from semantic_retriever.errors import ScopeError, brief, needs_extra
 from semantic_retriever.index import SemanticIndex
@@ -33,6 +33,7 @@ _KEY_ALGORITHMS = [f"{kind}{bits}" for kind in ("RS", "PS", "ES") for bits in (2
 _KEY_ALGORITHMS.append("EdDSA")
 #: A shorter secret can be guessed offline from any one token (RFC 7518, section 3.2).
 _SECRET_BYTES = 32
+_VERIFIER_OPTIONS = ("audience", "issuer", "secret", "public_key", "jwks_url")
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 
@@ -122,12 +123,11 @@ def create_app(
     if not callable(scope_of) or not hasattr(verifier, "verify_token"):
         raise ScopeError("create_app() takes a function from claims to a scope, and a verifier.")
 
-    async def scope_of_call(context: Any) -> Scope:
-        claims = context.request.user.access_token.claims or {}
-        return await awaited_scope(scope_of, claims, read_only=True)
+    def scope_of_call(context: Any) -> Scope | Awaitable[Scope]:
+        return scope_of(context.request.user.access_token.claims or {})
 
-    search = SearchTool(mapping, **options)
-    server = tool_server(search, FetchTool(search, scope_of), description, scope_of_call)
+    source = ScopeSource(scope_of_call, read_only=True)
+    server = tool_server(SearchTool(mapping, **options), source, description)
     # With no sessions, one caller has nothing that another could use, and any replica can answer.
     # The Host header is not checked, as a page that rebinds a name to this server has no token.
     return server.streamable_http_app(
@@ -144,34 +144,23 @@ def create_app(
 def serve_http(
     index: SemanticIndex,
     *,
-    audience: str,
-    issuer: str,
-    secret: str | None = None,
-    public_key: str | None = None,
-    jwks_url: str | None = None,
     tenant_claim: str = "tenant",
     roles_claim: str = "roles",
     shared: Sequence[str] = (),
-    filter: Any = None,
     host: str = "127.0.0.1",
     port: int = 8000,
     **options: Any,
 ) -> None:
     """What `mcp --http` runs: serve every tenant of an index until the process is told to stop."""
-    verifier = JwtVerifier(
-        audience=audience,
-        issuer=issuer,
-        secret=secret,
-        public_key=public_key,
-        jwks_url=jwks_url,
-        required=[tenant_claim],
-    )
+    checks = {name: options.pop(name, None) for name in _VERIFIER_OPTIONS}
+    verifier = JwtVerifier(**checks, required=[tenant_claim])
 
     def scope_of(claims: Json) -> Scope:
         (tenant,) = values_at(claims, tenant_claim)
-        return index.scope(tenant, values_at(claims, roles_claim), shared=shared)
+        roles = [role for role in values_at(claims, roles_claim) if role is not None]
+        return index.scope(tenant, roles, shared=shared)
 
-    app = create_app(scope_of, verifier, mapping=index.mapping, filter=filter, **options)
+    app = create_app(scope_of, verifier, mapping=index.mapping, **options)
     uvicorn.run(app, host=host, port=port)
 
 

@@ -2,11 +2,11 @@
 
 import asyncio
 import sys
-from collections.abc import Awaitable, Callable
 from contextlib import redirect_stdout
 from importlib.metadata import version
 from typing import Any
 
+from semantic_retriever.adapters.identity import ScopeSource
 from semantic_retriever.adapters.tool import FetchTool, SearchTool, Tool, ToolResult
 from semantic_retriever.encoders import awaiting
 from semantic_retriever.errors import SemanticRetrieverError, distribution, needs_extra
@@ -28,20 +28,12 @@ _SEARCH = (
 def create_server(scope: Scope, *, description: str | None = None, **options: Any) -> Server[Any]:
     """A server for `scope`. `description` says what it holds; `options` are `SearchTool`'s."""
     scope = scope.narrow(read_only=True)
-    search = SearchTool(scope, **options)
-
-    async def fixed(context: object) -> Scope:
-        return scope
-
-    return tool_server(search, FetchTool(search, scope), description, fixed)
+    return tool_server(SearchTool(scope, **options), ScopeSource(scope), description)
 
 
-def tool_server(
-    search: SearchTool,
-    fetch: FetchTool,
-    description: str | None,
-    scope_of_call: Callable[[Any], Awaitable[Scope]],
-) -> Server[Any]:
+def tool_server(search: SearchTool, source: ScopeSource, description: str | None) -> Server[Any]:
+    """A function in `source` is given each call's context."""
+    fetch = FetchTool(search, source.fixed)
     tools: dict[str, Tool] = {"search": search, "fetch": fetch}
     offered = [
         _declared("search", f"{description or ''} {_SEARCH}".lstrip(), search),
@@ -55,7 +47,7 @@ def tool_server(
         if call.name not in tools:
             raise MCPError(types.INVALID_PARAMS, "Unknown tool. The tools are search and fetch.")
         try:
-            scope = await scope_of_call(context)
+            scope = await source.awaited(context)
             result = await awaiting.run(tools[call.name].run, scope, call.arguments or {})
         except SemanticRetrieverError as error:
             result = ToolResult(str(error), refused=True)

@@ -2,15 +2,14 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from semantic_retriever.access import OMITTED, Marker, Roles, TenantName
 from semantic_retriever.adapters.binding import content_path, same_model
-from semantic_retriever.adapters.identity import checked_source
 from semantic_retriever.documents import Json
 from semantic_retriever.encoders.model import Encoder
 from semantic_retriever.errors import ScopeError, StorageError
@@ -31,26 +30,24 @@ Shared = Iterable[TenantName | Scope]
 
 
 def store_scope(
-    scope: Scope | Callable[..., Any] | None,
+    scope: object,
     embedding: Encoder | None,
     content_field: str | None,
-    *,
     folder: Folder,
     tenant: Tenant,
     roles: Roles,
     shared: Shared,
-    read_only: bool,
-) -> Scope | Callable[..., Any]:
+) -> object:
     """The scope or scope function that a store's constructor arguments stand for."""
-    opening = folder is not None or tenant is not OMITTED
     if scope is None:
-        scope = _OPEN.index(folder, embedding, content_field).scope(tenant, roles, shared=shared)
-    elif opening or any(type(given) is not tuple or given for given in (roles, shared)):
+        return _OPEN.index(folder, embedding, content_field).scope(tenant, roles, shared=shared)
+    opening = folder is not None or tenant is not OMITTED
+    if opening or any(type(given) is not tuple or given for given in (roles, shared)):
         raise ScopeError(
             "Give a scope or 'persist_directory', 'tenant', 'roles' and 'shared', not both. A "
             "scope has its own, so leave out those. For fewer roles, pass scope.narrow(roles=...)."
         )
-    return checked_source(scope, read_only)
+    return scope
 
 
 @dataclass(frozen=True)

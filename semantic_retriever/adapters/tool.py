@@ -221,7 +221,7 @@ class SearchTool(Tool):
 class FetchTool(Tool):
     """Reads the documents that `search` can find.
 
-    It takes a hit's tenant too, unless `scope` is one that shares none. A function may give any.
+    It takes a hit's tenant too, unless every call has `scope` and that shares none.
     """
 
     name = "fetch_document"
@@ -230,13 +230,13 @@ class FetchTool(Tool):
         "A long one comes in parts: pass next_offset as offset."
     )
 
-    def __init__(self, search: SearchTool, scope: object) -> None:
+    def __init__(self, search: SearchTool, scope: Scope | None) -> None:
         self._search, self.max_chars = search, search.max_chars
         fields: Json = {
             "id": (str, Field(description="The id of a search result.")),
             "offset": _offset("A result's offset, or a next_offset."),
         }
-        if not isinstance(scope, Scope) or scope.shared:
+        if scope is None or scope.shared:
             fields["tenant"] = optional(str, [{"type": "string"}], "That result's tenant, if any.")
         self.arguments = _closed("FetchArguments", fields)
 

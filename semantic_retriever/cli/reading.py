@@ -204,7 +204,7 @@ def mcp(at: Place, http: bool, filterable: list[str], **options: Any) -> None:
         return
     if "public_key" in server:
         server["public_key"] = Path(server["public_key"]).read_text("latin-1")
-    options |= {"filter": all_of(options["filter"]), "audience": None, "issuer": None}
+    options["filter"] = all_of(options["filter"])
     secret = os.getenv("SEMANTIC_RETRIEVER_JWT_SECRET") or None
     mcp_http.serve_http(index, secret=secret, **options | server)
 

@@ -215,3 +215,5 @@ def test_the_commands_server_reads_the_claims_that_it_is_told(serve, index, monk
     caller = {"https://example.com/org": "tenant3", "realm": {"roles": ["agent"]}}
     assert texts(answer(post(url, signed(**caller)))) == {"refund staff tenant3"}
     assert post(url, signed()).status_code == 401
+    no_roles = answer(post(url, signed(**caller | {"realm": {"roles": None}})))
+    assert no_roles == answer(post(url, signed(**caller | {"realm": {}})))

@@ -187,7 +187,13 @@ def test_bad_input_is_refused_by_name(index, memory):
         (lambda: memory.put(("a",), "k", {"x": object()}), DocumentError, "'k'.*'x'"),
         (lambda: memory.put(("a",), "k", {}, ttl=-1), DocumentError, "minutes"),
         (lambda: memory.search((), filter={"n": {"$near": 1}}), FilterError, "near"),
+        (lambda: memory.search((), filter={"n": object()}), FilterError, "'n'"),
         (lambda: memory.search((), limit=-1), QueryError, "limit"),
     ]:
         with pytest.raises(error, match=cause):
             call()
+
+
+def test_index_true_searches_as_no_index_does(memory):
+    memory.put(("a",), "k", {"note": "red fox"}, index=True)
+    assert memory.search(("a",), query="fox")[0].score > 0

@@ -14,7 +14,6 @@ from llama_index.core.vector_stores.types import (
 
 from semantic_retriever import FilterError, Scope
 from semantic_retriever.adapters import ID_KEY, PARENT_KEY, Json, brief, limits
-from semantic_retriever.adapters.binding import Binding
 from semantic_retriever.adapters.options import all_of
 
 _OPERATORS = {
@@ -37,9 +36,24 @@ _PARENT_ALIASES = ("ref_doc_id", "doc_id", "document_id")
 _FLAGS = {"true": True, 1: True, "false": False, 0: False}
 
 
-def translate(filters: Any, binding: Binding) -> Any:
-    """A filter that is already in the index's language passes unchanged."""
-    return None if filters is None else _Translator(binding).filter(filters, depth=0)
+def translate(given: Any, scope: Scope, depth: int = 0) -> Any:
+    """A filter that is already in the index's language passes unchanged, as does None."""
+    if depth > limits.FILTER_DEPTH:
+        raise FilterError(f"The filter is nested more than {limits.FILTER_DEPTH} deep.")
+    if isinstance(given, MetadataFilter):
+        own = _test(given.key, given, scope)
+        if given.key not in _PARENT_ALIASES:
+            return own
+        has_own = {given.key: {"$exists": True}}
+        parent = {"$and": [{"$not": has_own}, _test(PARENT_KEY, given, scope)]}
+        return {"$or": [{"$and": [has_own, own]}, parent]}
+    if not isinstance(given, MetadataFilters):
+        return given
+    parts = [translate(part, scope, depth + 1) for part in given.filters]
+    if given.condition == FilterCondition.NOT:
+        return {"$not": {"$or": parts}}
+    # In LlamaIndex an empty group passes everything, whatever its condition.
+    return {"$or" if parts and given.condition == FilterCondition.OR else "$and": parts}
 
 
 def of_documents(ids: Sequence[object]) -> Json:
@@ -67,48 +81,24 @@ def facets_of(key: str, filter: Any, scope: Scope) -> dict[Any, int]:
     return dict((Counter(counts) + Counter(parents)).most_common())
 
 
-class _Translator:
-    def __init__(self, binding: Binding) -> None:
-        self._declared = binding.declared
+def _test(key: str, given: MetadataFilter, scope: Scope) -> Json:
+    declared = scope.catalog.mapping.fields.get(key)
+    kind = declared.options.value_type if declared else None
+    if given.operator == FilterOperator.IS_EMPTY:
+        return {"$or": [{key: {"$empty": True}}, {key: 0 if kind == "token_count" else ""}]}
+    operator, value = _OPERATORS[given.operator], given.value
+    if operator in ("$wildcard", "$iwildcard"):
+        if not isinstance(value, str):
+            raise FilterError(f"Filter on {brief(key)}: {given.operator.value} takes a string.")
+        return {key: {operator: "*" + re.sub(r"[*?\\]", r"\\\g<0>", value) + "*"}}
+    operand = _as_flag(value) if kind == "boolean" else value
+    if operator in ("$in", "$nin", "$all") and not isinstance(operand, list):
+        operand = [operand]
+    return {key: {operator: operand, **({"$exists": True} if operator == "$all" else {})}}
 
-    def _type(self, key: str) -> str | None:
-        return self._declared[key].options.value_type if key in self._declared else None
 
-    def filter(self, given: Any, depth: int) -> Any:
-        if depth > limits.FILTER_DEPTH:
-            raise FilterError(f"The filter is nested more than {limits.FILTER_DEPTH} deep.")
-        if isinstance(given, MetadataFilter):
-            own = self._test(given.key, given)
-            if given.key not in _PARENT_ALIASES:
-                return own
-            has_own = {given.key: {"$exists": True}}
-            parent = {"$and": [{"$not": has_own}, self._test(PARENT_KEY, given)]}
-            return {"$or": [{"$and": [has_own, own]}, parent]}
-        if not isinstance(given, MetadataFilters):
-            return given
-        parts = [self.filter(part, depth + 1) for part in given.filters]
-        if given.condition == FilterCondition.NOT:
-            return {"$not": {"$or": parts}}
-        # In LlamaIndex an empty group passes everything, whatever its condition.
-        return {"$or" if parts and given.condition == FilterCondition.OR else "$and": parts}
-
-    def _test(self, key: str, given: MetadataFilter) -> Json:
-        if given.operator == FilterOperator.IS_EMPTY:
-            blank = 0 if self._type(key) == "token_count" else ""
-            return {"$or": [{key: {"$empty": True}}, {key: blank}]}
-        operator, value = _OPERATORS[given.operator], given.value
-        if operator in ("$wildcard", "$iwildcard"):
-            if not isinstance(value, str):
-                raise FilterError(f"Filter on {brief(key)}: {given.operator.value} takes a string.")
-            return {key: {operator: "*" + re.sub(r"[*?\\]", r"\\\g<0>", value) + "*"}}
-        operand = self._coerced(key, value)
-        if operator in ("$in", "$nin", "$all") and not isinstance(operand, list):
-            operand = [operand]
-        return {key: {operator: operand, **({"$exists": True} if operator == "$all" else {})}}
-
-    def _coerced(self, key: str, value: Any) -> Any:
-        """`MetadataFilter` cannot hold a boolean, so a boolean field takes its usual spellings."""
-        if isinstance(value, list):
-            return [self._coerced(key, item) for item in value]
-        flag = _FLAGS.get(value.lower() if isinstance(value, str) else value)
-        return flag if flag is not None and self._type(key) == "boolean" else value
+def _as_flag(value: Any) -> Any:
+    """`MetadataFilter` cannot hold a boolean, so a boolean field takes its usual spellings."""
+    if isinstance(value, list):
+        return list(map(_as_flag, value))
+    return _FLAGS.get(value.lower() if isinstance(value, str) else value, value)

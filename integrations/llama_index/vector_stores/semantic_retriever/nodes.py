@@ -97,10 +97,8 @@ def to_nodes(found: Iterable[Record | Hit], binding: Binding) -> list[BaseNode]:
 
 
 def found_nodes(hits: Sequence[Hit], binding: Binding) -> list[Found]:
-    return [
-        Found(shifted(hit, -len(preamble_of(node)), binding.field), node)
-        for hit, node in zip(hits, to_nodes(hits, binding), strict=True)
-    ]
+    pairs = ((hit, to_node(hit, binding)) for hit in hits)
+    return [Found(shifted(hit, -len(preamble_of(own)), binding.field), own) for hit, own in pairs]
 
 
 def shifted(hit: Hit, shift: int, field: str) -> Hit:
@@ -186,7 +184,7 @@ def _fields(node: BaseNode) -> Json:
 
 def _with_access(node: BaseNode, obj: Any, binding: Binding) -> Json:
     """The node's metadata, with the tenant and roles that a splitter may have left out."""
-    carried = list(carried_metadata(obj))
+    carried = carried_metadata(obj)
     links = [node.relationships.get(name) for name in ORIGINS]
     origins = [link.metadata for link in links if isinstance(link, RelatedNodeInfo)]
     metadata = undescribed(node.metadata)

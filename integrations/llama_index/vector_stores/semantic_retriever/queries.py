@@ -44,7 +44,7 @@ def search_arguments(query: VectorStoreQuery, options: Mapping[str, Any], bindin
     if "group_by" in arguments:
         arguments["group_by"] = stored_key(arguments["group_by"], binding.scope)
 
-    conditions = [translate(query.filters, binding), translate(options.get("filter"), binding)]
+    conditions = [translate(own, binding.scope) for own in (query.filters, options.get("filter"))]
     if query.node_ids:  # The stock retriever sends [] for "any node".
         conditions.append(filter_named(binding.scope, list(map(str, query.node_ids))))
     if query.doc_ids is not None:

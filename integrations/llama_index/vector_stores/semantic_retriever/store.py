@@ -1,11 +1,11 @@
 """The store that users make: a vector store with its own index, retriever and tool."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from llama_index.core.tools import FunctionTool
 
-from semantic_retriever import Scope
 from semantic_retriever.adapters import PARENT_KEY
 from semantic_retriever.adapters.tool import FetchTool, SearchTool, Tool
 
@@ -62,8 +62,7 @@ class SemanticFieldStore(ScopedVectorStore):
             mapping: Gives those fields their types where the scope comes with each request.
             options: `metadata` (the fields to show), `max_chars`, and those of `Scope.search`.
         """
-        identity = self._source()
-        typed = identity if mapping is None and isinstance(identity, Scope) else mapping
+        typed = self._source().fixed if mapping is None else mapping
         if options.get("group_by") == "ref_doc_id":
             options["group_by"] = PARENT_KEY
         search = SearchTool(typed, k=k, filterable=filterable, **options)
@@ -74,17 +73,11 @@ class SemanticFieldStore(ScopedVectorStore):
     ) -> list[FunctionTool]:
         """`as_tool(...)`, and a tool that reads the nodes which that one finds."""
         search: Any = self.as_tool(*args, **kwargs)
-        fetch = FetchTool(search.tool, self._source())
+        fetch = FetchTool(search.tool, self._source().fixed)
         return [search, self._reading(fetch, fetch_name, fetch.description, return_direct=False)]
 
     def _reading(
         self, tool: Tool, name: str, description: str, return_direct: bool
     ) -> FunctionTool:
-        reader = ScopedVectorStore(
-            self._source(),
-            embedding=self._encoder,
-            read_only=True,
-            content_field=self.content_field,
-        )
         metadata = StrictMetadata(description, name, tool.arguments, return_direct)
-        return SemanticFieldTool(tool, metadata, reader._source(), reader._binding)
+        return SemanticFieldTool(tool, metadata, replace(self._source(), read_only=True))

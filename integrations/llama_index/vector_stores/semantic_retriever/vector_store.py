@@ -17,7 +17,7 @@ from llama_index.core.vector_stores.types import (
 )
 from pydantic import Field, PrivateAttr
 
-from semantic_retriever import DocumentError, Encoder, Record, Scope, ScopeError, SyncReport
+from semantic_retriever import DocumentError, Record, Scope, ScopeError, SyncReport
 from semantic_retriever.adapters import (
     OMITTED,
     PARENT_KEY,
@@ -36,7 +36,7 @@ from semantic_retriever.adapters.sharing import get_named
 from .context import widened
 from .embeddings import as_encoder
 from .filters import facets_of, of_documents, stored_key, translate
-from .identity import Identity, scope_now
+from .identity import AgentSource, Identity
 from .nodes import add_description, found_nodes, to_nodes, to_record, with_only
 from .queries import is_listing, node_score, search_arguments
 from .versions import Insertion, is_updating, refuse_partial_update
@@ -51,9 +51,7 @@ class ScopedVectorStore(BasePydanticVectorStore):
     stores_text: bool = True
     content_field: str | None = Field(None, frozen=True)
 
-    _identity: Identity | None = PrivateAttr(None)
-    _encoder: Encoder | None = PrivateAttr(None)
-    _read_only: bool = PrivateAttr(False)
+    _given: AgentSource | None = PrivateAttr(None)
 
     def __init__(
         self,
@@ -68,22 +66,14 @@ class ScopedVectorStore(BasePydanticVectorStore):
         content_field: str | None = None,
     ) -> None:
         encoder = as_encoder(embedding)
-        identity = store_scope(
-            scope,
-            encoder,
-            content_field,
-            folder=persist_directory,
-            tenant=tenant,
-            roles=roles,
-            shared=shared,
-            read_only=read_only,
-        )
+        given = store_scope(scope, encoder, content_field, persist_directory, tenant, roles, shared)
+        source = AgentSource(given, read_only, content_field, encoder)
         takes_vectors = True  # For all that is known before a request comes.
-        if isinstance(identity, Scope):
-            binding = Binding.of(identity, content_field, encoder)
+        if source.fixed:
+            binding = source.binding()
             content_field, takes_vectors = binding.field, binding.vector_field is not None
         super().__init__(content_field=content_field, is_embedding_query=takes_vectors)  # type: ignore[call-arg]
-        self._identity, self._encoder, self._read_only = identity, encoder, read_only
+        self._given = replace(source, field=content_field)
 
     @classmethod
     def from_dict(cls, data: Json, **kwargs: Any) -> Self:
@@ -101,7 +91,7 @@ class ScopedVectorStore(BasePydanticVectorStore):
     @property
     def scope(self) -> Scope:
         """The scope, or that of the current request."""
-        return scope_now(self._source(), self._read_only)
+        return self._source().now()
 
     @property
     def client(self) -> Scope:
@@ -137,9 +127,8 @@ class ScopedVectorStore(BasePydanticVectorStore):
         It selects the nodes that satisfy all that is given of ids, filters and documents' ids.
         """
         refuse_unknown(changes, {"node_ids", "filters", "doc_ids", *CHANGES}, DocumentError)
-        binding, documents = self._binding(), None if doc_ids is None else of_documents(doc_ids)
-        filter = all_of(translate(filters, binding), documents)
-        return binding.scope.update(node_ids, filter, **changes)
+        scope, documents = self.scope, None if doc_ids is None else of_documents(doc_ids)
+        return scope.update(node_ids, all_of(translate(filters, scope), documents), **changes)
 
     def sync(
         self, nodes: Iterable[BaseNode], *, filters: Filters, show_progress: bool = False
@@ -153,7 +142,7 @@ class ScopedVectorStore(BasePydanticVectorStore):
             _warn_of_unused_vectors([node], binding)
             return record
 
-        return binding.sync(nodes, convert, translate(filters, binding), show_progress)
+        return binding.sync(nodes, convert, translate(filters, binding.scope), show_progress)
 
     def query(self, query: VectorStoreQuery, **kwargs: Any) -> VectorStoreQueryResult:
         """Search. `kwargs` takes `filter`, `offsets`, the MMR options and those of `Scope.search`.
@@ -186,7 +175,7 @@ class ScopedVectorStore(BasePydanticVectorStore):
         Without ids, `options` takes the `order_by`, `offset` and `limit` of `Scope.scan`.
         """
         binding = self._binding()
-        scope = binding.scope.narrow(filter=translate(filters, binding))
+        scope = binding.scope.narrow(filter=translate(filters, binding.scope))
         if node_ids is None:
             refuse_unknown(options, {"node_ids", "filters", *SCAN_OPTIONS})
             if isinstance(order := options.get("order_by"), str):
@@ -203,8 +192,8 @@ class ScopedVectorStore(BasePydanticVectorStore):
 
     def facets(self, key: str, filters: Filters = None) -> dict[Any, int]:
         """Each value of `key` with its number of nodes, commonest first."""
-        binding = self._binding()
-        return facets_of(key, translate(filters, binding), binding.scope)
+        scope = self.scope
+        return facets_of(key, translate(filters, scope), scope)
 
     def delete(self, ref_doc_id: str, **delete_kwargs: Any) -> None:
         """Delete the nodes of one document."""
@@ -226,8 +215,8 @@ class ScopedVectorStore(BasePydanticVectorStore):
     ) -> None:
         """Delete the nodes that have one of the ids and pass the filters. It needs either."""
         _refuse_options("delete_nodes()", delete_kwargs)
-        binding = self._binding()
-        binding.scope.delete(node_ids, translate(filters, binding))
+        scope = self.scope
+        scope.delete(node_ids, translate(filters, scope))
 
     def clear(self) -> None:
         """Delete every node that the scope can see."""
@@ -239,10 +228,10 @@ class ScopedVectorStore(BasePydanticVectorStore):
 
     async def _in_request(self) -> Self:
         """`run` calls a search again after its query is embedded, so the scope is taken first."""
-        if isinstance(identity := self._source(), Scope):
+        if (source := self._source()).fixed:
             return self
         store = self.model_copy()
-        store._identity = await asyncio.to_thread(scope_now, identity, self._read_only)
+        store._given = replace(source, given=await asyncio.to_thread(source.now))
         return store
 
     aquery = async_twin(query, run, _in_request)
@@ -258,23 +247,20 @@ class ScopedVectorStore(BasePydanticVectorStore):
         """This store, with this model as its `embedding`."""
         if embed_model is None:
             return self
-        return type(self)(
-            self._source(),
-            embedding=embed_model,
-            read_only=self._read_only,
-            content_field=self.content_field,
-        )
+        source = self._source()
+        kept: Json = {"read_only": source.read_only, "content_field": source.field}
+        return type(self)(source.given, embedding=embed_model, **kept)
 
-    def _source(self) -> Identity:
-        if self._identity is None:
+    def _source(self) -> AgentSource:
+        if self._given is None:
             raise ScopeError(
                 "This copy of the store has no scope, which is never serialised. "
                 "Use SemanticFieldStore.from_dict(data, scope=...)."
             )
-        return self._identity
+        return self._given
 
-    def _binding(self, scope: Scope | None = None) -> Binding:
-        return Binding.of(scope or self.scope, self.content_field, self._encoder)
+    def _binding(self) -> Binding:
+        return self._source().binding()
 
 
 def _refuse_options(call: str, options: Json) -> None:
