@@ -1,9 +1,9 @@
 """One pass over some sources, in which a file that cannot be read costs only itself."""
 
+import dataclasses
 import os
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, islice
 from typing import Any
@@ -69,10 +69,10 @@ def read_files(
         defaults[ROLES_KEY] = [roles] if isinstance(roles, str) else list(roles)
     mapping = mapping or default_mapping(field=field or "text")
     layout = Layout(mapping, field, id_field, encoding, delimiter, header_row)
-    return Files(files, layout, prefix, defaults, left_out={})
+    return Files(files, layout, prefix, defaults)
 
 
-@dataclass(repr=False)
+@dataclasses.dataclass(repr=False)
 class Files(Iterator[Record]):
     """The records of some files, read as they are needed. `left_out` says why, for each file."""
 
@@ -80,10 +80,10 @@ class Files(Iterator[Record]):
     _layout: Layout
     prefix: str
     _defaults: Json
-    left_out: dict[SourceFile, str]
+    left_out: dict[SourceFile, str] = dataclasses.field(default_factory=dict)
 
     def use_mapping(self, mapping: Mapping[str, Any]) -> None:
-        self._layout = replace(self._layout, declared=mapping)
+        self._layout = dataclasses.replace(self._layout, declared=mapping)
 
     def __next__(self) -> Record:
         return next(self._records)
@@ -105,7 +105,7 @@ class Files(Iterator[Record]):
                 raise DocumentError(f"{item.place}: only ingest keeps an export's revoked roles.")
             # A record has no other place for a tenant that was named beside it.
             source = ({} if item.tenant is None else {TENANT_KEY: item.tenant}) | item.record.source
-            yield replace(item.record, source=source)
+            yield dataclasses.replace(item.record, source=source)
         if self.left_out:
             causes = " ".join(self.left_out.values())
             raise DocumentError(f"Left out {counted(len(self.left_out), 'file')}. {causes}")
@@ -135,7 +135,7 @@ class Files(Iterator[Record]):
                 catalog = None  # An export brings a mapping of its own.
                 yield item
                 continue
-            record = replace(item.record, source=self._defaults | item.record.source)
+            record = dataclasses.replace(item.record, source=self._defaults | item.record.source)
             with located(item.place):
                 checked_name(record.id, "the id")
                 if self.prefix and item.part is None:
@@ -148,7 +148,7 @@ class Files(Iterator[Record]):
                     raise ValueError(f"it names two tenants, {brief(tenants)}")
             if catalog:  # What the index would refuse would end an upsert of the other files.
                 try:
-                    validate(replace(record, vector=None), catalog, scoped=True, embedding=True)
+                    validate(Record(record.id, record.source), catalog, scoped=True, embedding=True)
                 except DocumentError as error:
                     raise DocumentError(f"{item.place}: {error}") from None
             yield item._replace(record=record)

@@ -24,7 +24,7 @@ _NO_NAME = re.compile(rf"{QUANTITY.pattern}|\S+@\S+\.\w+|https?://\S+|(\S+ ){{2,
 _YEAR = re.compile(r"(19|20)\d\d(-\d\d)*")
 #: A float holds 15 digits. More, or a zero in front, is the sign of a code.
 _PLAIN_NUMBER = re.compile(r"-?(?:0|[1-9]\d{0,14})(?:\.\d+)?(?:[eE][-+]\d\d?)?", re.ASCII)
-_AMOUNT = re.compile(r"-?[$€£₩] ?[\d.,]+|-?[\d.,]+ ?[%€원]")
+_AMOUNT = re.compile(r"-?([$€£₩] ?[\d.,]+|[\d.,]+ ?[%€원]|[1-9]\d{0,2}([,\xa0]\d{3})+([.,]\d+)?)")
 _GROUPED = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
 
 
@@ -172,7 +172,7 @@ def _doubt(text: str, delimiter: str) -> str | None:
         return "may be thousands or decimals"
     if looks_like_a_date(text) and not parse_date(text):
         return "is a date that does not start with its year"
-    return "has a unit" if _AMOUNT.fullmatch(text) else None
+    return "has a unit or grouped digits" if _AMOUNT.fullmatch(text) else None
 
 
 def _header_at(rows: list[Row], known: Collection[str]) -> int:

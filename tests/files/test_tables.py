@@ -192,3 +192,9 @@ def test_remarks_in_unnamed_columns_lose_no_row(read, write, text):
     rows = read("a.csv").values()
     assert [row["question"] for row in rows] == ["Pay?", "Ship?", "Hours?"]
     assert any("see wiki" in row["text"] for row in rows)
+
+
+def test_grouped_digits_are_not_text_in_silence(read, write, caplog):
+    write("a.csv", 'item,price\nLamp,"1,200"\nVase,"2,400.50"\n')
+    assert read("a.csv")["#row=2"]["price"] == "1,200"
+    assert "'1,200' has a unit or grouped digits" in caplog.text
