@@ -59,11 +59,10 @@ def records_of(key: int, vectors: Mapping[int, bytes], dimension: int) -> Record
     return Records(ids, matrix, tenant_where(key))
 
 
-def parse_ids(key: int, ids: list[str]) -> tuple[Ints, Ints]:
-    """The content numbers and ordinals of a tenant's records. Someone may have added others."""
+def contents_of(key: int, ids: list[str]) -> Ints:
+    """The content numbers of a tenant's records. Someone may have added others."""
     parsed = np.frombuffer(bytes.fromhex("".join(filter(_HEX_ID.fullmatch, ids))), _ID)
-    own = parsed[parsed["tenant"] == key]
-    return own["content"].astype(np.int64), own["ordinal"].astype(np.int64)
+    return parsed[parsed["tenant"] == key]["content"].astype(np.int64)
 
 
 class Client:

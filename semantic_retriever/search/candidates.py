@@ -132,16 +132,14 @@ class Candidates:
     def top(self, leg: Leg, depth: int) -> tuple[Ints, Floats]:
         """The places and scores of a leg's best matches, in order."""
         bounds, exact = leg.bounds(depth)
-        places = _reaching(bounds, kth_best(bounds, depth), leg.nothing)
-        if exact:
-            scores = bounds.take(places)
-        else:
-            # Only what can reach the worst of those that promise most has to be scored.
-            scores = leg.scores(places)
-            if len(places) >= depth:
-                places = _reaching(bounds, kth_best(scores, depth), leg.nothing)
-                scores = leg.scores(places)
-            kept = _reaching(scores, kth_best(scores, depth), leg.nothing)
+        places = _leading(bounds, depth if exact else 2 * depth, leg.nothing)
+        scores = bounds.take(places)
+        if not exact and len(places):
+            # Only what can reach the best of those that promise most has to be scored.
+            promised, scores = scores.min(), leg.scores(places)
+            if (least := _kth_best(scores, depth)) < promised:
+                scores = leg.scores(places := _reaching(bounds, least, leg.nothing))
+            kept = _leading(scores, depth, leg.nothing)
             places, scores = places.take(kept), scores.take(kept)
         order = self.order(places, scores)[:depth]
         return places.take(order), scores.take(order)
@@ -149,8 +147,9 @@ class Candidates:
     def order(self, places: Ints, scores: Array) -> Ints:
         """Best first. Ties break by id, tenant, field and offset."""
         if len(self.blocks) == 1:
-            ranks = self.at(places, lambda b, rows: b.part.segment.id_ranks.take(b.documents(rows)))
-            return np.lexsort((places, ranks, -scores))
+            (block,) = self.blocks
+            rows = block.documents(places if block.rows is None else block.rows.take(places))
+            return np.lexsort((places, block.part.segment.id_ranks.take(rows), -scores))
         order = (-scores).argsort()
         ranked = scores.take(order)
         if not len(ties := (ranked[1:] == ranked[:-1]).nonzero()[0]):
@@ -166,16 +165,21 @@ class Candidates:
         return np.lexsort((places, ranks, -scores))
 
 
-def kth_best(scores: Floats, k: int) -> float:
-    if len(scores) < k:
-        return -np.inf
+def _leading(scores: Floats, k: int, nothing: float) -> Ints:
+    """The places of the best `k` matches, and of those that tie with the last."""
     if len(scores) > 8 * _SAMPLING * k:
         # A sample's k-th best is no better than the true one, and cheaply rules most scores out.
-        least = kth_best(scores[::_SAMPLING], k)
-        if len(scores := scores[scores > least]) < k:
-            return least
+        places = (scores > _kth_best(scores[::_SAMPLING], k)).nonzero()[0]
+        if len(places) >= k:
+            return places.take(_leading(scores.take(places), k, nothing))
+    return _reaching(scores, _kth_best(scores, k), nothing)
+
+
+def _kth_best(scores: Floats, k: int) -> float:
+    if len(scores) < k:
+        return -np.inf
     scores = scores.copy()
-    scores.partition(-k)
+    scores.sort()  # A partition is several times slower where most scores are the same.
     return scores[-k]  # type: ignore[no-any-return]
 
 

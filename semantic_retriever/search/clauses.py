@@ -69,9 +69,8 @@ def _first(body: Body, candidates: Candidates, legs: list[_ClauseLeg], count: in
     if fusion.method == "auto":
         places, scores = candidates.top(legs[0], depth)
     else:
-        rounds = normalised(candidates, legs, [1] * len(legs), fusion, depth)
-        places, scores = (np.concatenate(own) for own in zip(*rounds, strict=True))
-    ranked = Ranked(places, scores, scores).take(scores >= np.float32(body.min_score))
+        places, scores, _ = normalised(candidates, legs, [1] * len(legs), fusion, depth)
+    ranked = Ranked(places, scores, scores, []).take(scores >= np.float32(body.min_score))
     for key, descending in reversed(body.sort):  # Each sort is stable.
         if key == "_score":
             order = (-ranked.scores if descending else ranked.scores).argsort(kind="stable")
@@ -121,17 +120,14 @@ def _shown(body: Body, candidates: Candidates, ranked: Ranked) -> list[Hit]:
     if len(places) and queries:
         request = body.request._replace(group_by=None)
         queries.sort(key=lambda query: query.kind == "keyword")
-        found = (ranking := Ranking(request, candidates.among(places), queries, {})).first(
-            len(places)
-        )
+        ranking = Ranking(request, candidates.among(places), queries)
+        found = ranking.first(len(places))
         loaded = load(request, ranking, found)
         hits = {at: it.hit for at, it in zip(places[found.places].tolist(), loaded, strict=True)}
     if unscored := [place for place in places.tolist() if place not in hits]:
         documents = documents_at(candidates, np.array(unscored))
-        for place, (part, _), record in zip(
-            unscored, documents, records(view, documents), strict=True
-        ):
-            hits[place] = hit_of(view, part, record, None, 0, None, {})
+        for place, at, record in zip(unscored, documents, records(view, documents), strict=True):
+            hits[place] = hit_of(view, at, record, None, 0, None, {})
     pairs = zip(ranked.places.tolist(), ranked.scores.tolist(), strict=True)
     return [
         replace(hits[place], score=score, source=_shown_source(body, hits[place].source, ""))

@@ -19,14 +19,16 @@ _DEEPER = 8
 
 
 class Ranked(NamedTuple):
-    """Candidates, best first."""
+    """Candidates, best first. `by_leg` has each leg's own scores of them."""
 
     places: Ints
     scores: Floats
     relevance: Floats
+    by_leg: list[Floats]
 
     def take(self, index: Array | slice) -> "Ranked":
-        return Ranked(self.places[index], self.scores[index], self.relevance[index])
+        by_leg = [own[index] for own in self.by_leg]
+        return Ranked(self.places[index], self.scores[index], self.relevance[index], by_leg)
 
 
 class _Newest(NamedTuple):

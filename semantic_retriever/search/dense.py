@@ -1,25 +1,22 @@
-"""The dense leg. Chroma may rule candidates out, but every score is computed here."""
+"""The dense leg: a first pass over quantized vectors, and exact scores for what may win."""
 
 import math
-from collections.abc import Mapping
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from semantic_retriever.chroma.follower import Nearest
 from semantic_retriever.documents import Floats, Ints
 from semantic_retriever.search import constants
 from semantic_retriever.search.candidates import Block, Candidates
 from semantic_retriever.search.queries import LegQuery
-from semantic_retriever.segments.arrays import Array, spanned
+from semantic_retriever.segments.arrays import spanned
 from semantic_retriever.segments.vectors import Vectors, is_checked_by_row, norms_of
 
 #: From this many values on, a first pass over a quarter of the bytes saves more than it costs.
 _MANY_VALUES = 600_000
 #: Rows are copied out this many at a time, which bounds the memory that a search needs.
 _BLOCK = 2048
-_FURTHER, _NAMED, _UNKNOWN = range(3)
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -32,16 +29,12 @@ class _Sample(NamedTuple):
 
 
 class DenseLeg:
-    """`nearest` has Chroma's answers, by tenant key."""
-
     nothing = -math.inf
 
-    def __init__(
-        self, candidates: Candidates, query: LegQuery, nearest: Mapping[int, Nearest]
-    ) -> None:
+    def __init__(self, candidates: Candidates, query: LegQuery) -> None:
         assert query.field.fingerprint and isinstance(query.embedding, np.ndarray)
         self.query = query
-        self._candidates, self._field, self._nearest = candidates, query.field, nearest
+        self._candidates, self._field = candidates, query.field
         self._vector, self._space = query.embedding, query.field.fingerprint.space
         self._norm = math.sqrt(self._vector @ self._vector)
         self._direction = self._vector / (self._norm or 1)
@@ -49,8 +42,6 @@ class DenseLeg:
         self._exact = True
 
     def bounds(self, depth: int) -> tuple[Floats, bool]:
-        if self._nearest and not self._known and (bounds := self._by_graph(depth)) is not None:
-            return bounds, False
         if not self._known:
             bounds = self._candidates.each(
                 lambda block, rows: block.best(self._field, rows, partial(self._scanned, block))
@@ -63,9 +54,9 @@ class DenseLeg:
             return self._known[0].take(places)
         return self._measured(self._space, places)
 
-    def cosines(self, places: Ints) -> Floats:
-        in_space = self._space == "cosinesimil"
-        return self.scores(places) if in_space else self._measured("cosinesimil", places)
+    def cosines(self, places: Ints, scores: Floats) -> Floats:
+        """Of candidates with these scores."""
+        return scores if self._space == "cosinesimil" else self._measured("cosinesimil", places)
 
     def scale(self) -> tuple[float, float]:
         """The floor and slope that give the average passage 0, and the query's own vector 1."""
@@ -125,36 +116,6 @@ class DenseLeg:
             return dots
         squares = (norms * norms + self._norm * self._norm) * np.float32(1 - 1e-5)
         bounds: Floats = 1 / (1 + np.maximum(squares - 2 * dots, 0))
-        return bounds
-
-    def _by_graph(self, depth: int) -> Floats | None:
-        """What Chroma holds and did not name is taken to lie further off than all that it named.
-
-        What it does not hold is scanned. So is everything, if too few of the named are candidates.
-        """
-        documents = 0
-
-        def states(block: Block, rows: Ints | None) -> Array:
-            nonlocal documents
-            segment, answer = block.part.segment, self._nearest.get(block.part.tenant.key)
-            state = np.full(len(segment), _UNKNOWN, np.int8)
-            for covered in answer.covered if answer else ():
-                state[slice(*segment.contents.searchsorted(covered, "right"))] = _FURTHER
-            state[named := segment.rows_of(np.unique(answer.contents) if answer else [])] = _NAMED
-            documents += len(named if block.part.mask is None else named[block.part.mask[named]])
-            state = segment.fields[block.field.path].spread(state) if block.field else state
-            return state if rows is None else state.take(rows)
-
-        state = self._candidates.each(states)
-        named, unknown = (state == _NAMED).nonzero()[0], (state == _UNKNOWN).nonzero()[0]
-        scores = self.scores(named)
-        if min(documents, len(finite := scores[scores > self.nothing])) < depth:
-            return None
-        bounds = np.full(len(state), np.nextafter(finite.min(), np.float32(-np.inf)))
-        bounds[named] = scores
-        if len(unknown):
-            rest = DenseLeg(self._candidates.among(unknown), self.query, {})
-            bounds[unknown] = rest.bounds(depth)[0]
         return bounds
 
     def _of_sample(self, space: str) -> Floats:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from semantic_retriever.documents import Floats, Ints, Mask
+from semantic_retriever.documents import Floats, Ints
 from semantic_retriever.search.candidates import Candidates, Leg
 from semantic_retriever.search.request import Fusion
 
@@ -30,26 +30,26 @@ class Sum(NamedTuple):
 
     def bounds(self, depth: int) -> tuple[Floats, bool]:
         found = [leg.bounds(depth) for leg in self.legs]
-        total = self._total([bounds for bounds, _ in found])
+        total = self.total([bounds for bounds, _ in found])
         return scaled(total, self.factors, None), all(exact for _, exact in found)
 
     def scores(self, places: Ints) -> Floats:
-        return scaled(self._total([leg.scores(places) for leg in self.legs]), self.factors, places)
+        return scaled(self.total([leg.scores(places) for leg in self.legs]), self.factors, places)
 
-    def _total(self, by_leg: list[Floats]) -> Floats:
-        shares, misses = [], list[Mask | None]()
-        for leg, scores, (floor, slope) in zip(self.legs, by_leg, self.scales, strict=True):
-            if not leg.nothing:
-                shares.append(scores * slope)
-                misses.append(None if misses and misses[0] is None else scores == 0)
-            else:
-                missing = np.isinf(scores) if scores.min(initial=0) == leg.nothing else None
-                scores = scores if missing is None else np.where(missing, np.float32(floor), scores)
-                shares.append((scores - floor) * slope)
-                misses.append(missing)
+    def total(self, by_leg: list[Floats]) -> Floats:
+        """From each leg's scores, and before the factors."""
+        pairs = list(zip(self.legs, by_leg, strict=True))
+        matching = [scores > leg.nothing for leg, scores in pairs if leg.nothing]
+        whole = [np.count_nonzero(own) == len(own) for own in matching]
+        shares = []
+        for (leg, scores), (floor, slope) in zip(pairs, self.scales, strict=True):
+            if leg.nothing and not all(whole):
+                scores = np.where(scores > leg.nothing, scores, np.float32(floor))
+            shares.append((scores - floor if floor else scores) * slope)
         total: Floats = reduce(np.add, shares)
-        if all(missing is not None for missing in misses):
-            total[reduce(np.logical_and, misses)] = self.nothing  # type: ignore[arg-type]
+        if not any(whole):
+            missing = [scores == leg.nothing for leg, scores in pairs]
+            total[reduce(np.logical_and, missing)] = self.nothing
         return total
 
 
@@ -68,13 +68,14 @@ def normalised(
     fusion: Fusion,
     wanted: int,
     factors: Floats | None = None,
-) -> list[tuple[Ints, Scores]]:
+) -> tuple[Ints, Scores, list[int]]:
     """OpenSearch's methods, which see each leg's best `fusion.depth` candidates alone.
 
     Further rounds look deeper until there are `wanted`. What each adds follows the earlier rounds
     and scores no more than they, so that the order does not depend on how much of it is read.
+    Returns the places, their scores, and where each round ends.
     """
-    rounds: list[tuple[Ints, Scores]] = []
+    ranked, ranked_scores, ends = np.zeros(0, np.int64), np.zeros(0), []
     depth, method = fusion.depth, _METHODS[fusion.method]
     divisor = 1 if fusion.method == "rrf" else sum(weights) or 1
     while True:
@@ -84,22 +85,22 @@ def normalised(
             places, scores = candidates.top(leg, depth)
             complete &= len(places) < depth
             shares = (method(scores, fusion) * (weight / divisor)).tolist() if len(places) else ()
-            for place, share in zip(places.tolist(), shares, strict=True):
-                totals[place] = totals.get(place, 0) + share
-        for earlier, _ in rounds:
-            for place in earlier.tolist():
-                totals.pop(place, None)
+            own = dict(zip(places.tolist(), shares, strict=True))
+            totals |= own | {place: own[place] + totals[place] for place in own.keys() & totals}
+        for place in ranked.tolist():
+            totals.pop(place, None)
         places = np.fromiter(totals, np.int64, len(totals))
         fused: Scores = np.fromiter(totals.values(), np.float64, len(totals))
         fused = fused if factors is None else fused * factors.take(places)
         order = candidates.order(places, fused)
-        fused = np.minimum(fused, rounds[-1][1][-1]) if rounds else fused
-        rounds.append((places.take(order), fused.take(order)))
-        wanted -= len(places)
-        if complete or wanted <= 0:
-            return rounds
-        rounds = rounds if len(places) else rounds[:-1]
-        depth *= _DEEPER
+        places, fused = places.take(order), fused.take(order)
+        if len(ranked):
+            places = np.concatenate([ranked, places])
+            fused = np.concatenate([ranked_scores, np.minimum(fused, ranked_scores[-1])])
+        ranked, ranked_scores, depth = places, fused, depth * _DEEPER
+        ends.append(len(ranked))
+        if complete or len(ranked) >= wanted:
+            return ranked, ranked_scores, ends
 
 
 def _rrf(ranked: Floats, fusion: Fusion) -> Scores:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,6 @@ from semantic_retriever.schema.values import decoded
 from semantic_retriever.search.candidates import Block, Candidates
 from semantic_retriever.search.controls import Ranked
 from semantic_retriever.search.dense import DenseLeg
-from semantic_retriever.search.lexical import KeywordLeg
 from semantic_retriever.search.ranking import FieldLeg, Ranking
 from semantic_retriever.search.request import Request
 from semantic_retriever.segments.segment import FieldData
@@ -37,19 +37,20 @@ def load(request: Request, ranking: Ranking, ranked: Ranked) -> list[Loaded]:
         return []
     view, documents = ranking.candidates.view, documents_at(ranking.candidates, places)
     passages, names = ranking.passages(places), _leg_names(ranking.legs)
-    by_leg = zip(*[_own_scores(leg, places) for leg in ranking.legs], strict=True)
+    by_leg = zip(*map(_own_scores, ranking.legs, ranked.by_leg), strict=True)
     scores = [dict(zip(names, own, strict=True)) for own in by_leg]
     columns = ranked.scores.tolist(), ranked.relevance.tolist(), scores
-    rows = zip(documents, records(view, documents), passages, *columns, strict=True)
-    loaded = [Loaded(hit_of(view, part, *row)) for (part, _), *row in rows]
+    hits = map(partial(hit_of, view), documents, records(view, documents), passages, *columns)
+    loaded = list(map(Loaded, hits))
     if request.context:
         pairs = zip(loaded, documents, passages, strict=True)
         loaded = [
             Loaded(it.hit, _around(it.hit, at, own, request.context)) for it, at, own in pairs
         ]
     if request.mmr:
-        leg = next(leg for leg in ranking.legs if isinstance(leg, DenseLeg))
-        cosines = np.maximum(leg.cosines(places), 0).tolist()
+        legs = zip(ranking.legs, ranked.by_leg, strict=True)
+        leg, own = next((leg, own) for leg, own in legs if isinstance(leg, DenseLeg))
+        cosines = np.maximum(leg.cosines(places, own), 0).tolist()
         loaded = [
             entry._replace(vector=_vector(leg.query.field, document, shown), cosine=cosine)
             for entry, document, shown, cosine in zip(
@@ -84,7 +85,7 @@ def records(view: View, documents: Sequence[tuple[Part, int]]) -> list[Record]:
 
 def hit_of(
     view: View,
-    part: Part,
+    document: tuple[Part, int],
     record: Record,
     shown: Shown,
     score: float,
@@ -92,36 +93,38 @@ def hit_of(
     scores: dict[str, float],
 ) -> Hit:
     """A document with no passage to show is shown by its first searchable string."""
-    headings: tuple[str, ...] = ()
+    part, headings = document[0], []
     if shown:
         field, row = shown
         data = part.segment.fields[field.path]
         which, start, end = data.spans[row].tolist()
         item, text = _string_at(field, record, which)
         if len(data.headings.values) and (lines := data.headings[row]):
-            headings = tuple(lines.decode().split("\n"))
+            headings = lines.decode().split("\n")
     else:
         fields = list(view.reader.catalog.fields.values())
         filled = [field for field in fields if strings_at(record.source, field.source_path)]
         field = (filled or fields)[0]
         item, text = _string_at(field, record, 0) if filled else (0, "")
         start, end = 0, len(text)
-    return Hit(
-        record.id,
-        score,
-        text[start:end],
-        field.source_path,
-        start,
-        end,
-        record.source,
-        scores,
-        relevance,
-        item,
-        record.parent,
-        record.attachment,
-        headings,
-        part.tenant.name,
+    hit = object.__new__(Hit)  # A frozen class's own constructor takes three times as long.
+    vars(hit).update(
+        id=record.id,
+        score=score,
+        text=text[start:end],
+        field=field.source_path,
+        start=start,
+        end=end,
+        source=record.source,
+        scores=scores,
+        relevance=relevance,
+        item=item,
+        parent=record.parent,
+        attachment=record.attachment,
+        headings=tuple(headings),
+        tenant=part.tenant.name,
     )
+    return hit
 
 
 def _string_at(field: IndexedField, record: Record, which: int) -> tuple[int, str]:
@@ -133,8 +136,7 @@ def _string_at(field: IndexedField, record: Record, which: int) -> tuple[int, st
     return item, decoded(field, value) if field.binary else value
 
 
-def _own_scores(leg: FieldLeg, places: Ints) -> list[float]:
-    scores = leg.plain_scores(places) if isinstance(leg, KeywordLeg) else leg.scores(places)
+def _own_scores(leg: FieldLeg, scores: Floats) -> list[float]:
     return [score if score > leg.nothing else 0.0 for score in scores.tolist()]
 
 

@@ -1,6 +1,7 @@
 """The legs that run on postings: BM25, and learned sparse vectors."""
 
 import math
+from collections.abc import Iterable
 from functools import partial
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from semantic_retriever.documents import Floats, Ints, Mask
 from semantic_retriever.search import constants
-from semantic_retriever.search.candidates import Block, Candidates, kth_best
+from semantic_retriever.search.candidates import Block, Candidates
 from semantic_retriever.search.constants import K1, B
 from semantic_retriever.search.queries import LegQuery
 from semantic_retriever.segments.arrays import Array, distinct
@@ -20,6 +21,8 @@ from semantic_retriever.text.term_vectors import term_vector
 
 #: A term with more postings than this is only looked up for the rows that can still win.
 _COMMON = 3000
+#: If under this share of the rows are candidates, every term is looked up for those alone.
+_FEW = 1 / 64
 _SATURATING = 2**16 - 1
 
 #: A term's rows in one segment, and its weight in each.
@@ -27,8 +30,9 @@ _Found = tuple[Array, Array]
 
 
 class _Statistics(NamedTuple):
-    """Of the rows that a scope sees. `counts` remembers those of common terms, by part."""
+    """Of the rows that a scope sees, among `all_rows`. `counts` remembers those of common terms."""
 
+    all_rows: int
     size: int
     mean_length: float
     masks: list[Mask | None]
@@ -73,17 +77,19 @@ class KeywordLeg:
         self.highest = 1 if self.constant else sum(self.boosts)
         if self.keywords.phrases or self.keywords.synonyms:
             self._add_phrases(terms)
-        self._totals: list[Array | None] = [None] * len(view.parts)
+        self._totals: dict[int, Floats] = {}
         self._pending = list(range(len(self.boosts)))
         self._known: Floats | None = None
 
     def bounds(self, depth: int) -> tuple[Floats, bool]:
         """A term adds less than its boost to any row, so common ones can wait."""
-        wanted = [
-            n
-            for n in self._pending
-            if self.constant or all(len(found[n][0]) <= _COMMON for found in self._found)
-        ]
+        all_rows = self._statistics.all_rows
+        if self._pending and self._candidates.size < _FEW * (all_rows - _COMMON):
+            self._known = self._candidates.at(np.arange(self._candidates.size), self._completed)
+            self._pending = []
+        wanted = self._pending
+        if all_rows > _COMMON and not self.constant:
+            wanted = [n for n in wanted if max([len(own[n][0]) for own in self._found]) <= _COMMON]
         while True:
             if wanted or self._known is None:
                 self._add(wanted)
@@ -91,7 +97,7 @@ class KeywordLeg:
             if not self._pending:
                 return self._known, True
             reach = 1.001 * sum([self.boosts[n] for n in self._pending])
-            if reach < kth_best(self._known, depth):
+            if np.count_nonzero(self._known > reach) >= depth:
                 return self._known + reach, False
             wanted = [max(self._pending, key=self.boosts.__getitem__)]
 
@@ -104,8 +110,9 @@ class KeywordLeg:
         """Without the priors."""
         if self.boosts is self._plain:
             return self.scores(places)
-        every = list(range(len(self._plain)))
-        scores = self._candidates.at(places, partial(self._looked_up, every, self._plain))
+        scores = self._candidates.at(
+            places, partial(self._looked_up, range(len(self._plain)), self._plain)
+        )
         return np.sign(scores) if self.constant else scores
 
     def scale(self) -> tuple[float, float]:
@@ -113,46 +120,43 @@ class KeywordLeg:
 
     def _add(self, numbers: list[int]) -> None:
         boosts = np.array([self.boosts[n] for n in numbers], np.float32)
-        for block in self._candidates.blocks if numbers else ():
-            if self.covers(block):
-                own, lengths = self._found[block.number], self._postings(block.part).lengths
-                rows = np.concatenate([own[n][0] for n in numbers], dtype=np.intp)
-                counts = np.concatenate([own[n][1] for n in numbers], dtype=np.float32)
-                shares = self._saturation(lengths.take(rows), counts)
-                shares *= boosts.repeat([len(own[n][0]) for n in numbers])
-                totals, before = np.bincount(rows, shares, len(lengths)), self._totals[block.number]
-                self._totals[block.number] = totals if before is None else totals + before
+        for block in filter(self.covers, self._candidates.blocks) if numbers else ():
+            own, lengths = self._found[block.number], self._postings(block.part).lengths
+            each, counts = zip(*[own[n] for n in numbers], strict=True)
+            rows = np.concatenate(each, dtype=np.intp)
+            shares = self._saturation(lengths.take(rows), np.concatenate(counts, dtype=np.float32))
+            shares *= boosts.repeat(list(map(len, each)))
+            if block.number not in self._totals:
+                self._totals[block.number] = np.zeros(len(lengths), np.float32)
+            np.add.at(self._totals[block.number], rows, shares)
         self._pending = sorted({*self._pending} - {*numbers})
 
     def _added(self, block: Block, rows: Ints | None) -> Floats:
-        totals = self._totals[block.number]
-        if totals is None or not self.covers(block):
+        if (totals := self._totals.get(block.number)) is None or not self.covers(block):
             return np.zeros(block.size if rows is None else len(rows), np.float32)
-        totals = (totals if rows is None else totals.take(rows)).astype(np.float32)
+        totals = totals if rows is None else totals.take(rows)
         return np.sign(totals) if self.constant else totals
 
     def _completed(self, block: Block, rows: Ints) -> Floats:
-        totals = self._looked_up(self._pending, self.boosts, block, rows)
-        if (added := self._totals[block.number]) is not None and self.covers(block):
-            totals += added.take(rows)
-        return (np.sign(totals) if self.constant else totals).astype(np.float32)
+        totals = self._added(block, rows) + self._looked_up(self._pending, self.boosts, block, rows)
+        return np.sign(totals) if self.constant else totals
 
     def _looked_up(
-        self, numbers: list[int], boosts: list[float], block: Block, rows: Ints
+        self, numbers: Iterable[int], boosts: list[float], block: Block, rows: Ints
     ) -> Floats:
         own = self._found[block.number]
         numbers = [n for n in numbers if len(own[n][0])]
         if not numbers or not self.covers(block):
-            return np.zeros(len(rows))
-        wanted, counts = rows.astype(np.int32), np.empty((len(numbers), len(rows)), np.float32)
-        for at, number in enumerate(numbers):
-            known, weights = own[number]
-            places = known.searchsorted(wanted)
-            found = known.take(places, mode="clip") == wanted
-            np.multiply(weights.take(places, mode="clip"), found, out=counts[at])
+            return np.zeros(len(rows), np.float32)
+        wanted, found, weights = rows.astype(np.int32), [], []
+        for holders, counts in map(own.__getitem__, numbers):
+            places = holders.searchsorted(wanted)
+            found.append(holders.take(places, mode="clip"))
+            weights.append(counts.take(places, mode="clip"))
+        counts = np.array(weights, np.float32) * (np.array(found) == wanted)
         shares = self._saturation(self._postings(block.part).lengths.take(rows), counts)
         shares *= np.array([[boosts[n]] for n in numbers], np.float32)
-        totals: Floats = shares.sum(0, np.float64)
+        totals: Floats = np.add.reduce(shares)
         return totals
 
     def _saturation(self, lengths: Floats, counts: Floats) -> Floats:
@@ -193,7 +197,7 @@ class KeywordLeg:
         return keywords.documents if self._candidates.by_document else keywords.passages
 
     def _measure(self) -> _Statistics:
-        size, total, masks, nbytes = 0, 0.0, list[Mask | None](), 2**14
+        rows, size, total, masks, nbytes = 0, 0, 0.0, list[Mask | None](), 2**14
         for part in self._candidates.view.parts:
             lengths, visible = self._postings(part).lengths, part.mask
             if visible is not None:
@@ -201,9 +205,10 @@ class KeywordLeg:
                     visible = part.segment.fields[self._field.path].spread(visible)
                 lengths, nbytes = lengths * visible, nbytes + len(visible)
             masks.append(visible)
+            rows += len(lengths)
             size += int(np.count_nonzero(lengths > 0))
             total += float(lengths.sum(dtype=np.float64))
-        return _Statistics(size, total / max(1, size), masks, {}, nbytes)
+        return _Statistics(rows, size, total / max(1, size), masks, {}, nbytes)
 
     def _counts(self, terms: list[int]) -> list[int]:
         """In how many visible rows each term occurs."""

@@ -1,6 +1,6 @@
-"""When to ask Chroma's graph for a dense leg's candidates, in place of scanning them."""
+"""When to ask Chroma's graph for a dense leg's candidates, and what to make of its answer."""
 
-from collections import defaultdict
+from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
@@ -8,14 +8,19 @@ import numpy as np
 from semantic_retriever.chroma.client import QUOTA
 from semantic_retriever.chroma.follower import Follower, Nearest
 from semantic_retriever.ledger.rows import Tenant
-from semantic_retriever.search.candidates import Candidates
+from semantic_retriever.search.hits import documents_at
 from semantic_retriever.search.queries import LegQuery
+from semantic_retriever.search.ranking import candidates_of, leg_of
 from semantic_retriever.search.request import Request
+from semantic_retriever.segments.view import Part, View
 
 #: Scanning this many quantized values takes as long as asking a graph and using its answer.
 LEAST_VALUES = 100_000_000
 #: A graph's answer has a recall of 0.99 if this many times the needed hits pass the filter.
 _SPARE = 4
+
+#: What Chroma said, by field path and tenant key.
+Answers = dict[str, dict[int, Nearest]]
 
 
 class Question(NamedTuple):
@@ -30,31 +35,33 @@ class NeedsChroma(Exception):
         self.questions = questions
 
 
-def consider_chroma(request: Request, documents: Candidates, queries: list[LegQuery]) -> None:
-    if request.plan == "exact" or request.fetched.stop > QUOTA:
+def consider_chroma(request: Request, selected: list[Part], queries: list[LegQuery]) -> None:
+    """Recency can lift any document to the top, so a graph is of no use there."""
+    if request.plan == "exact" or request.recency:
         return
     questions = []
-    for query in filter(lambda query: query.dense, queries):
-        passing = defaultdict[Tenant, float](float)
-        for block in documents.blocks:
-            segment = block.part.segment
-            passages = len(segment.fields[query.field.path]) * block.size / len(segment)
-            passing[block.part.tenant] += passages
-        for tenant, passages in passing.items():
-            if request.plan == "chroma" or (
-                passages * query.field.dimension >= LEAST_VALUES
-                and _passing_share(documents, tenant) * QUOTA >= _SPARE * _needed(request)
-            ):
-                questions.append(Question(query, tenant))
-    if questions:
+    for query in queries:
+        if query.dense:
+            values: dict[Tenant, float] = {}
+            for segment, _, tenant, _, size in selected:
+                passages = len(segment.fields[query.field.path]) * size / len(segment)
+                values[tenant] = values.get(tenant, 0) + passages * query.field.dimension
+            least = LEAST_VALUES if request.plan == "auto" else 1
+            questions += [Question(query, it) for it, count in values.items() if count >= least]
+    if questions and request.plan == "auto":
+        depth = 0 if request.fusion.method == "auto" else request.fusion.depth
+        needed, passing = _SPARE * max(request.fetched.stop, depth), Counter[Tenant]()
+        for part in selected:
+            passing[part.tenant] += part.size
+        questions = [
+            it for it in questions if passing[it.tenant] * QUOTA >= needed * it.tenant.size
+        ]
+    if questions and request.fetched.stop <= QUOTA:
         raise NeedsChroma(questions)
 
 
-def ask(
-    follower: Follower, request: Request, questions: list[Question]
-) -> dict[str, dict[int, Nearest]]:
-    """By field path and tenant key, the answers that Chroma could give."""
-    answers: dict[str, dict[int, Nearest]] = {}
+def ask(follower: Follower, request: Request, questions: list[Question]) -> Answers:
+    answers: Answers = {}
     for query, tenant in questions:
         assert isinstance(query.embedding, np.ndarray)
         patient = request.plan == "chroma"
@@ -68,11 +75,27 @@ def ask(
     return answers
 
 
-def _passing_share(documents: Candidates, tenant: Tenant) -> float:
-    return (
-        sum([block.size for block in documents.blocks if block.part.tenant == tenant]) / tenant.size
-    )
+def shortlist(
+    request: Request, view: View, selected: list[Part], queries: list[LegQuery], answers: Answers
+) -> tuple[list[Part], int]:
+    """What Chroma named or does not hold, and the best of the other legs. Scores stay our own.
 
-
-def _needed(request: Request) -> int:
-    return max(request.fetched.stop, 0 if request.fusion.method == "auto" else request.fusion.depth)
+    Also returns how deep a ranking of these can be read: as far as named documents pass the filter.
+    """
+    listed = {part.segment: np.zeros(len(part.segment), bool) for part in selected}
+    reach = QUOTA
+    for query in queries:
+        if query.dense and query.field.path in answers:
+            passing = 0
+            for segment, _, tenant, mask, _ in selected:
+                upto, contents = answers[query.field.path].get(tenant.key, (0, []))
+                named = segment.rows_of(np.unique(contents))
+                listed[segment][segment.contents.searchsorted(upto, "right") :] = True
+                listed[segment][named] = True
+                passing += len(named if mask is None else named[mask[named]])
+            reach = min(reach, passing)
+        elif (candidates := candidates_of(request, view, selected, queries)).size:
+            best, _ = candidates.top(leg_of(candidates, query), QUOTA)
+            for part, row in documents_at(candidates, best):
+                listed[part.segment][row] = True
+    return [part.within(listed[part.segment]) for part in selected], reach

@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 
 import numpy as np
 
-from semantic_retriever.chroma.follower import Nearest
 from semantic_retriever.documents import Floats, Ints
 from semantic_retriever.schema.catalog import IndexedField
 from semantic_retriever.search import constants
@@ -18,36 +18,34 @@ from semantic_retriever.search.proximity import bonuses
 from semantic_retriever.search.queries import LegQuery
 from semantic_retriever.search.request import Request
 from semantic_retriever.segments.arrays import Ragged, distinct
+from semantic_retriever.segments.view import Part, View
 
 FieldLeg = DenseLeg | KeywordLeg | SparseLeg
 
 
-def fields_of(queries: Sequence[LegQuery]) -> list[IndexedField]:
+def candidates_of(
+    request: Request, view: View, selected: list[Part], queries: list[LegQuery]
+) -> Candidates:
+    documents = Candidates.of(view, selected)
+    return documents.passages(_fields_of(queries)) if request.unit == "passage" else documents
+
+
+def _fields_of(queries: Sequence[LegQuery]) -> list[IndexedField]:
     return list({query.field.id: query.field for query in queries}.values())
 
 
-def leg_of(
-    candidates: Candidates,
-    query: LegQuery,
-    nearest: Mapping[int, Nearest] | None = None,
-) -> FieldLeg:
-    if query.dense:
-        return DenseLeg(candidates, query, nearest or {})
-    return (KeywordLeg if query.kind == "keyword" else SparseLeg)(candidates, query)
+def leg_of(candidates: Candidates, query: LegQuery) -> FieldLeg:
+    if query.kind == "keyword":
+        return KeywordLeg(candidates, query)
+    return (DenseLeg if query.field.dense else SparseLeg)(candidates, query)
 
 
 class Ranking:
-    """`answers` has what Chroma said, by field path and tenant key."""
-
-    def __init__(
-        self,
-        request: Request,
-        candidates: Candidates,
-        queries: list[LegQuery],
-        answers: Mapping[str, Mapping[int, Nearest]],
-    ) -> None:
-        self.candidates, self._request, self._fields = candidates, request, fields_of(queries)
-        self.legs = [leg_of(candidates, query, answers.get(query.field.path)) for query in queries]
+    def __init__(self, request: Request, candidates: Candidates, queries: list[LegQuery]) -> None:
+        self.candidates, self._request, self._fields = candidates, request, _fields_of(queries)
+        self.legs = [leg_of(candidates, query) for query in queries]
+        #: How much of the order has been read.
+        self.depth = 0
         self._by_meaning = queries[0].kind == "semantic"
         self._hybrid = self._by_meaning and queries[-1].kind == "keyword"
         self._factors = recency_factors(candidates, request.recency) if request.recency else None
@@ -75,8 +73,9 @@ class Ranking:
         return list(map(self._shown.get, places.tolist()))
 
     def _first(self, depth: int) -> Ranked:
-        least, method = self._request.min_relevance, self._request.fusion.method
-        ranked = self._default(depth) if method == "auto" else self._normalised(depth)
+        least, self.depth = self._request.min_relevance, depth
+        by_default = self._request.fusion.method == "auto"
+        ranked = self._default(depth) if by_default else self._normalised(depth)
         return ranked.take(ranked.relevance >= least) if least else ranked
 
     def _default(self, depth: int) -> Ranked:
@@ -86,7 +85,7 @@ class Ranking:
         fused: Leg = self.legs[0] if alone else Sum(self.legs, scales, factors)
         if not (rewarding := self._rewarding(self.legs)):
             places, scores = candidates.top(fused, depth)
-            return Ranked(places, scores, self._relevance(places, scores))
+            return self._ranked(places, scores, [scores] if alone else None)
         places, scores = candidates.top(fused, max(depth, constants.RESCORED))
         best = [places[: constants.RESCORED]]
         best += [candidates.top(leg, constants.RESCORED_BY_KEYWORD)[0] for leg in rewarding]
@@ -100,32 +99,37 @@ class Ranking:
             places = np.concatenate([rescored, places[others]])
             scores = np.concatenate([scaled(totals, factors, rescored), scores[others]])
         order = candidates.order(places, scores)[:depth]
-        places, scores = places.take(order), scores.take(order)
-        return Ranked(places, scores, self._relevance(places, scores))
+        return self._ranked(places.take(order), scores.take(order))
+
+    def _ranked(self, places: Ints, scores: Floats, by_leg: list[Floats] | None = None) -> Ranked:
+        by_leg = by_leg or [
+            leg.plain_scores(places) if isinstance(leg, KeywordLeg) else leg.scores(places)
+            for leg in self.legs
+        ]
+        return Ranked(places, scores, self._relevance(places, scores, by_leg), by_leg)
 
     def _normalised(self, depth: int) -> Ranked:
         """These scores mean nothing by themselves, so a hit's relevance is worked out beside them.
 
         It is that of the most relevant hit from there on, so that a threshold cuts no better one.
         """
-        fusion, relevances, cap = self._request.fusion, [], 1.0
-        rounds = normalised(self.candidates, self.legs, self._weights, fusion, depth, self._factors)
-        places, scores = (
-            rounds[0] if len(rounds) == 1 else map(np.concatenate, zip(*rounds, strict=True))
+        fusion = self._request.fusion
+        self.depth = max(depth, fusion.depth)
+        places, scores, ends = normalised(
+            self.candidates, self.legs, self._weights, fusion, depth, self._factors
         )
-        places, scores = places[:depth], scores[:depth]
         if self._is_cosine() or not len(places):
-            return Ranked(places, scores, self._relevance(places, scores))
-        scales = []
+            return self._ranked(places[:depth], scores[:depth])
+        scales, by_leg = [], [leg.scores(places) for leg in self.legs]
         for leg, weight in zip(self.legs, self._balanced, strict=True):
             floor, slope = leg.scale()
             more = constants.KEYWORD_WITHOUT_BONUSES if leg.query.kind == "keyword" else 1
             scales.append((floor, slope * weight * more))
-        for own, _ in rounds:
-            evidence = np.maximum.accumulate(Sum(self.legs, scales).scores(own)[::-1])[::-1]
-            relevances.append(np.minimum(self._rising(evidence), cap))
-            cap = relevances[-1].min(initial=cap)
-        return Ranked(places, scores, np.concatenate(relevances)[:depth])
+        evidence = Sum(self.legs, scales).total(by_leg)
+        for start, end in pairwise([0, *ends]):
+            evidence[start:end] = np.maximum.accumulate(evidence[start:end][::-1])[::-1]
+        relevance = self._rising(np.minimum.accumulate(evidence))
+        return Ranked(places, scores, relevance, by_leg).take(slice(depth))
 
     def _scales(self, legs: Sequence[FieldLeg]) -> list[tuple[float, float]]:
         if not self._scaled:
@@ -136,9 +140,10 @@ class Ranking:
     def _is_cosine(self) -> bool:
         return not self._hybrid and any(leg.query.dense for leg in self.legs)
 
-    def _relevance(self, places: Ints, scores: Floats) -> Floats:
+    def _relevance(self, places: Ints, scores: Floats, by_leg: list[Floats]) -> Floats:
         if self._is_cosine():
-            cosines = [leg.cosines(places) for leg in self.legs if isinstance(leg, DenseLeg)]
+            pairs = zip(self.legs, by_leg, strict=True)
+            cosines = [leg.cosines(places, own) for leg, own in pairs if isinstance(leg, DenseLeg)]
             best: Floats = cosines[0] if len(cosines) == 1 else np.max(cosines, 0)
             return np.minimum(np.maximum(best, 0), 1)
         if self._scaled:

@@ -1,12 +1,11 @@
 """One search, from request to hits."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple, TypeVar
 
 from semantic_retriever import tracing
 from semantic_retriever.access import Access
-from semantic_retriever.chroma.follower import Nearest
 from semantic_retriever.documents import Hit
 from semantic_retriever.engine import Engine
 from semantic_retriever.errors import FilterError, MappingError, QueryError
@@ -14,14 +13,13 @@ from semantic_retriever.filters.parse import parse_filter
 from semantic_retriever.filters.tree import Node
 from semantic_retriever.schema.catalog import Catalog
 from semantic_retriever.search import plans
-from semantic_retriever.search.candidates import Candidates
 from semantic_retriever.search.hits import Loaded, load
 from semantic_retriever.search.queries import Embedded, LegQuery, leg_queries
-from semantic_retriever.search.ranking import Ranking, fields_of
+from semantic_retriever.search.ranking import Ranking, candidates_of
 from semantic_retriever.search.reorder import reordered, unrepeated, widened
 from semantic_retriever.search.request import Request
 from semantic_retriever.search.typos import corrected, suspects
-from semantic_retriever.segments.view import View
+from semantic_retriever.segments.view import Part, View
 
 T = TypeVar("T")
 
@@ -60,7 +58,7 @@ def _search(
     if request.plan == "chroma":
         engine.follower.require()
     retrieve = partial(_retrieve, request, catalog, node, queries)
-    answers: dict[str, dict[int, Nearest]] = {}
+    answers: plans.Answers = {}
     try:
         loaded, matching, tenant_key = engine.view(access, partial(retrieve, None))
     except plans.NeedsChroma as need:
@@ -83,27 +81,38 @@ def _retrieve(
     catalog: Catalog,
     node: Node,
     queries: list[LegQuery],
-    answers: Mapping[str, Mapping[int, Nearest]] | None,
+    answers: plans.Answers | None,
     view: View,
 ) -> tuple[list[Loaded], int, int]:
     """The hits, how many documents pass the filter, and the tenant's key."""
     if view.reader.catalog.revision != catalog.revision:
         raise CatalogChanged
-    candidates = documents = Candidates.of(view, view.select(node))
-    if request.unit == "passage":
-        candidates = documents.passages(fields_of(queries))
+    selected = view.select(node)
     tracing.stage_done("filter")
-    if not candidates.size:
-        return [], documents.size, view.tenant.key
+    matching, page = sum([part.size for part in selected]), partial(_page, request, queries, view)
     if answers is None:
-        plans.consider_chroma(request, documents, queries)
-    ranking, wanted = Ranking(request, candidates, queries, answers or {}), request.fetched
+        plans.consider_chroma(request, selected, queries)
+    elif answers:
+        shortlist, reach = plans.shortlist(request, view, selected, queries, answers)
+        if reach >= request.fetched.stop and (found := page(shortlist))[1] <= reach:
+            return found[0], matching, view.tenant.key
+    return page(selected)[0], matching, view.tenant.key
+
+
+def _page(
+    request: Request, queries: list[LegQuery], view: View, selected: list[Part]
+) -> tuple[list[Loaded], int]:
+    """The hits, and how deep the ranking had to be read for them."""
+    if not (candidates := candidates_of(request, view, selected, queries)).size:
+        return [], 0
+    ranking, wanted = Ranking(request, candidates, queries), request.fetched
     depth = wanted.stop
     while True:
         ranked = ranking.first(depth)
         tracing.stage_done("rank")
         if not request.distinct:
-            loaded = load(request, ranking, ranked.take(slice(wanted.start, None)))
+            page = ranked.take(slice(wanted.start, None)) if wanted.start else ranked
+            loaded = load(request, ranking, page)
             break
         loaded = unrepeated(load(request, ranking, ranked), request.distinct)
         if len(loaded) >= wanted.stop or len(ranked.places) < depth:
@@ -111,7 +120,7 @@ def _retrieve(
             break
         depth *= 2
     tracing.stage_done("load")
-    return loaded, documents.size, view.tenant.key
+    return loaded, ranking.depth
 
 
 def for_catalog(engine: Engine, work: Callable[[Catalog], T]) -> T:

@@ -41,9 +41,8 @@ def test_a_search_does_not_wait_for_the_worker_and_then_keeps_its_connection(
     sockets = set(worker.net_connections("unix"))
     answers = list(filter(None, (nearest() for _ in range(20))))
     assert set(worker.net_connections("unix")) == sockets
-    covered, contents, ordinals = answers[-1]
-    assert covered == [(0, coverage().upto)]
-    assert (coverage().upto - contents[0], ordinals.tolist()) == (20 - 7, [0] * 5)
+    upto, contents = answers[-1]
+    assert (upto, upto - contents[0], len(contents)) == (coverage().upto, 20 - 7, 5)
 
     worker.suspend()
     try:

@@ -37,7 +37,6 @@ class Reversing:
         {"recency": Recency("at", timedelta(days=3000))},
         {"rerank": Reversing()},
     ],
-    ids=str,
 )
 def test_relevance_rises_with_the_score_and_a_threshold_cuts_the_end(admin, options):
     hits = admin.search("w20 w21 x6", 50, **options)

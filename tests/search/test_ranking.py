@@ -1,7 +1,7 @@
 import pytest
 
 from semantic_retriever import Fusion, ModelError, QueryError, Rerank
-from semantic_retriever.search.literacy import can_read
+from semantic_retriever.search.literacy import fluency
 from tests.fakes import PARAGRAPHS, field, ids
 
 QUERY = {"query": "cat", "vector": [1, 0]}
@@ -125,7 +125,7 @@ def test_a_keyword_is_its_whole_value_however_it_is_chunked(open_index, unit):
     [({"воз": 1, "##врат": 1}, 1), (dict.fromkeys("возрат", 1), 0), ({"17": 1}, 1), ({}, 0)],
 )
 def test_a_sparse_model_can_read_if_its_tokens_spell_the_query(tokens, able):
-    assert can_read("sparse", None, "Возврат?", tokens) == able
+    assert (fluency("sparse", None, "Возврат?", tokens) == 1) == able
 
 
 def test_a_rerankers_outage_is_no_fault_of_the_query(scope):
