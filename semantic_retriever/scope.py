@@ -228,17 +228,24 @@ class Scope:
         engine, request = self._engine, parse_request("?", 10, **options)
         embedded: Embedded = {}
         fields = [field for field, _ in searched_fields(request, engine.ledger.catalog())]
-        legs = {
-            "semantic": any(f.semantic for f in fields),
-            "keyword": any(f.analyzer for f in fields),
+        shares = request.fusion.weights or {"semantic": 1, "keyword": 1}
+        semantic, keyword = any(f.semantic for f in fields), any(f.analyzer for f in fields)
+        possible = {
+            "hybrid": semantic and keyword,
+            "semantic": semantic and shares["semantic"],
+            "keyword": keyword and shares["keyword"] and not request.mmr,
         }
-        modes = ["hybrid"] * all(legs.values()) + [mode for mode, there in legs.items() if there]
+        modes = [mode for mode, there in possible.items() if there] or [request.mode]
+
+        def name(hit: Hit) -> str:
+            """As in `get`, an id that two tenants use means the scope's own document."""
+            hidden = hit.tenant != self.tenant and self.within(self.tenant).get([hit.id])
+            return f"{hit.tenant}::{hit.id}" if hidden else hit.id
 
         def found(query: str, **own: Any) -> list[tuple[str, float]]:
-            hits = search(
-                engine, self._access, parse_request(query, 10, **options | own), embedded
-            ).hits
-            return list({hit.id: (hit.id, hits[0].relevance or 0) for hit in hits}.values())
+            asked = parse_request(query, 10, **options | own)
+            hits = search(engine, self._access, asked, embedded).hits
+            return [(it, hits[0].relevance or 0) for it in dict.fromkeys(map(name, hits))]
 
         chosen = [request.mode] if "mode" in options else modes
         return evaluate(found, questions, chosen, choose=choose, fusion=options.get("fusion"))

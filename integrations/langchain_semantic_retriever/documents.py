@@ -1,6 +1,7 @@
 """LangChain documents as records, and back. A hit never takes the place of its document."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -15,6 +16,10 @@ from semantic_retriever.adapters.passages import PASSAGE_KEY, described, descrip
 from semantic_retriever.adapters.sharing import name_in, refuse_shared
 from semantic_retriever.content import join, metadata_of, text_of
 
+#: The ids that `sync` and LangChain's indexing API make of a document's content: none at first, a
+#: UUID of version 5, or a digest. An edit changes them, so the roles go with the `source`.
+_HASH = re.compile(r"|[0-9a-f]{8}-[0-9a-f]{4}-5[0-9a-f-]{21}|[0-9a-f]{40,128}")
+
 
 def checked_document(given: object) -> Document:
     if not isinstance(given, Document):
@@ -27,7 +32,10 @@ def to_record(document_id: str, document: Document, binding: Binding) -> Record:
     if span := description_in(document.metadata):
         _refuse_passage(document_id, document.page_content, span, binding)
     source, displaced = join(document.page_content, undescribed(document.metadata), binding.field)
-    return Record(document_id, source, attachment={"metadata": displaced} if displaced else None)
+    attachment, origin = {"metadata": displaced} if displaced else None, source.get("source")
+    by_content = isinstance(origin, str) and origin.strip() and _HASH.fullmatch(str(document_id))
+    whole = str(uuid5(NAMESPACE_OID, ascii(origin))) if by_content else None
+    return Record(document_id, source, attachment=attachment, whole=whole)
 
 
 def sync_converter(binding: Binding) -> Callable[[object], Record]:

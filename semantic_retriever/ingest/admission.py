@@ -4,7 +4,6 @@ import json
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from operator import ne
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +19,6 @@ from semantic_retriever.ledger.rows import (
     StoredDocument,
     Tenant,
 )
-from semantic_retriever.schema.catalog import Catalog
 from semantic_retriever.schema.validation import ValidatedDocument, refused, serialised
 from semantic_retriever.schema.values import texts
 from semantic_retriever.text.unicode import normalized
@@ -30,7 +28,7 @@ class FromFile(NamedTuple):
     """A document with the file that it was read from.
 
     An export gives `passages`, for which no model is needed, and the roles that were `revoked`.
-    `formerly` has the ids of stored documents whose roles it takes over if its own id is new.
+    `formerly` has the ids of stored documents whose roles it takes over.
     """
 
     document: object
@@ -127,18 +125,17 @@ class Admission:
             cause = "it would replace one that the scope cannot see"
             raise ScopeError(refused(record.id, cause))
         before = in_batch or (old.source if old else {})
-        if before or record.whole or file is not NO_FILE:
+        whole = record.whole or record.parent
+        if before or whole or file is not NO_FILE:
             earlier = [Roles.of(before, ref and ref.revoked)]
             if file.revoked is not None:
                 earlier.append(Roles(None, frozenset(map(normalized, file.revoked))))
-            if file.formerly and not old:
-                former = reader.refs_by_id(tenant.key, file.formerly)
-                earlier += stored_roles(reader, tenant, former).values()
+            former = reader.refs_by_id(tenant.key, file.formerly) if file.formerly else []
+            earlier += (taken := list(stored_roles(reader, tenant, former).values()))
             try:
-                texts = (searched_text(source, catalog) for source in (record.source, before))
-                if record.whole and ne(*texts):
+                if whole and not (taken and self.wholes.renamed(reader, tenant, whole, taken)):
                     earlier.append(
-                        self.wholes.inherited(reader, tenant, record.whole, record.source)
+                        self.wholes.inherited(reader, tenant, whole, record.source, before)
                     )
                 roles = strictest(earlier)
                 if (source := after_write(record.source, before, roles)) is not record.source:
@@ -156,12 +153,6 @@ class Admission:
             equal = _same(document, stored) and _same_vector(record, reader, tenant, ref)
         withheld = ROLES_KEY in record.source and document is not entry.document
         return Decision(document, roles.record, ref, equal, withheld)
-
-
-def searched_text(source: Json, catalog: Catalog) -> list[str]:
-    """Without white space, which differs from one converter's version to the next."""
-    found = (text for field in catalog.fields.values() for text in texts(field, source))
-    return ["".join(text.split()) for text in found]
 
 
 def _stored_versions(

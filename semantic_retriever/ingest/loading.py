@@ -5,7 +5,6 @@ import logging
 import os
 from collections import defaultdict, deque
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import islice
@@ -24,7 +23,7 @@ from semantic_retriever.ingest.exports import ExportedVectors
 from semantic_retriever.ingest.origins import Origin, Origins
 from semantic_retriever.ingest.progress import progress_bar
 from semantic_retriever.ingest.store import FromFile, Options, store
-from semantic_retriever.ingest.sync import Renames
+from semantic_retriever.ingest.sync import Renames, following_renames
 from semantic_retriever.ledger import Reader
 from semantic_retriever.ledger.rows import DocumentRef
 
@@ -126,8 +125,11 @@ class Loading:
             raise outcome.failure
 
     def _placed(self) -> Iterator[_Placed]:
-        """A document that may have been renamed comes last, once it is known what was lost."""
-        waiting: list[tuple[_Placed, list[bytes]]] = []
+        given = ((it, it.entry.record, self._renames(it.home)) for it in self._entries())
+        for placed, formerly in following_renames(given):
+            yield placed._replace(document=placed.document._replace(formerly=formerly))
+
+    def _entries(self) -> Iterator[_Placed]:
         for item in self.files.items:
             if item.file in self.files.left_out:
                 continue
@@ -140,17 +142,8 @@ class Loading:
                     placed = self._place(item)
             except DocumentError as error:
                 self.files.left_out[item.file] = str(error)
-                continue
-            formerly = []
-            with suppress(DocumentError):  # The write refuses it, in its turn.
-                formerly = self._renames(placed.home).candidates(placed.entry.record)
-            if formerly:
-                waiting.append((placed, formerly))
             else:
                 yield placed
-        for placed, formerly in waiting:
-            lost = [name for name in formerly if name in self._renames(placed.home).lost]
-            yield placed._replace(document=placed.document._replace(formerly=lost))
 
     def _place(self, entry: Entry) -> _Placed:
         record, tenant = entry.record, self.tenant or entry.tenant

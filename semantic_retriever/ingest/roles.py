@@ -6,13 +6,15 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import orjson
 
-from semantic_retriever.documents import ROLES_KEY, Json
+from semantic_retriever.documents import ROLES_KEY, Json, strings_at
 from semantic_retriever.ledger import Reader, Writer
 from semantic_retriever.ledger.rows import DocumentRef, Tenant, id_hash
+from semantic_retriever.schema.catalog import Catalog
 from semantic_retriever.text.unicode import normalized
 
 
@@ -73,51 +75,90 @@ def strictest(earlier: Iterable[Roles]) -> Roles:
     return combined
 
 
+def text_digest(source: Json, catalog: Catalog) -> int:
+    """Equal for the same text. White space differs from one converter's version to the next."""
+    fields = catalog.fields.values()
+    chosen = [field for field in fields if field.semantic] or fields
+    text = "".join([text for field in chosen for text in strings_at(source, field.source_path)])
+    return hash(normalized("".join(text.split())))
+
+
+@dataclass
+class _Parts:
+    """What is stored of a whole at a version. `by_text` also remembers what has been replaced.
+
+    `adopted` has the roles that the parts of a new whole have brought along from another.
+    """
+
+    version: int = 0
+    by_id: dict[bytes, Roles] = field(default_factory=dict)
+    by_text: dict[int, set[Roles]] = field(default_factory=dict)
+    kinds: set[Roles] = field(default_factory=set)
+    adopted: set[Roles] = field(default_factory=set)
+
+
 class Wholes:
     """The roles of the stored parts of each file or source document that one call writes to.
 
-    A page, row or node gets another id when its whole is edited, so one whose text is new takes
-    over the roles of the whole.
+    A page, row or node gets another id when its whole is edited, so its id does not tell which
+    stored part it was.
     """
 
     def __init__(self) -> None:
         #: The wholes in which this call names roles, so that a part which names none is meant open.
         self.naming_roles: set[str] = set()
-        self._parts: dict[tuple[int, str], dict[bytes, Roles]] = {}
-        self._kinds: dict[tuple[int, str], tuple[int, set[Roles]]] = {}
+        self._parts: defaultdict[tuple[int, str], _Parts] = defaultdict(_Parts)
 
-    def inherited(self, reader: Reader, tenant: Tenant, whole: str, source: Json) -> Roles:
-        """Raises a ValueError if the roles depend on which stored part this one was."""
-        kinds, named = self._stored(reader, tenant, whole), Roles.of(source).allowed
-        together = strictest(kinds)
-        alike = len({kind.allowed for kind in kinds}) <= 1
+    def renamed(self, reader: Reader, tenant: Tenant, whole: str, taken: list[Roles]) -> bool:
+        """Note that a part takes these roles over. Returns whether its whole is a new one."""
+        parts = self._stored(reader, tenant, whole)
+        if parts.adopted or not parts.kinds:
+            parts.adopted.update(taken)
+        return bool(parts.adopted)
+
+    def inherited(
+        self, reader: Reader, tenant: Tenant, whole: str, source: Json, before: Json
+    ) -> Roles:
+        """`before` is stored under the part's id. Raises a ValueError if the roles are in doubt."""
+        text = text_digest(source, reader.catalog)
+        same_text = bool(before) and text == text_digest(before, reader.catalog)
+        if same_text and all(before.get(k) == v for k, v in source.items() if k != ROLES_KEY):
+            return Roles()
+        parts, named = self._stored(reader, tenant, whole), Roles.of(source).allowed
+        twins, kinds = parts.by_text.get(text, ()), parts.kinds | parts.adopted
+        if same_text and len(twins) <= 1:
+            return Roles()
+        together, allowed = strictest(kinds), {kind.allowed for kind in kinds}
         if named is None:
-            unclear = not alike and together.revoked is not None
+            unclear = len(allowed) > 1 and together.revoked is not None
         else:
-            still_held = {role for kind in kinds for role in kind.allowed or ()}
+            still_held = {role for roles in allowed for role in roles or ()}
             unclear = not still_held.isdisjoint(named.intersection(together.revoked or ()))
         if unclear:
             raise ValueError(
                 "it is new or changed, and the stored pages, rows or nodes that it may replace "
                 "differ in roles that an update has set. Give those the same roles, or delete them"
             )
-        if alike and (together.revoked is not None or whole not in self.naming_roles):
+        if together.revoked is not None:
             return together
-        return Roles(None, together.revoked)
+        if whole in self.naming_roles:
+            return Roles()
+        return strictest(twins) if twins or None in allowed else together
 
-    def _stored(self, reader: Reader, tenant: Tenant, whole: str) -> set[Roles]:
+    def _stored(self, reader: Reader, tenant: Tenant, whole: str) -> _Parts:
         """Only what has been written since the last look is read, so a long file costs no more."""
-        key, name = (tenant.key, whole), id_hash(whole.encode())
-        version, kinds = self._kinds.get(key, (0, set()))
-        if version != tenant.version:
-            parts = self._parts.setdefault(key, {})
-            later = reader.refs_of_whole(tenant.key, name, version)
-            parts |= stored_roles(reader, tenant, later)
-            version, kinds = self._kinds[key] = (
-                tenant.version,
-                set(parts.values() or _kept(reader, tenant, name)),
-            )
-        return kinds
+        parts, name = self._parts[tenant.key, whole], whole.encode()
+        if parts.version != tenant.version:
+            later = reader.refs_of_whole(tenant.key, id_hash(name), parts.version)
+            later += reader.refs_by_id(tenant.key, [name])  # It may be stored in one piece.
+            for ref, stored in zip(later, reader.load(tenant.key, later), strict=True):
+                roles = Roles.of(source := stored.record().source, ref.revoked)
+                if ref.whole is not None or roles.allowed is not None:
+                    parts.by_id[ref.id] = roles
+                    parts.by_text.setdefault(text_digest(source, reader.catalog), set()).add(roles)
+            parts.kinds = set(parts.by_id.values() or _kept(reader, tenant, id_hash(name)))
+            parts.version = tenant.version
+        return parts
 
 
 def stored_roles(

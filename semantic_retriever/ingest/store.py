@@ -25,7 +25,6 @@ from semantic_retriever.ingest.admission import (
     FromFile,
     Incoming,
     Options,
-    searched_text,
 )
 from semantic_retriever.ingest.encode import encode
 from semantic_retriever.ingest.progress import progress_bar
@@ -34,6 +33,7 @@ from semantic_retriever.ledger.rows import NO_EDITS, NewDocument, Tenant
 from semantic_retriever.schema.catalog import Catalog
 from semantic_retriever.schema.fields import EXTERNAL
 from semantic_retriever.schema.validation import refused, validate
+from semantic_retriever.schema.values import texts
 from semantic_retriever.segments.store import DOCUMENT_BYTES
 
 __all__ = ["FromFile", "Options", "Outcome", "checked_documents", "store", "upsert"]
@@ -102,7 +102,7 @@ def store(engine: Engine, documents: object, options: Options, progress: bool = 
     tracing.note(stored=len(stream.outcome.stored), unchanged=len(stream.outcome.unchanged))
     for ids, warning in (
         (stream.withheld, "name a role that update() took away, and are stored without it"),
-        (stream.textless, "have no text in a searched field, so no search will find them"),
+        (stream.textless, "have no text in a searched field, so at most a title can find them"),
     ):
         if ids:
             _log.warning(
@@ -160,8 +160,8 @@ class _Stream:
         scoped, embedding = access is not None and not access.implicit, self._engine.external
         document = validate(given, catalog, scoped=scoped, embedding=embedding is not None)
         record, named = document.record, document.tenant
-        if record.whole and ROLES_KEY in record.source:
-            self._admission.wholes.naming_roles.add(record.whole)
+        if (whole := record.whole or record.parent) and ROLES_KEY in record.source:
+            self._admission.wholes.naming_roles.add(whole)
         if access is None:
             return Incoming(document, named or DEFAULT_TENANT, not named, file, record.id.encode())
         if named and named != access.tenant:
@@ -220,7 +220,8 @@ class _Stream:
             record = entry.document.record
             (self.outcome.unchanged if entry.seen else self.outcome.stored).append(record.id)
             found = entry.seen or any(own.spans for own in (entry.passages or {}).values())
-            if not (found or record.attachment or any(searched_text(record.source, catalog))):
+            searched = (text for it in catalog.fields.values() for text in texts(it, record.source))
+            if not (found or record.attachment or any(map(str.strip, searched))):
                 self.textless.append(record.id)
         return failure
 

@@ -36,9 +36,15 @@ COMMON_WORD = 5.5
 #: The average passage is that of a sample. A text on nothing in particular joins it this many
 #: times, since in a tiny tenant the answer itself would be most of the average.
 SAMPLE, UNRELATED_TEXTS = 256, 4
+#: In a tenant on one subject every passage is near the answer. So the average counts as no nearer
+#: than this share of the way from that text to the query.
+NEAREST_AVERAGE = 0.35
 
 #: The fused scores at which `relevance` is 0.5, with a model's leg and with keywords alone.
 HALF_RELEVANT, HALF_RELEVANT_BY_KEYWORD = 0.5, 0.12
+#: Fewer passages give an unrelated question fewer chances. So the first of those is lower in a
+#: small scope: this much for one passage, and the second number more for each unit of ln N.
+HALF_RELEVANT_OF_ONE, CHANCE = 0.22, 0.045
 #: OpenSearch's fusions look at no sentences, so in their `relevance` BM25 counts this many times.
 KEYWORD_WITHOUT_BONUSES = 3.0
 

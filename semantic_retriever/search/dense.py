@@ -21,10 +21,14 @@ _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
 class _Sample(NamedTuple):
-    """Passages of the scope, by part, and the mean of their directions."""
+    """Some of the scope's passages, by part, and how many it has.
+
+    `directions` has their mean, and then that of an unrelated text if the model has given one.
+    """
 
     rows: list[Ints]
-    mean: Floats
+    passages: int
+    directions: Floats
     nbytes: int
 
 
@@ -39,6 +43,7 @@ class DenseLeg:
         self._norm = math.sqrt(self._vector @ self._vector)
         self._direction = self._vector / (self._norm or 1)
         self._known: tuple[Floats, bool] | None = None
+        self._drawn: _Sample | None = None
         self._exact = True
 
     def bounds(self, depth: int) -> tuple[Floats, bool]:
@@ -60,8 +65,8 @@ class DenseLeg:
 
     def scale(self) -> tuple[float, float]:
         """The floor and slope that give the average passage 0, and the query's own vector 1."""
-        sample = self._candidates.view.remember(self._field.id, self._sample)
-        mean = float(sample.mean @ self._direction)
+        mean, *unrelated = np.vecdot(self.sample.directions, self._direction).tolist()
+        mean = min([mean, *[far + constants.NEAREST_AVERAGE * (1 - far) for far in unrelated]])
         slope = 1 / max(1e-3, 1 - mean)
         if self._space == "cosinesimil":
             return mean, slope
@@ -70,6 +75,11 @@ class DenseLeg:
             return 0, 1 / (abs(float(scores.sum())) / max(1, len(scores)) or 1)
         ratio = max(1e-3, float(cosines.std())) / float(scores.std())
         return float(scores.mean()) - (float(cosines.mean()) - mean) / ratio, slope * ratio
+
+    @property
+    def sample(self) -> _Sample:
+        self._drawn = self._drawn or self._candidates.view.remember(self._field.id, self._sample)
+        return self._drawn
 
     def _measured(self, space: str, places: Ints) -> Floats:
         def measured(block: Block, rows: Ints) -> Floats:
@@ -119,8 +129,7 @@ class DenseLeg:
         return bounds
 
     def _of_sample(self, space: str) -> Floats:
-        view = self._candidates.view
-        pairs = zip(view.parts, view.remember(self._field.id, self._sample).rows, strict=True)
+        pairs = zip(self._candidates.view.parts, self.sample.rows, strict=True)
         drawn = [(part.segment.fields[self._field.path].dense, rows) for part, rows in pairs]
         return np.concatenate([self._compare(space, own, rows) for own, rows in drawn if own])
 
@@ -146,5 +155,6 @@ class DenseLeg:
             v.take(rows) for (v, _, _), rows in zip(drawn, chosen, strict=True) if v and len(rows)
         ]
         matrix = np.concatenate([unrelated.repeat(constants.UNRELATED_TEXTS, 0), *matrices])
-        mean = (1 / np.maximum(norms_of(matrix), 1e-30)) @ matrix / len(matrix)
-        return _Sample(chosen, mean, mean.nbytes + 8 * len(matrix))
+        matrix /= np.maximum(norms_of(matrix), 1e-30)[:, None]
+        directions = np.array([np.add.reduce(matrix) / len(matrix), *matrix[: len(probes[:1])]])
+        return _Sample(chosen, len(every_lot), directions, directions.nbytes + 8 * len(matrix))

@@ -74,21 +74,21 @@ def _standing(engine: Engine, access: Access, run: _Run, request: Request, name:
             return Standing(record.id, f"It fails {brief(condition)}.", condition=condition)
     fields = [field for field, _ in searched_fields(request, catalog)]
     searched = [text for field in fields for text in texts(field, record.source)]
+    lacking = ""
     if record.vector is None and all(map(is_blank, searched)):
-        return Standing(
-            record.id, f"It has no text in {', '.join(field.path for field in fields)}."
-        )
+        lacking = f"It has no text in {', '.join(field.path for field in fields)}."
 
     request = request._replace(offset=0, context=0)
     uncut = request._replace(min_relevance=None, group_by=None, distinct=None)
     if placed := _placed(run, request, record):
         rank, hit = placed
-        reason = f"It ranks {rank}, with the score {hit.score:.3g}."
+        reason = f"It ranks {rank}, with the score {hit.score:.3g}. {lacking}".strip()
         return Standing(record.id, reason, rank, hit.score, hit.relevance, hit.scores)
     if not (placed := _placed(run, uncut, record)):
         alone = run(uncut._replace(filter=itself, rerank=None, mmr=None)).hits
         if not alone:
-            return Standing(record.id, "No leg matches it: it has none of the query's words.")
+            reason = lacking or "No leg matches it: it has none of the query's words."
+            return Standing(record.id, reason)
         return Standing(record.id, f"It ranks below {limits.K:,}.", scores=alone[0].scores)
     hit, reason = placed[1], "A better hit stands for its group."
     if (hit.relevance or 0) < (request.min_relevance or 0):

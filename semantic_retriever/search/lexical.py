@@ -11,7 +11,7 @@ from semantic_retriever.documents import Floats, Ints, Mask
 from semantic_retriever.search import constants
 from semantic_retriever.search.candidates import Block, Candidates
 from semantic_retriever.search.constants import K1, B
-from semantic_retriever.search.queries import LegQuery
+from semantic_retriever.search.queries import LegQuery, priors_of
 from semantic_retriever.segments.arrays import Array, distinct
 from semantic_retriever.segments.postings import Postings
 from semantic_retriever.segments.segment import Keywords
@@ -56,7 +56,7 @@ class KeywordLeg:
         self._found = [_find(self._postings(part), hashes) for part in view.parts]
         self.size = size = self._statistics.size
         self.mean_length = self._statistics.mean_length
-        counts = dict(zip(terms, self._counts(terms), strict=True))
+        self._holders = counts = dict(zip(terms, self._counts(terms), strict=True))
         #: By term, its inverse document frequency times its weight in the query.
         self.boosts = self._plain = [
             weight * math.log1p((size - counts[term] + 0.5) / (counts[term] + 0.5))
@@ -117,6 +117,14 @@ class KeywordLeg:
 
     def scale(self) -> tuple[float, float]:
         return 0, constants.KEYWORD / (self.highest or 1)
+
+    def attainable(self) -> float:
+        """The share of `highest` that is left without the common words that no text has."""
+        if self.constant or all(self._holders.values()):
+            return 1
+        triples = zip(self._holders.values(), self._plain, priors_of(self.keywords), strict=False)
+        lost = sum([boost * (1 - prior) for count, boost, prior in triples if not count])
+        return 1 - lost / self.highest
 
     def _add(self, numbers: list[int]) -> None:
         boosts = np.array([self.boosts[n] for n in numbers], np.float32)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Literal, NamedTuple
 
+import regex
 from numpy.linalg import norm
 
 from semantic_retriever.encoders.model import Embedding, Model
@@ -14,6 +15,7 @@ from semantic_retriever.search.literacy import fluency
 from semantic_retriever.search.request import Request
 from semantic_retriever.text.analyzers import KeywordQuery, analyzer
 from semantic_retriever.text.frequencies import foreign_script, frequencies
+from semantic_retriever.text.unicode import normalized
 
 #: Gives the model that encodes queries for a field, if there is one.
 ModelFinder = Callable[[IndexedField, Catalog], Model | None]
@@ -21,6 +23,8 @@ ModelFinder = Callable[[IndexedField, Catalog], Model | None]
 Embedded = dict[object, Embedding]
 
 _MOST_SYNONYMS = 32
+#: Terms leave out the signs of "C++", and do not tell where a Korean word starts.
+_BY_LETTERS = regex.compile(r"\p{Hangul}|^\W|\W$")
 
 
 class LegQuery(NamedTuple):
@@ -87,7 +91,7 @@ def leg_queries(
                 text, synonyms
             )
             if by_default and legs and legs[0].kind == "semantic":
-                keywords = keywords._replace(priors=_priors(keywords))
+                keywords = keywords._replace(priors=priors_of(keywords))
             legs.append(LegQuery("keyword", field, weight, keywords))
     if not legs:
         raise QueryError(f"None of the searched fields supports {request.mode} search.")
@@ -100,19 +104,25 @@ def leg_queries(
 
 def synonyms_in(request: Request) -> list[tuple[str, str]]:
     """Each word or phrase of `synonyms` that the query has, with each thing that it also finds."""
-    terms, text = analyzer("default"), request.query or ""
-    sequence, found = terms.sequence(text), []
+    text, found = normalized(request.query or ""), []
+    sequence = (terms := analyzer("default")).sequence(text)
     for word, others in request.synonyms.items():
-        own = terms.sequence(word)
-        starts = [at for at, term in enumerate(sequence) if term == own[0]] if own else []
-        if any(sequence[at : at + len(own)] == own for at in starts):
-            # An acronym such as "IT" is not meant by the common word that it spells.
-            is_common = word.isupper() and frequencies([word.lower()])[0] > constants.COMMON_WORD
-            found += [(word, other) for other in others if word in text or not is_common]
+        own, folded = terms.sequence(word), normalized(word).casefold()
+        if _BY_LETTERS.search(folded):
+            there = bool(regex.search(rf"(?<!\w){regex.escape(folded)}", text.casefold()))
+        else:
+            there = any(sequence[at : at + len(own)] == own for at in range(len(sequence)) if own)
+        # An acronym such as "IT" is not meant by the common word that it spells.
+        if there and (word in text or not word.isupper() or not _is_common(folded)):
+            found += [(word, other) for other in others]
     return found[:_MOST_SYNONYMS]
 
 
-def _priors(keywords: KeywordQuery) -> list[float]:
+def _is_common(word: str) -> bool:
+    return frequencies([word])[0] > constants.COMMON_WORD
+
+
+def priors_of(keywords: KeywordQuery) -> list[float]:
     rare, common = constants.PRIOR_FREQUENCIES
     shares = [(common - known) / (common - rare) for known in frequencies(keywords.words)]
     return [max(constants.LEAST_PRIOR, min(1, share)) for share in shares]

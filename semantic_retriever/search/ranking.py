@@ -149,7 +149,8 @@ class Ranking:
         if self._scaled:
             return self._rising(scores)
         units = [
-            weight / leg.scale()[1] for leg, weight in zip(self.legs, self._weights, strict=True)
+            weight * (leg.attainable() if isinstance(leg, KeywordLeg) else 1) / leg.scale()[1]
+            for leg, weight in zip(self.legs, self._weights, strict=True)
         ]
         # One word is as close together as words can be, although it gets no bonus for that.
         implied = (
@@ -160,8 +161,13 @@ class Ranking:
         return self._rising(scores / max(units) + implied)
 
     def _rising(self, evidence: Floats) -> Floats:
-        trust = max([leg.query.fluency for leg in self.legs if leg.query.kind == "semantic"] or [0])
-        half = trust * constants.HALF_RELEVANT + (1 - trust) * constants.HALF_RELEVANT_BY_KEYWORD
+        half, trust = constants.HALF_RELEVANT, 0.0
+        for leg in self.legs:
+            if isinstance(leg, DenseLeg):
+                chance = constants.CHANCE * math.log(leg.sample.passages or 1)
+                half = min(half, constants.HALF_RELEVANT_OF_ONE + chance)
+            trust = max(trust, leg.query.fluency if leg.query.kind == "semantic" else 0)
+        half = trust * half + (1 - trust) * constants.HALF_RELEVANT_BY_KEYWORD
         squares = np.maximum(evidence, 0) ** 2
         return squares / (squares + half * half)  # type: ignore[no-any-return]
 

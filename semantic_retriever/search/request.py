@@ -149,7 +149,10 @@ def parse_request(
     typos: Any = True,
     synonyms: Any = None,
     distinct: Any = None,
+    **unknown: Any,
 ) -> Request:
+    for name in unknown:
+        raise QueryError(f"{brief(name)} is not an option of a search.")
     if not isinstance(query, str | None):
         raise QueryError(f"The query must be a string, not {brief(query)}.")
     if query and len(query) > limits.QUERY_CHARS:

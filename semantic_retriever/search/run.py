@@ -84,19 +84,20 @@ def _retrieve(
     answers: plans.Answers | None,
     view: View,
 ) -> tuple[list[Loaded], int, int]:
-    """The hits, how many documents pass the filter, and the tenant's key."""
+    """The hits, how many documents pass the filter, and the tenant's key if any of it is seen."""
     if view.reader.catalog.revision != catalog.revision:
         raise CatalogChanged
     selected = view.select(node)
     tracing.stage_done("filter")
     matching, page = sum([part.size for part in selected]), partial(_page, request, queries, view)
+    key = view.tenant.key if view.parts and view.parts[0].tenant is view.tenant else 0
     if answers is None:
         plans.consider_chroma(request, selected, queries)
     elif answers:
         shortlist, reach = plans.shortlist(request, view, selected, queries, answers)
         if reach >= request.fetched.stop and (found := page(shortlist))[1] <= reach:
-            return found[0], matching, view.tenant.key
-    return page(selected)[0], matching, view.tenant.key
+            return found[0], matching, key
+    return page(selected)[0], matching, key
 
 
 def _page(

@@ -219,6 +219,14 @@ class Machine(RuleBasedStateMachine):
             source = {k: v for k, v in self.model[tenant][key].items() if k != "allowed_roles"}
             self.updated(tenant, key, source | change.get("set", {}))
 
+    @rule(tenant=st.integers(0, 1), door=doors, key=st.sampled_from(IDS), source=sources)
+    def write_a_revoked_role(self, tenant, door, key, source):
+        rights = Rights(tenant, ALL_ROLES, None, {}, False)
+        documents = {key: source | {"allowed_roles": ROLES}}
+        self.upsert(rights, door, documents)
+        self.set_roles(tenant, door, ROLES[:1], [key])
+        self.upsert(rights, door, documents)
+
     def updated(self, tenant, key, source):
         once_held = {*self.revoked.get((tenant, key), ()), *roles_of(self.model[tenant][key])}
         restricted = "allowed_roles" in source

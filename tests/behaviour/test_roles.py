@@ -1,5 +1,7 @@
 """Which roles a write gives. The stateful test has the two rules in every door."""
 
+from unicodedata import normalize
+
 import pytest
 
 from semantic_retriever import ALL_ROLES, DocumentError, Record, ScopeError, SyncReport
@@ -134,7 +136,7 @@ def test_text_under_another_key_is_warned_of(admin, caplog):
     admin.upsert([{"_id": "a", "text": "found"}])
     assert not caplog.text
     admin.upsert([{"_id": "b", "content": "never found"}])
-    assert "no search will find them. The first is 'b'" in caplog.text
+    assert "a title can find them. The first is 'b'" in caplog.text
 
 
 def test_a_delete_that_keeps_roles_leaves_them_to_the_next_version_alone(index, admin):
@@ -147,3 +149,61 @@ def test_a_delete_that_keeps_roles_leaves_them_to_the_next_version_alone(index, 
     admin.clear()
     admin.upsert(rows("four"))
     assert roles(admin) == {"file#0": None}
+
+
+def parts(whole, *texts):
+    return [Record(f"{whole}#{n}", {"text": text}, whole=whole) for n, text in enumerate(texts)]
+
+
+def open_texts(index):
+    return sorted(record.source["text"] for record in index.scope("acme").scan())
+
+
+def test_parts_keep_their_own_roles_when_their_source_stops_naming_any(index, admin):
+    (secret,) = parts("file", "secret")
+    secret.source["allowed_roles"] = "hr"
+    admin.upsert([secret, Record("file#1", {"text": "plain"}, whole="file")])
+    admin.sync(parts("file", "new", "plain", "secret"), filter={})
+    assert open_texts(index) == ["plain"]
+
+
+def test_a_whole_with_no_open_part_gets_none(index, admin):
+    for name, held in ("a", ["hr", "board"]), ("b", ["hr"]):
+        admin.upsert([Record(name, {"text": name, "allowed_roles": held}, whole="file")])
+    admin.sync([Record("c", {"text": "edited"}, whole="file")], filter={})
+    assert roles(admin) == {"c": ["hr"]}
+
+
+def test_rows_with_the_same_text_cannot_trade_places(index, admin):
+    admin.upsert([*rows("salary", "salary", name="boss"), *rows("salary", name="ann")])
+    admin.update(filter={"name": "boss"}, set={"allowed_roles": ["hr"]})
+    with pytest.raises(DocumentError, match="differ in roles"):
+        admin.sync(rows("salary", name="boss"), filter={})
+    assert [record.source["name"] for record in index.scope("acme").scan()] == ["ann"]
+
+
+@pytest.mark.parametrize(
+    ("afterwards", "left_open"),
+    [
+        ({"old": ["급여", "two"], "pay": ["next"], "other": ["public"]}, ["public"]),
+        ({"other": ["급여", "two"]}, []),
+        ({"new": ["added", "급여", "edited"], "other": ["public"]}, ["public"]),
+        ({"new": [normalize("NFD", "급여")], "fresh": ["news"]}, ["news"]),
+    ],
+    ids=["rotated", "moved over another", "renamed and edited", "in another form"],
+)
+def test_the_text_of_a_restricted_file_keeps_its_roles_wherever_it_moves(
+    index, admin, afterwards, left_open
+):
+    admin.upsert(parts("pay", "급여", "two") + parts("other", "public"))
+    admin.update(["pay#0", "pay#1"], set={"allowed_roles": ["hr"]})
+    admin.sync([it for name, texts in afterwards.items() for it in parts(name, *texts)], filter={})
+    assert open_texts(index) == left_open
+
+
+@pytest.mark.parametrize("stored", [{"_id": "c1", "_parent": "d"}, {"_id": "d"}])
+def test_a_new_part_takes_the_roles_of_its_parent(admin, stored):
+    admin.upsert([{**stored, "text": "secret"}])
+    admin.update([stored["_id"]], set={"allowed_roles": ["hr"]})
+    admin.sync([{"_id": "c2", "_parent": "d", "text": "edited"}], filter={})
+    assert roles(admin) == {"c2": ["hr"]}

@@ -1,10 +1,12 @@
 """LangChain's indexing API, with one record manager per tenant."""
 
+import pytest
 from langchain_core.documents import Document
 from langchain_core.indexing import InMemoryRecordManager, aindex
 from langchain_core.indexing import index as sync
 
 from langchain_semantic_retriever import SemanticFieldStore
+from semantic_retriever import ALL_ROLES
 
 OPTIONS = {"cleanup": "incremental", "source_id_key": "source", "key_encoder": "sha256"}
 
@@ -49,3 +51,20 @@ def test_a_shared_tenants_documents_are_neither_checked_against_nor_cleaned_up(i
     assert sync(faq("# B\nbee"), records, store, **options)["num_added"] == 1
     assert sync([], records, store, **options)["num_deleted"] == 1
     assert texts(store) == texts(centre) == ["# A\nant\n# B\nbee"]
+
+
+@pytest.mark.parametrize("digest", ["sha1", "sha256", "sha512", "blake2b", None])
+@pytest.mark.filterwarnings("ignore:Using SHA-1")
+def test_a_document_named_after_its_content_keeps_its_roles_when_edited(index, digest):
+    store = SemanticFieldStore(index.scope("acme", ALL_ROLES))
+    records = InMemoryRecordManager("acme")
+
+    def write(text):
+        if digest:
+            return sync(faq(text), records, store, **OPTIONS | {"key_encoder": digest})
+        return store.sync(faq(text), filter={"source": "faq.md"})
+
+    write("old")
+    store.update(filter={"source": "faq.md"}, set={"allowed_roles": ["hr"]})
+    write("new")
+    assert (texts(store), index.scope("acme").count()) == (["new"], 0)

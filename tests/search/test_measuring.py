@@ -5,7 +5,7 @@ from datetime import timedelta
 import ir_measures
 import pytest
 
-from semantic_retriever import ALL_ROLES, QueryError, Recency
+from semantic_retriever import ALL_ROLES, Fusion, Mmr, QueryError, Recency
 from tests.fakes import WordEncoder, field, ids
 
 
@@ -113,3 +113,33 @@ def test_evaluate_with_few_or_bad_questions(admin):
     ):
         with pytest.raises(QueryError):
             admin.evaluate(bad)
+
+
+@pytest.mark.parametrize(
+    ("options", "modes"),
+    [
+        ({"mmr": Mmr()}, ["hybrid", "semantic"]),
+        ({"fusion": Fusion(weights={"semantic": 0, "keyword": 1})}, ["hybrid", "keyword"]),
+    ],
+)
+def test_evaluate_measures_the_modes_that_its_options_allow(admin, options, modes):
+    assert list(admin.evaluate([{"query": "w1", "ids": [1]}], **options).modes) == modes
+
+
+def test_an_unknown_option_is_named(admin):
+    for call, given in (admin.explain, "w1"), (admin.evaluate, [{"query": "w1", "ids": [1]}]):
+        with pytest.raises(QueryError, match="'top_k' is not an option"):
+            call(given, top_k=3)
+
+
+def test_evaluate_tells_a_shared_document_from_the_own_one_with_its_id(index):
+    index.scope("acme").upsert([{"_id": "faq", "text": "parcels"}])
+    index.scope("help").upsert([{"_id": "faq", "text": "refunds"}, {"_id": "x", "text": "owls"}])
+    evaluate = index.scope("acme", shared=["help"]).evaluate
+    for query, name, first in ("refunds", "faq", 0), ("refunds", "help::faq", 1), ("owls", "x", 1):
+        assert evaluate([{"query": query, "ids": [name]}]).modes["hybrid"].top_1 == first
+
+
+def test_explain_does_not_tell_a_hidden_tenant_from_an_empty_one(index):
+    index.scope("acme", ALL_ROLES).upsert([{"_id": "a", "text": "owl", "allowed_roles": []}])
+    assert index.scope("acme").explain("owl") == index.scope("nobody").explain("owl")

@@ -75,3 +75,15 @@ def test_korean_is_read_or_left_to_keywords_with_one_warning(index, model, caplo
     if model != MINILM:
         assert ids(scope.search("암호를 잊어버렸어요", 1)) == ["password"]
         assert ids(index.scope("en").search("인터넷 없이도 쓸 수 있나요?", 1)) == ["offline"]
+
+
+@pytest.mark.parametrize("copies", [1, 40])
+def test_the_threshold_serves_a_tiny_tenant_and_one_on_a_single_subject(index, copies):
+    scope = index.scope(f"refunds-{copies}")
+    scope.upsert(
+        {"_id": n, "text": f"We refund a returned item within 30 days. Shop {n}."}
+        for n in range(copies)
+    )
+    for mode in ("hybrid", "keyword")[: 2 if copies == 1 else 1]:
+        assert scope.search("Can I return an item to you?", mode=mode, min_relevance=0.5)
+        assert not scope.search("Who won the World Cup?", mode=mode, min_relevance=0.5)

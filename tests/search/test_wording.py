@@ -108,3 +108,12 @@ def test_a_title_is_searched_and_stays_metadata(admin, encoder, unit):
     assert admin.search("parental", mode="keyword", unit=unit) == []
     assert ids(admin.search("sabbatical", mode="keyword", unit=unit)) == ["leave"]
     assert encoder.take_embedded() == []
+
+
+@pytest.mark.parametrize(
+    ("key", "meant", "other"), [("C++", "c++ jobs", "vitamin C"), ("휴가", "휴가는", "제휴가")]
+)
+def test_a_synonym_needs_its_own_word(admin, key, meant, other):
+    options = {"mode": "keyword", "synonyms": {key: ["compressor"]}, "typos": False}
+    assert "warranty" in ids(admin.search(meant, **options))
+    assert "warranty" not in ids(admin.search(other, **options))
