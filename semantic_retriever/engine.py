@@ -95,7 +95,7 @@ class Engine:
         ]
         return View(reader, self.segments.cache, snapshots)
 
-    def note_write(self, tenant: Tenant, size: int) -> None:
+    def note_write(self, tenant: Tenant, size: float) -> None:
         """After each commit. `size` counts ordinary documents, and a long one as several."""
         self.segments.note_write(tenant, size)
         self.follower.notify()

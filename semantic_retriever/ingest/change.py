@@ -19,6 +19,7 @@ from semantic_retriever.ledger.reader import pages
 from semantic_retriever.ledger.rows import DocumentRef, NewDocument, StoredDocument, Tenant
 from semantic_retriever.schema.catalog import Catalog
 from semantic_retriever.schema.validation import check_access_keys, refused, serialised
+from semantic_retriever.segments.store import weight_of_changes
 from semantic_retriever.segments.view import View
 
 
@@ -35,8 +36,11 @@ class Selection(NamedTuple):
 
 
 class _Counts(NamedTuple):
-    selected: int
-    changed: int
+    """`rewritten` counts those of the changed documents that segments have to take in anew."""
+
+    selected: int = 0
+    changed: int = 0
+    rewritten: int = 0
 
 
 #: From a selected document to its new version, to its ref to delete it, or to None to leave it.
@@ -91,7 +95,7 @@ def update(engine: Engine, selection: Selection, edits: list[Edit]) -> int:
         check_access_keys(given, engine.ledger.latest_catalog, scoped=True)
     except ValueError as error:
         raise DocumentError(f"update() was refused: {error}.") from None
-    selected, changed = _change(engine, selection, edited, lambda _: False)
+    selected, changed, _ = _change(engine, selection, edited, lambda _: False)
     tracing.note(matching=selected, stored=changed)
     return selected
 
@@ -115,9 +119,9 @@ def _change(
     def work(writer: Writer) -> tuple[Tenant, _Counts]:
         require_tenant(writer, access)
         if not (tenant := writer.tenant(access.tenant)).size:
-            return tenant, _Counts(0, 0)
+            return tenant, _Counts()
         tenant, catalog = writer.lock([access.tenant])[access.tenant], writer.catalog
-        judge, selected, changed = access.unexpired(catalog), 0, 0
+        judge, selected, changed, rewritten = access.unexpired(catalog), 0, 0, 0
         if ids is None:
             serials = _serials(node, engine.view_in(writer, access, [access.tenant]))
             refs = writer.refs_by_serial(tenant.key, serials)
@@ -136,12 +140,13 @@ def _change(
             if added or deleted:
                 tenant = writer.change(tenant, added, deleted)
             selected, changed = selected + len(decisions), changed + len(added) + len(deleted)
-        return tenant, _Counts(selected, changed)
+            rewritten += sum([new.edits is None for new in added])
+        return tenant, _Counts(selected, changed, rewritten)
 
     tenant, counts = engine.ledger.write(work)
     tracing.stage_done("write")
     if counts.changed:
-        engine.note_write(tenant, counts.changed)
+        engine.note_write(tenant, counts.rewritten + weight_of_changes(tenant, counts.changed))
         engine.after_writes([tenant.name], counts.changed)
     return counts
 

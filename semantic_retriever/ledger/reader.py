@@ -141,19 +141,15 @@ class Reader:
         """Those of the documents after a content number."""
         return [row[0] for row in self._all(f"SELECT serial {_LIVE} AND content > ?", key, content)]
 
-    def contents(self, key: int) -> list[int]:
-        return [content for (content,) in self._all(f"SELECT content {_LIVE}", key)]
-
     def tombstones(self, key: int, version: int) -> list[int]:
         """The content numbers of the rows that were deleted or replaced after a version."""
         statement = "SELECT content FROM sr_documents WHERE tenant = ? AND deleted > ?"
         return [content for (content,) in self._all(statement, key, version)]
 
-    def edits(self, key: int, version: int, upto: int) -> list[Any]:
-        """(content, serial, edits) of the documents up to a content number, edited since then."""
-        # Adding 0 keeps the database from choosing the index of contents, which lists them all.
-        statement = f"SELECT content, serial, edits {_LIVE} AND serial > ? AND content + 0 <= ?"
-        return self._all(statement, key, version, upto)
+    def edits(self, key: int, contents: Iterable[int]) -> list[Any]:
+        """(content, serial, edits) of the documents with these content numbers, in their order."""
+        statement = f"SELECT content, serial, edits {_LIVE} AND content {AMONG} ORDER BY content"
+        return self._all(statement, key, listed(contents))
 
     def usage(self, key: int) -> tuple[int, int]:
         """A tenant's number of passages, and the bytes of its documents and vectors."""

@@ -63,13 +63,17 @@ class StoredDocument(NamedTuple):
             source = from_json(self.source)
             if type(source) is not dict:
                 raise ValueError
-            return Record(
-                self.id.decode(),
-                source,
-                None if self.parent is None else self.parent.decode(),
-                None if self.attachment is None else from_json(self.attachment),
+            record = object.__new__(Record)  # A frozen class's constructor takes twice as long.
+            vars(record).update(
+                id=self.id.decode(),
+                source=source,
+                parent=None if self.parent is None else self.parent.decode(),
+                attachment=None if self.attachment is None else from_json(self.attachment),
+                vector=None,
                 tenant=tenant,
+                whole=None,
             )
+            return record
         except (ValueError, TypeError, AttributeError):
             raise damaged(f"document {brief(self.id)} cannot be read") from None
 

@@ -20,7 +20,7 @@ from semantic_retriever.text.analyzers import KeywordQuery
 from semantic_retriever.text.term_vectors import term_vector
 
 #: A term with more postings than this is only looked up for the rows that can still win.
-_COMMON = 3000
+_COMMON = 10_000
 #: If under this share of the rows are candidates, every term is looked up for those alone.
 _FEW = 1 / 64
 _SATURATING = 2**16 - 1

@@ -103,19 +103,19 @@ def assemble(
 def _catch_up(reader: Reader, snapshot: Snapshot, since: int) -> None:
     """Apply the deletions and the edits that came after a version."""
     tenant = snapshot.tenant
-    edits = reader.edits(tenant.key, since, snapshot.upto)
-    contents, serials = np.array([row[:2] for row in edits], np.int64).reshape(-1, 2).T
     if since < tenant.horizon:
-        held = np.concatenate([live.segment.contents for live in snapshot.chain])
-        deleted = np.setdiff1d(held, reader.contents(tenant.key))
-    elif len(deleted := np.array(reader.tombstones(tenant.key, since), np.int64)) and edits:
-        deleted = np.setdiff1d(deleted, contents)  # An edit leaves a tombstone too.
+        touched = [n for live in snapshot.chain for n in live.segment.contents.tolist()]
+    elif not (touched := reader.tombstones(tenant.key, since)):  # An edit leaves one too.
+        return
+    edits = reader.edits(tenant.key, touched)
+    contents, serials = (np.array([row[at] for row in edits], np.int64) for at in (0, 1))
+    deleted = np.array(sorted({*touched}.difference(contents.tolist())), np.int64)
     for at, (segment, alive, file) in enumerate(snapshot.chain):
         if len(deleted) and len(rows := segment.rows_of(deleted)):
             alive = np.ones(len(segment), bool) if alive is None else alive.copy()
             alive[rows] = False
         if edits:
-            own = np.isin(contents, segment.contents).nonzero()[0]
+            own = np.arange(*contents.searchsorted([segment.after, segment.upto], "right"))
             rows = segment.rows_of(contents[own])
             if len(new := (segment.serials[rows] != serials[own]).nonzero()[0]):
                 recorded = [edits[number][2] for number in own[new].tolist()]

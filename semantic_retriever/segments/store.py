@@ -74,7 +74,7 @@ class SegmentStore:
         self._root = root
         self._layout = ("", "")
         #: By name, the tenants that this handle wrote to, and how much since their last upkeep.
-        self._written: dict[str, tuple[Tenant, int]] = {}
+        self._written: dict[str, tuple[Tenant, float]] = {}
         #: By tenant key, the files that upkeep has found sound or has written.
         self._sound: dict[int, set[format.Stamp]] = {}
 
@@ -101,7 +101,7 @@ class SegmentStore:
             self._keep(snapshot, known)
             return snapshot
 
-    def note_write(self, tenant: Tenant, size: int) -> None:
+    def note_write(self, tenant: Tenant, size: float) -> None:
         _, before = self._written.get(tenant.name, (tenant, 0))
         self._written[tenant.name] = tenant, before + size
 
@@ -235,6 +235,11 @@ class SegmentStore:
         if revision != catalog.revision:
             revision, layout = self._layout = catalog.revision, layout_of(catalog)
         return layout
+
+
+def weight_of_changes(tenant: Tenant, count: int) -> float:
+    """Edits and deletions weigh as much as a full tail once a file may be due to be rewritten."""
+    return count * TAIL / max(TAIL, ROUTINE.most_outdated * tenant.size)
 
 
 def _tail_size(reader: Reader, snapshot: Snapshot) -> int:

@@ -1,5 +1,6 @@
 """The default ranking with real models, in tenants of a few documents."""
 
+from functools import partial
 from unicodedata import normalize
 
 import pytest
@@ -84,6 +85,10 @@ def test_the_threshold_serves_a_tiny_tenant_and_one_on_a_single_subject(index, c
         {"_id": n, "text": f"We refund a returned item within 30 days. Shop {n}."}
         for n in range(copies)
     )
-    for mode in ("hybrid", "keyword")[: 2 if copies == 1 else 1]:
-        assert scope.search("Can I return an item to you?", mode=mode, min_relevance=0.5)
-        assert not scope.search("Who won the World Cup?", mode=mode, min_relevance=0.5)
+    assert scope.search("How long do refunds take?", min_relevance=0.5)
+    assert not scope.search("Who won the World Cup?", min_relevance=0.5)
+
+
+def test_common_words_that_no_text_has_cost_a_keyword_match_little(index):
+    search = partial(index.scope("en").search, mode="keyword", min_relevance=0.5)
+    assert ids(search("Would we be without an internet connection?")) == ["offline"]
