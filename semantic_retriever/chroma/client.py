@@ -60,9 +60,9 @@ def records_of(key: int, vectors: Mapping[int, bytes], dimension: int) -> Record
 
 
 def contents_of(key: int, ids: list[str]) -> Ints:
-    """The content numbers of a tenant's records. Someone may have added others."""
+    """The distinct content numbers of a tenant's records. Someone may have added others."""
     parsed = np.frombuffer(bytes.fromhex("".join(filter(_HEX_ID.fullmatch, ids))), _ID)
-    return parsed[parsed["tenant"] == key]["content"].astype(np.int64)
+    return np.unique(parsed[parsed["tenant"] == key]["content"].astype(np.int64))
 
 
 class Client:

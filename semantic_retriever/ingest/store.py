@@ -211,6 +211,8 @@ class _Stream:
                 write, "exclusive" if unsized else "write"
             )
             batch, failure = batch[:count], refusal or failure
+            if unsized:  # Otherwise the next search would embed its query for the old catalog too.
+                engine.ledger.catalog()
             for tenant, documents in written:
                 self.tenants.add(tenant.name)
                 weight = sum([len(document.source) for document in documents])

@@ -132,14 +132,14 @@ class Candidates:
     def top(self, leg: Leg, depth: int) -> tuple[Ints, Floats]:
         """The places and scores of a leg's best matches, in order."""
         bounds, exact = leg.bounds(depth)
-        places = _leading(bounds, depth if exact else 2 * depth, leg.nothing)
+        places = leading(bounds, depth if exact else 2 * depth, leg.nothing)
         scores = bounds.take(places)
         if not exact and len(places):
             # Only what can reach the best of those that promise most has to be scored.
             promised, scores = scores.min(), leg.scores(places)
             if (least := _kth_best(scores, depth)) < promised:
                 scores = leg.scores(places := _reaching(bounds, least, leg.nothing))
-            kept = _leading(scores, depth, leg.nothing)
+            kept = leading(scores, depth, leg.nothing)
             places, scores = places.take(kept), scores.take(kept)
         order = self.order(places, scores)[:depth]
         return places.take(order), scores.take(order)
@@ -165,13 +165,13 @@ class Candidates:
         return np.lexsort((places, ranks, -scores))
 
 
-def _leading(scores: Floats, k: int, nothing: float) -> Ints:
+def leading(scores: Floats, k: int, nothing: float) -> Ints:
     """The places of the best `k` matches, and of those that tie with the last."""
     if len(scores) > 8 * _SAMPLING * k:
         # A sample's k-th best is no better than the true one, and cheaply rules most scores out.
         places = (scores > _kth_best(scores[::_SAMPLING], k)).nonzero()[0]
         if len(places) >= k:
-            return places.take(_leading(scores.take(places), k, nothing))
+            return places.take(leading(scores.take(places), k, nothing))
     return _reaching(scores, _kth_best(scores, k), nothing)
 
 

@@ -8,16 +8,19 @@ import numpy as np
 from semantic_retriever.chroma.client import QUOTA
 from semantic_retriever.chroma.follower import Follower, Nearest
 from semantic_retriever.ledger.rows import Tenant
-from semantic_retriever.search.hits import documents_at
+from semantic_retriever.search.candidates import leading
 from semantic_retriever.search.queries import LegQuery
 from semantic_retriever.search.ranking import candidates_of, leg_of
 from semantic_retriever.search.request import Request
+from semantic_retriever.segments.vectors import GATHER_SHARE
 from semantic_retriever.segments.view import Part, View
 
 #: Scanning this many quantized values takes as long as asking a graph and using its answer.
 LEAST_VALUES = 100_000_000
 #: A graph's answer has a recall of 0.99 if this many times the needed hits pass the filter.
 _SPARE = 4
+#: A hit that is fairly good in every leg may be among the best of none, so these look further.
+_BY_OTHER_LEGS = 1000
 
 #: What Chroma said, by field path and tenant key.
 Answers = dict[str, dict[int, Nearest]]
@@ -44,7 +47,8 @@ def consider_chroma(request: Request, selected: list[Part], queries: list[LegQue
         if query.dense:
             values: dict[Tenant, float] = {}
             for segment, _, tenant, _, size in selected:
-                passages = len(segment.fields[query.field.path]) * size / len(segment)
+                scanned = min(1, size / len(segment) / GATHER_SHARE)
+                passages = len(segment.fields[query.field.path]) * scanned
                 values[tenant] = values.get(tenant, 0) + passages * query.field.dimension
             least = LEAST_VALUES if request.plan == "auto" else 1
             questions += [Question(query, it) for it, count in values.items() if count >= least]
@@ -89,13 +93,14 @@ def shortlist(
             passing = 0
             for segment, _, tenant, mask, _ in selected:
                 upto, contents = answers[query.field.path].get(tenant.key, (0, []))
-                named = segment.rows_of(np.unique(contents))
+                named = segment.rows_of(contents)
                 listed[segment][segment.contents.searchsorted(upto, "right") :] = True
                 listed[segment][named] = True
                 passing += len(named if mask is None else named[mask[named]])
             reach = min(reach, passing)
         elif (candidates := candidates_of(request, view, selected, queries)).size:
-            best, _ = candidates.top(leg_of(candidates, query), QUOTA)
-            for part, row in documents_at(candidates, best):
-                listed[part.segment][row] = True
+            leg = leg_of(candidates, query)
+            best = leading(leg.bounds(_BY_OTHER_LEGS)[0], _BY_OTHER_LEGS, leg.nothing)
+            for block, rows, _ in candidates.split(best):
+                listed[block.part.segment][block.documents(rows)] = True
     return [part.within(listed[part.segment]) for part in selected], reach

@@ -42,7 +42,7 @@ def test_a_search_does_not_wait_for_the_worker_and_then_keeps_its_connection(
     answers = list(filter(None, (nearest() for _ in range(20))))
     assert set(worker.net_connections("unix")) == sockets
     upto, contents = answers[-1]
-    assert (upto, upto - contents[0], len(contents)) == (coverage().upto, 20 - 7, 5)
+    assert (upto, upto - (20 - 7) in contents, len(contents)) == (coverage().upto, True, 5)
 
     worker.suspend()
     try:

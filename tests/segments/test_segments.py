@@ -14,7 +14,7 @@ from hypothesis.extra.numpy import arrays
 from semantic_retriever import DocumentError, QueryError
 from semantic_retriever.locks import with_file_lock
 from semantic_retriever.search import dense, lexical
-from semantic_retriever.search.candidates import _leading
+from semantic_retriever.search.candidates import leading
 from semantic_retriever.segments.vectors import Vectors
 from tests.fakes import PARAGRAPHS, WordEncoder, field
 
@@ -80,7 +80,7 @@ def test_hits_are_the_same_with_shortcuts_and_after_merging(open_index, monkeypa
 def test_the_best_among_many(distinct):
     scores = np.random.default_rng(0).integers(distinct, size=20_000).astype(np.float32)
     best = (scores >= np.sort(scores)[-10]).nonzero()[0]
-    assert _leading(scores, 10, -np.inf).tolist() == best.tolist()
+    assert leading(scores, 10, -np.inf).tolist() == best.tolist()
 
 
 class Ready:
