@@ -16,7 +16,7 @@ from benchmarks.speed.store import SIZES, Store
 from benchmarks.speed.systems import SYSTEMS
 
 _OURS = ["ours"]
-_ENGINES = ["ours", "LanceDB", "Qdrant Edge", "zvec", "LodeDB"]
+_ENGINES = ["ours", "LanceDB", "Qdrant Edge", "zvec"]
 _HYBRID = [*_ENGINES, "langchain-chroma"]
 #: Each part has its systems and its steps. A step is a measurement and its further arguments.
 PARTS = {

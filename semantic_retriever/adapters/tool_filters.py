@@ -117,7 +117,10 @@ class FieldFilter(NamedTuple):
 
     def counts(self, scope: Scope, filter: Any) -> list[tuple[Any, int]]:
         """The values that the model may send, commonest first, with their numbers of documents."""
-        allowed, counts = self.choices, scope.facets(self.path, filter).items()
+        allowed, found = self.choices, scope.facets(self.path, filter).items()
+        counts = [
+            (getattr(value, "value", value), n) for value, n in found
+        ]  # A flag may be an enum.
         return [(value, n) for value, n in counts if not allowed or value in allowed.values()]
 
     def condition(self, terms: list[tuple[str, Any]], scope: Scope) -> Json:

@@ -59,7 +59,7 @@ def search(at: Place, json: bool, explain: bool, color: str | None, **options: A
     options["recency"] = _recency(options["recency"], options.pop("half_life"))
     found = scope.explain(**_with_mode(index, options))
     if json:
-        print(json_line(asdict(found) if explain else asdict(found)["hits"]))
+        print(json_line(asdict(found) if explain or found.document else asdict(found)["hits"]))
         return
     if explain:
         plans = ", ".join(f"{plan} on {field}" for field, plan in found.plans.items())

@@ -6,6 +6,8 @@ from collections.abc import Callable, Collection, Iterable, Set
 from dataclasses import replace
 from typing import Any, NamedTuple, cast
 
+import regex
+
 from semantic_retriever import limits
 from semantic_retriever.dates import (
     DAY,
@@ -46,6 +48,8 @@ _YEAR, _UNIX_MICROSECONDS = 1000, 5e15
 _RANGES = ("$gt", "$gte", "$lt", "$lte")
 _ON_TEXT = ("$match", "$prefix", *PATTERN_OPERATORS)
 _OPERATORS = ("$eq", "$ne", "$contains", "$exists", "$empty", *LIST_OPERATORS, *_RANGES, *_ON_TEXT)
+#: Characters that match only themselves or their ASCII capitals. "k" matches the Kelvin sign too.
+_PLAIN_RUNS = regex.compile(r"[[\p{ASCII}\p{Lo}]--[*?\\iksIKS]]+", regex.V1)
 
 
 class Instant(NamedTuple):
@@ -234,7 +238,10 @@ class FieldRef:
             return Pattern(self._column("string"), text)
         if operator in PATTERN_OPERATORS:
             flags = "(?si)" if operator == "$iwildcard" else "(?s)"
-            return Pattern(self._column("string"), "", flags + _wildcard_expression(text))
+            clue = max(_PLAIN_RUNS.findall(text), key=len, default="").encode().lower()
+            return Pattern(
+                self._column("string"), "", flags + _wildcard_expression(text), clue=clue
+            )
         if self._options and self._type not in TEXT_TYPES:
             return self._one_of([text])
         return all_of(self.words(text) or [NOTHING])

@@ -111,13 +111,15 @@ class Bound:
 class Pattern:
     """Strings that start with `prefix` and, if there is an `expression`, match it whole.
 
-    `near` is a word, and how many edits away from it they may be.
+    `near` is a word, and how many edits away from it they may be. Every match holds the `clue`
+    once its ASCII letters are in lower case, which is far quicker to test.
     """
 
     column: ColumnKey
     prefix: str
     expression: str | None = None
     near: tuple[str, int] | None = None
+    clue: bytes = b""
 
     def admits(self, key: str) -> bool:
         if not key.startswith(self.prefix):
@@ -277,9 +279,9 @@ def matches(node: Node, document: Json) -> bool:
 
 def has_written(words: OneOf, document: Json) -> bool:
     """Whether one of the words stands in the text as it is, apart from case."""
-    chunks = normalized(" ".join(strings_at(document, words.column.path))).split(" ")
+    chunks: Iterable[str] = normalized(" ".join(strings_at(document, words.column.path))).split(" ")
     if len(words.keys) <= _FEW_WORDS:  # Looking for each is far quicker than tokenising all.
-        chunks = [chunk for word in words.keys for chunk in chunks if word in chunk.lower()]
+        chunks = (chunk for chunk in chunks for word in words.keys if word in chunk.lower())
     return any(token.lower() in words.keys for chunk in chunks for token in tokens(chunk))
 
 

@@ -168,7 +168,7 @@ class Columns:
                 return
             skipped = len(_prefix(column.path, column.kind))
             for at, name in enumerate(self.names.slice(first, last), first):
-                if predicate.admits(name[skipped:].decode()):
+                if predicate.clue in name.lower() and predicate.admits(name[skipped:].decode()):
                     yield at, at + 1
 
     def _positions(self, names: set[bytes], first: int, last: int) -> list[int]:

@@ -403,3 +403,10 @@ def test_a_bound_that_the_stored_dates_refuse_is_answered(index):
         assert (result.refused, len(result.hits)) == (False, count)
     with pytest.raises(FilterError, match="not a date"):
         SearchTool(filter={"created": {"$lt": "now"}}).run(scope, {"query": "refund"})
+
+
+def test_the_values_of_a_key_with_flags_and_numbers(index):
+    scope = index.scope("mixed")
+    scope.upsert({"_id": n, "text": "x", "v": value} for n, value in enumerate([True, 1, 1]))
+    result = SearchTool(filterable=["v"]).run(scope, {"query": "", "values_of": "v"})
+    assert repr([line["value"] for line in lines(result)]) == "[1, True]"

@@ -104,6 +104,8 @@ def test_explain(filled, run):
     explained = json.loads(run(*command, "--json").out)
     assert (explained["plans"], explained["matching"]) == ({"text": "chroma"}, 1)
     assert explained["hits"][0]["scores"].keys() == {"semantic", "keyword"}
+    asked = json.loads(run("search index refund --tenant acme --id missing --json").out)
+    assert asked["document"]["id"] == "missing"
 
 
 def test_info_check_and_repair(filled, run, monkeypatch):

@@ -5,7 +5,6 @@ SYSTEMS = {
     "LanceDB": "lance:Lance",
     "Qdrant Edge": "qdrant:QdrantEdge",
     "zvec": "zvec:Zvec",
-    "LodeDB": "lode:Lode",
     "langchain-chroma": "chroma:LangChainChroma",
     "LlamaIndex Chroma": "chroma:LlamaIndexChroma",
 }
