@@ -26,7 +26,7 @@ TENANTS = ("acme", "globex")
 MAPPING = {"properties": {"text": {"type": "semantic", "model_id": "hash"}}}
 # A slot is one document, which one worker takes through these states, a revision at a time.
 STATES = DELETED, OPEN, GRANTED, REVOKED, REOPENED = range(5)
-ROLES = {GRANTED: {"allowed_roles": ["staff"]}, REVOKED: {"allowed_roles": ["board"]}}
+ROLES = {GRANTED: ["staff"], REVOKED: ["board"], REOPENED: ["staff", "board"]}
 FAULTS = ("errors", "stale reads", "hits out of scope", "problems found by check")
 
 
@@ -51,7 +51,8 @@ def write(index, slot, begun, acknowledged):
         scope.delete([name])
     else:
         source = {"text": f"note on slot{slot}, draft {revision}", "slot": slot, "rev": revision}
-        scope.upsert([{"_id": name, **source, **ROLES.get(state, {})}])
+        roles = {"allowed_roles": ROLES[state]} if state in ROLES else {}
+        scope.upsert([{"_id": name, **source, **roles}])
     acknowledged[slot] = revision
 
 

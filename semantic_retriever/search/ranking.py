@@ -1,6 +1,7 @@
 """The order of a search's candidates. It does not depend on how much of it is read."""
 
 import math
+import sys
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 
@@ -59,10 +60,12 @@ class Ranking:
 
     def first(self, count: int) -> Ranked:
         """The beginning of the order, after `min_relevance` and `group_by`."""
-        key = self._request.group_by
-        return (
-            Groups(self.candidates, key).leading(self._first, count) if key else self._first(count)
-        )
+        if not (key := self._request.group_by):
+            return self._first(count)
+        leaders = Groups(self.candidates, key).leading(self._first, count)
+        if len(leaders.places) < count:  # That there are no more groups is a fact about all of it.
+            self.depth = sys.maxsize
+        return leaders
 
     def passages(self, places: Ints) -> list[tuple[IndexedField, int] | None]:
         """The field and row of the passage that shows each candidate, if it has one."""

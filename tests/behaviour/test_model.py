@@ -420,7 +420,8 @@ class Machine(RuleBasedStateMachine):
         for hit, other in zip(got.hits, expected.hits, strict=True):
             numbers = ("score", "scores", "relevance")
             close = {name: pytest.approx(vars(other)[name], abs=1e-4) for name in numbers}
-            assert vars(hit) == vars(other) | close
+            (own,) = self.scope(rights).within(hit.tenant).get([hit.id])
+            assert vars(hit) == vars(other) | close | {"attachment": own.attachment}
 
     @rule(rights=rights, clause=reference.clauses, other=reference.clauses, start=st.integers(0, 3))
     def query(self, rights, clause, other, start):

@@ -119,7 +119,7 @@ def test_an_index_without_chroma_scans_and_erases(open_index, tmp_path, caplog, 
 
 def test_auto_takes_chroma_where_enough_passages_pass_the_filter(index, monkeypatch):
     monkeypatch.setattr(plans, "LEAST_VALUES", 64 * 100)
-    index.upsert(notes(range(500), kind="usual") + notes(range(500, 550), kind="rare"))
+    index.upsert(notes(range(500), kind="usual") + notes(range(500, 510), kind="rare"))
     index.optimize()
     wait_for(lambda: best(index, 7, "auto") == ("7", "chroma"), "the graph", 60)
     scope = index.scope("acme")

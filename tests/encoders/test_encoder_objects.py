@@ -303,8 +303,9 @@ def test_an_output_that_is_no_vector_fails_its_own_text(monkeypatch, bad):
 def test_a_model_gets_composed_text_and_the_index_keeps_what_was_given(index, encoder):
     text = unicodedata.normalize("NFD", "환불 café")
     index.upsert([{"_id": "a", "text": text}])
+    assert encoder.batches[-1] == ["환불 café"]
     assert index.scope().search(text)[0].text == text
-    assert encoder.batches[-1] == encoder.queries[-1:] == ["환불 café"]
+    assert encoder.queries[-1] == "환불 café"
     assert unicodedata.is_normalized("NFC", PROBE)
 
 

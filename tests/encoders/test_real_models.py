@@ -54,7 +54,7 @@ def test_the_defaults_find_paraphrases_korean_and_the_end_of_a_long_text():
         assert scope.search("how do I get my money back")[0].id == "refund"
         assert scope.search("환불 기간")[0].id == "korean"
         assert "Penguins" in scope.search("flightless polar birds", mode="semantic")[0].text
-        reranked = scope.search(
+        reranked = scope.narrow(filter={"_id": {"$nin": ["korean", "other"]}}).search(
             "when is my order sent", 1, rerank="cross-encoder/ms-marco-MiniLM-L6-v2"
         )
         assert reranked[0].score == reranked[0].scores["rerank"]

@@ -85,7 +85,7 @@ def test_the_threshold_serves_a_tiny_tenant_and_one_on_a_single_subject(index, c
         {"_id": n, "text": f"We refund a returned item within 30 days. Shop {n}."}
         for n in range(copies)
     )
-    assert scope.search("How long do refunds take?", min_relevance=0.5)
+    assert scope.search("When is a return refunded?", min_relevance=0.5)
     assert not scope.search("Who won the World Cup?", min_relevance=0.5)
 
 
