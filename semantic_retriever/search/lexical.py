@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Iterable
-from functools import partial
+from functools import cached_property, partial
+from itertools import repeat
+from operator import mul
 from typing import NamedTuple
 
 import numpy as np
@@ -118,13 +120,17 @@ class KeywordLeg:
     def scale(self) -> tuple[float, float]:
         return 0, constants.KEYWORD / (self.highest or 1)
 
+    @cached_property
+    def telling(self) -> dict[int, float]:
+        """By term its boost with the prior, also where BM25 itself goes without."""
+        priors = repeat(1) if self.keywords.priors else priors_of(self.keywords)
+        return dict(zip(self._holders, map(mul, self.boosts, priors), strict=False))
+
     def attainable(self) -> float:
         """The share of `highest` that is left without the common words that no text has."""
-        if self.constant or all(self._holders.values()):
-            return 1
-        triples = zip(self._holders.values(), self._plain, priors_of(self.keywords), strict=False)
-        lost = sum([boost * (1 - prior) for count, boost, prior in triples if not count])
-        return 1 - lost / self.highest
+        pairs = zip(self._holders.items(), self.boosts, strict=False)
+        lost = sum([boost - self.telling[term] for (term, count), boost in pairs if not count])
+        return 1 - lost / self.highest if lost and not self.constant else 1
 
     def _add(self, numbers: list[int]) -> None:
         boosts = np.array([self.boosts[n] for n in numbers], np.float32)

@@ -21,7 +21,7 @@ _TERM_BITS = 2**31 - 1
 def bonuses(leg: KeywordLeg, passages: Ragged) -> Floats:
     """From the tokens of some passages, what each adds to its fused score."""
     query, tokens, count = leg.keywords, passages.values, len(passages)
-    boosts = dict(zip(query.weights, leg.boosts, strict=False))
+    boosts = leg.telling
     telling = nlargest(_MOST_TERMS, boosts, key=boosts.__getitem__)
     numbers = {term: number for number, term in enumerate(telling)}
     known = sorted(
@@ -45,7 +45,7 @@ def bonuses(leg: KeywordLeg, passages: Ragged) -> Floats:
     rarity = np.maximum(total / math.log(2 + leg.size) - 1, 0) if long else 0
     # A query of one word has no pairs, and a text that has the word has it as closely as can be.
     weight = constants.SENTENCE + (constants.PAIRS if len(query.sequence) < 2 else 0)
-    total = weight * (total / leg.highest) ** 2 + constants.RARITY * rarity
+    total = weight * (total / sum(boosts.values())) ** 2 + constants.RARITY * rarity
 
     if pairs := dict.fromkeys(pairwise(query.sequence)):
         shares = np.zeros((len(telling), len(telling)))
