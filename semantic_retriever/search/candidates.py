@@ -1,5 +1,6 @@
 """What can become a hit, numbered from 0, so that a leg's scores are one array."""
 
+from bisect import bisect
 from collections.abc import Callable, Sequence
 from itertools import accumulate
 from typing import NamedTuple, Protocol
@@ -8,7 +9,7 @@ import numpy as np
 
 from semantic_retriever.documents import Floats, Ints, Mask
 from semantic_retriever.schema.catalog import IndexedField
-from semantic_retriever.segments.arrays import Array, spanned, starts_of
+from semantic_retriever.segments.arrays import Array, distinct, spanned, starts_of
 from semantic_retriever.segments.view import Part, View
 
 _SAMPLING = 16
@@ -108,6 +109,8 @@ class Candidates:
             block = self.blocks[0]
             return compute(block, places if block.rows is None else block.rows.take(places))
         found = [(compute(block, rows), own) for block, rows, own in self.split(places)]
+        if len(found) == 1:
+            return found[0][0]
         joined = np.empty(len(places), found[0][0].dtype)
         for values, own in found:
             joined[own] = values
@@ -115,19 +118,26 @@ class Candidates:
 
     def split(self, places: Ints) -> list[tuple[Block, Ints, Mask]]:
         """Each block with the rows of those of the places that lie in it, and which those are."""
-        found = []
-        for block, start in zip(self.blocks, self.starts, strict=False):
-            own = (places >= start) & (places < start + block.size)
-            local = places[own] - start
+        found, numbers = [], np.array(self.starts[1:]).searchsorted(places, "right")
+        for number in sorted({*numbers.tolist()}) or [0]:
+            block, own = self.blocks[number], numbers == number
+            local = places[own] - self.starts[number]
             found.append((block, local if block.rows is None else block.rows.take(local), own))
-        return [entry for entry in found if len(entry[1])] or found[:1]
+        return found
 
     def locate(self, places: Ints) -> list[tuple[Block, int]]:
-        rows = self.at(places, lambda _, rows: rows).tolist()
-        if len(self.blocks) == 1:
-            return [(self.blocks[0], row) for row in rows]
-        numbers = np.searchsorted(self.starts[1:], places, "right").tolist()
-        return [(self.blocks[number], row) for number, row in zip(numbers, rows, strict=True)]
+        found = []
+        for place in places.tolist():
+            number = bisect(self.starts, place) - 1
+            block, local = self.blocks[number], place - self.starts[number]
+            found.append((block, local if block.rows is None else block.rows.item(local)))
+        return found
+
+    def documents(self, places: Ints) -> list[tuple[Part, int]]:
+        return [
+            (part, part.segment.fields[field.path].owners.item(row) if field else row)
+            for (_, part, field, _, _), row in self.locate(places)
+        ]
 
     def top(self, leg: Leg, depth: int) -> tuple[Ints, Floats]:
         """The places and scores of a leg's best matches, in order."""
@@ -150,19 +160,17 @@ class Candidates:
             (block,) = self.blocks
             rows = block.documents(places if block.rows is None else block.rows.take(places))
             return np.lexsort((places, block.part.segment.id_ranks.take(rows), -scores))
-        order = (-scores).argsort()
+        order = np.lexsort((places, -scores))
         ranked = scores.take(order)
-        if not len(ties := (ranked[1:] == ranked[:-1]).nonzero()[0]):
-            return order
-        tied = order.take(np.union1d(ties, ties + 1))
-        documents = self.at(places.take(tied), Block.documents).tolist()
-        names = [
-            (block.part.segment.ids[row], block.part.tenant.name)
-            for (block, _), row in zip(self.locate(places.take(tied)), documents, strict=True)
-        ]
-        numbers = {name: number for number, name in enumerate(sorted(set(names)))}
-        (ranks := np.zeros(len(places), np.int64))[tied] = [numbers[name] for name in names]
-        return np.lexsort((places, ranks, -scores))
+        if len(ties := (ranked[1:] == ranked[:-1]).nonzero()[0]):
+            tied = order.take(at := distinct(np.concatenate([ties, ties + 1])))
+            documents = self.documents(places.take(tied))
+            keys = [
+                (score, part.segment.ids[row], part.tenant.name)
+                for score, (part, row) in zip((-ranked.take(at)).tolist(), documents, strict=True)
+            ]
+            order[at] = tied.take(sorted(range(len(keys)), key=keys.__getitem__))
+        return order
 
 
 def leading(scores: Floats, k: int, nothing: float) -> Ints:

@@ -16,7 +16,7 @@ from semantic_retriever.search.body import Body, Scored, parse_body
 from semantic_retriever.search.candidates import Block, Candidates
 from semantic_retriever.search.controls import Groups, Ranked
 from semantic_retriever.search.fusion import normalised
-from semantic_retriever.search.hits import documents_at, hit_of, load, records
+from semantic_retriever.search.hits import hit_of, load, records
 from semantic_retriever.search.ranking import Ranking, leg_of
 from semantic_retriever.search.run import CatalogChanged, for_catalog
 from semantic_retriever.search.values import KeyValues
@@ -75,7 +75,7 @@ def _first(body: Body, candidates: Candidates, legs: list[_ClauseLeg], count: in
         if key == "_score":
             order = (-ranked.scores if descending else ranked.scores).argsort(kind="stable")
         else:
-            documents = documents_at(candidates, ranked.places)
+            documents = candidates.documents(ranked.places)
             order = np.array(KeyValues(candidates.view, key).order(documents, descending), int)
         ranked = ranked.take(order)
     return ranked.take(slice(count))
@@ -125,7 +125,7 @@ def _shown(body: Body, candidates: Candidates, ranked: Ranked) -> list[Hit]:
         loaded = load(request, ranking, found)
         hits = {at: it.hit for at, it in zip(places[found.places].tolist(), loaded, strict=True)}
     if unscored := [place for place in places.tolist() if place not in hits]:
-        documents = documents_at(candidates, np.array(unscored))
+        documents = candidates.documents(np.array(unscored))
         for place, at, record in zip(unscored, documents, records(view, documents), strict=True):
             hits[place] = hit_of(view, at, record, None, 0, None, {})
     pairs = zip(ranked.places.tolist(), ranked.scores.tolist(), strict=True)

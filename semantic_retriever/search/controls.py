@@ -12,7 +12,7 @@ from semantic_retriever.search.candidates import Block, Candidates
 from semantic_retriever.search.constants import RECENCY_FLOOR
 from semantic_retriever.search.request import Recency
 from semantic_retriever.search.values import KeyValues
-from semantic_retriever.segments.arrays import Array, spanned
+from semantic_retriever.segments.arrays import Array, distinct, spanned
 
 _HOUR = 3600
 _DEEPER = 8
@@ -65,7 +65,7 @@ class Groups:
 
     @cached_property
     def _count(self) -> int:
-        return len(np.unique(self._values_at(np.arange(self._candidates.size))[0]))
+        return len(distinct(self._values_at(np.arange(self._candidates.size))[0]))
 
     def leading(self, first: Callable[[int], Ranked], count: int) -> Ranked:
         """The first of a ranking that have a value which no better one has."""
@@ -74,7 +74,7 @@ class Groups:
             values, owners = self._values_at((ranked := first(depth)).places)
             order = owners.argsort()
             firsts = np.unique(values.take(order), return_index=True)[1]
-            leaders = np.unique(owners.take(order).take(firsts))
+            leaders = distinct(owners.take(order).take(firsts))
             if len(leaders) >= count or len(ranked.places) < depth or len(firsts) == self._count:
                 return ranked.take(leaders[:count])
             depth *= _DEEPER

@@ -150,11 +150,12 @@ class DenseLeg:
         chosen = [rows[lots <= cut] for _, rows, lots in drawn]
         # An external field has no probe, and is taken to find unrelated texts at right angles.
         probes = self._field.fingerprint.probes if self._field.fingerprint else []
-        unrelated = np.array(probes[:1] or [[0.0] * len(self._vector)], np.float32)
-        matrices = [
-            v.take(rows) for (v, _, _), rows in zip(drawn, chosen, strict=True) if v and len(rows)
-        ]
-        matrix = np.concatenate([unrelated.repeat(constants.UNRELATED_TEXTS, 0), *matrices])
-        matrix /= np.maximum(norms_of(matrix), 1e-30)[:, None]
-        directions = np.array([np.add.reduce(matrix) / len(matrix), *matrix[: len(probes[:1])]])
-        return _Sample(chosen, len(every_lot), directions, directions.nbytes + 8 * len(matrix))
+        unrelated = np.array(probes[:1], np.float32).reshape(-1, len(self._vector))
+        unrelated /= np.maximum(norms_of(unrelated), 1e-30)[:, None]
+        total, count = constants.UNRELATED_TEXTS * unrelated.sum(0), constants.UNRELATED_TEXTS
+        for (vectors, _, _), rows in zip(drawn, chosen, strict=True):
+            if vectors and len(rows):
+                total += (1 / vectors.norms.take(rows)) @ vectors.take(rows)
+                count += len(rows)
+        directions = np.array([total / count, *unrelated])
+        return _Sample(chosen, len(every_lot), directions, directions.nbytes + 8 * count)

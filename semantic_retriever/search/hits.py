@@ -7,10 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from semantic_retriever.documents import Floats, Hit, Ints, Record, strings_at, values_at
+from semantic_retriever.documents import Floats, Hit, Record, strings_at, values_at
 from semantic_retriever.schema.catalog import IndexedField
 from semantic_retriever.schema.values import decoded
-from semantic_retriever.search.candidates import Block, Candidates
 from semantic_retriever.search.controls import Ranked
 from semantic_retriever.search.dense import DenseLeg
 from semantic_retriever.search.ranking import FieldLeg, Ranking
@@ -35,7 +34,7 @@ class Loaded(NamedTuple):
 def load(request: Request, ranking: Ranking, ranked: Ranked) -> list[Loaded]:
     if not len(places := ranked.places):
         return []
-    view, documents = ranking.candidates.view, documents_at(ranking.candidates, places)
+    view, documents = ranking.candidates.view, ranking.candidates.documents(places)
     passages, names = ranking.passages(places), _leg_names(ranking.legs)
     by_leg = zip(*map(_own_scores, ranking.legs, ranked.by_leg), strict=True)
     scores = [dict(zip(names, own, strict=True)) for own in by_leg]
@@ -58,14 +57,6 @@ def load(request: Request, ranking: Ranking, ranked: Ranked) -> list[Loaded]:
             )
         ]
     return loaded
-
-
-def documents_at(candidates: Candidates, places: Ints) -> list[tuple[Part, int]]:
-    located = candidates.locate(places)
-    if candidates.by_document:
-        return [(block.part, row) for block, row in located]
-    rows = candidates.at(places, Block.documents).tolist()
-    return [(block.part, row) for (block, _), row in zip(located, rows, strict=True)]
 
 
 def records(view: View, documents: Sequence[tuple[Part, int]]) -> list[Record]:

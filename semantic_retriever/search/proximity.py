@@ -9,7 +9,7 @@ import numpy as np
 from semantic_retriever.documents import Floats
 from semantic_retriever.search import constants
 from semantic_retriever.search.lexical import KeywordLeg
-from semantic_retriever.segments.arrays import Ragged
+from semantic_retriever.segments.arrays import Ragged, distinct
 from semantic_retriever.segments.segment import IN_TITLE, in_text_or_title
 from semantic_retriever.text.analyzers import BREAK
 
@@ -65,7 +65,7 @@ def bonuses(leg: KeywordLeg, passages: Ragged) -> Floats:
     if query.codes or query.phrases:
         exact, codes = np.zeros(count), {*query.codes}
         for code in codes & numbers.keys():
-            holders = np.unique(owners[terms == numbers[code]])
+            holders = distinct(owners[terms == numbers[code]])
             exact[holders] += max(1, constants.SOLE_HOLDER / max(1, len(holders)))
         for phrase in query.phrases:
             exact += in_text_or_title(passages, np.arange(count), phrase)

@@ -82,7 +82,7 @@ def spanned(starts: Ints, rows: Array) -> tuple[Ints, Ints]:
 
 
 def distinct(values: Array) -> Array:
-    """Like `np.unique`, which takes several times as long on a short array."""
+    """Like `np.unique`, which takes several times as long on a short array, and imports much."""
     values = np.sort(values)
     first = np.empty(len(values), bool)
     first[:1] = True

@@ -85,8 +85,17 @@ class _Flattened:
 def size_of(value: object) -> int:
     """The bytes of a segment or a part of one."""
     if value not in _sizes:
-        _sizes[value] = _Flattened(value).size
+        _sizes[value] = _array_bytes(value)
     return _sizes[value]
+
+
+def _array_bytes(value: object) -> int:
+    if isinstance(value, np.ndarray):
+        return _aligned(value.nbytes)
+    members = vars(value) if type(value).__name__ in _CLASSES else value
+    if not isinstance(members, dict):
+        return 0
+    return sum(map(_array_bytes, {id(member): member for member in members.values()}.values()))
 
 
 def write(segment: Segment, path: Path) -> None:

@@ -28,7 +28,7 @@ from semantic_retriever.filters.tree import (
 )
 from semantic_retriever.ledger import Reader
 from semantic_retriever.ledger.rows import Tenant
-from semantic_retriever.segments.arrays import Ragged, inverted, owners_of, starts_of
+from semantic_retriever.segments.arrays import Ragged, distinct, inverted, owners_of, starts_of
 from semantic_retriever.segments.build import as_filtered
 from semantic_retriever.segments.cache import Cache
 from semantic_retriever.segments.columns import LONGEST_STRING, Columns
@@ -97,7 +97,7 @@ class Table(ABC):
             return self._columns
 
         def load() -> tuple[Columns, int]:
-            long = np.unique(self._columns.rows_with(path, "long"))
+            long = distinct(self._columns.rows_with(path, "long"))
             if column == ColumnKey(path, "string") and len(long) <= _FEW_ROWS * self._size:
                 lacking = (
                     (row, [key for key in column.keys(document) if len(key) > LONGEST_STRING])
@@ -201,7 +201,7 @@ class _ElementTable(Table):
 
     def documents_at(self, rows: Ints) -> Iterator[tuple[int, Json]]:
         owners, wanted = self._loaded.starts.searchsorted(rows, "right") - 1, set(rows.tolist())
-        for row, document in self._parent.documents_at(np.unique(owners)):
+        for row, document in self._parent.documents_at(distinct(owners)):
             found = enumerate(elements(document, self._path), self._loaded.starts[row])
             yield from (pair for pair in found if pair[0] in wanted)
 
