@@ -49,7 +49,7 @@ class Record:
     searched. `vector` is for a field whose `model_id` is "external". `tenant` says where `get`
     or `scan` found it. A scope refuses to write back a record of one of its shared tenants.
     `whole` names the file or source document that this is a page, row or node of, whose roles a
-    new part takes over.
+    new part takes over. If it is `loose`, that holds only once `update` has set roles there.
     """
 
     id: str
@@ -59,6 +59,7 @@ class Record:
     vector: Vector | None = field(default=None, compare=False, repr=False, kw_only=True)
     tenant: str | None = field(default=None, compare=False, repr=False, kw_only=True)
     whole: str | None = field(default=None, compare=False, repr=False, kw_only=True)
+    loose: bool = field(default=False, compare=False, repr=False, kw_only=True)
 
 
 @dataclass(frozen=True)

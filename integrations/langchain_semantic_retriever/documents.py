@@ -35,7 +35,7 @@ def to_record(document_id: str, document: Document, binding: Binding) -> Record:
     attachment, origin = {"metadata": displaced} if displaced else None, source.get("source")
     by_content = isinstance(origin, str) and origin.strip() and _HASH.fullmatch(str(document_id))
     whole = str(uuid5(NAMESPACE_OID, ascii(origin))) if by_content else None
-    return Record(document_id, source, attachment=attachment, whole=whole)
+    return Record(document_id, source, attachment=attachment, whole=whole, loose=True)
 
 
 def sync_converter(binding: Binding) -> Callable[[object], Record]:

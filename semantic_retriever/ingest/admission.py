@@ -3,7 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -43,13 +43,14 @@ class Options:
     """`access` is None for the operator, whose documents go where their `tenant_id` says.
 
     `changes_only` skips what is stored already, and embeds no text that the tenant holds. Each
-    document must be one that `within` sees.
+    document must be one that `within` sees. Calls that belong together share their `wholes`.
     """
 
     access: Access | None
     within: Access | None = None
     changes_only: bool = False
     batch_size: int | None = None
+    wholes: Wholes = field(default_factory=Wholes)
 
 
 @dataclass(slots=True)
@@ -88,7 +89,7 @@ class Admission:
 
     def __init__(self, options: Options) -> None:
         self._options = options
-        self.wholes = Wholes()
+        self.wholes = options.wholes
 
     def decide(
         self, batch: list[Incoming], reader: Reader, tenants: Mapping[str, Tenant]
@@ -125,15 +126,15 @@ class Admission:
             cause = "it would replace one that the scope cannot see"
             raise ScopeError(refused(record.id, cause))
         before = in_batch or (old.source if old else {})
-        whole = record.whole or record.parent
+        whole = self._followed_whole(record, reader, tenant, is_new=not before)
         if before or whole or file is not NO_FILE:
             earlier = [Roles.of(before, ref and ref.revoked)]
             if file.revoked is not None:
                 earlier.append(Roles(None, frozenset(map(normalized, file.revoked))))
             former = reader.refs_by_id(tenant.key, file.formerly) if file.formerly else []
-            earlier += (taken := list(stored_roles(reader, tenant, former).values()))
+            earlier += stored_roles(reader, tenant, former).values()
             try:
-                if whole and not (taken and self.wholes.renamed(reader, tenant, whole, taken)):
+                if whole:
                     earlier.append(
                         self.wholes.inherited(reader, tenant, whole, record.source, before)
                     )
@@ -153,6 +154,18 @@ class Admission:
             equal = _same(document, stored) and _same_vector(record, reader, tenant, ref)
         withheld = ROLES_KEY in record.source and document is not entry.document
         return Decision(document, roles.record, ref, equal, withheld)
+
+    def _followed_whole(
+        self, record: Record, reader: Reader, tenant: Tenant, *, is_new: bool
+    ) -> str | None:
+        """The whole whose stored parts have a say in this record's roles."""
+        if (
+            not record.whole
+        ):  # Only a sync gives a parent's new version, and not just one more part.
+            return record.parent if is_new and self._options.changes_only else None
+        if record.loose and not (is_new and self.wholes.updated(reader, tenant, record.whole)):
+            return None
+        return record.whole
 
 
 def _stored_versions(

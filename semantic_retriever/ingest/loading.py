@@ -22,6 +22,7 @@ from semantic_retriever.ingest.change import Selection, delete
 from semantic_retriever.ingest.exports import ExportedVectors
 from semantic_retriever.ingest.origins import Origin, Origins
 from semantic_retriever.ingest.progress import progress_bar
+from semantic_retriever.ingest.roles import Wholes
 from semantic_retriever.ingest.store import FromFile, Options, store
 from semantic_retriever.ingest.sync import Renames, following_renames
 from semantic_retriever.ledger import Reader
@@ -67,6 +68,7 @@ class Loading:
         self._origins = cache(lambda name: self.engine.ledger.read(lambda at: Origins(at, name)))
         self._renames, self._origin = cache(self._new_renames), cache(self._new_origin)
         self._paths = {os.path.realpath(file.name) for file in self.files.files}
+        self._wholes = Wholes()
         self._stored = self._unchanged = 0
         self._refused: set[SourceFile] = set()
         self._seen: set[tuple[str, str]] = set()
@@ -107,7 +109,8 @@ class Loading:
                     yield placed.document
 
         access = None if tenant is None else Access(tenant, ALL_ROLES)
-        outcome = store(self.engine, documents(), Options(access, changes_only=True))
+        options = Options(access, changes_only=True, wholes=self._wholes)
+        outcome = store(self.engine, documents(), options)
         self._stored += len(outcome.stored)
         self._unchanged += len(outcome.unchanged)
         done, changed = len(outcome.stored) + len(outcome.unchanged), set(outcome.stored)

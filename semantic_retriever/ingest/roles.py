@@ -87,14 +87,14 @@ def text_digest(source: Json, catalog: Catalog) -> int:
 class _Parts:
     """What is stored of a whole at a version. `by_text` also remembers what has been replaced.
 
-    `adopted` has the roles that the parts of a new whole have brought along from another.
+    A whole is `new` if it had no parts when the call first looked, and then it stays empty here.
     """
 
-    version: int = 0
+    version: int = -1
+    new: bool = False
     by_id: dict[bytes, Roles] = field(default_factory=dict)
     by_text: dict[int, set[Roles]] = field(default_factory=dict)
     kinds: set[Roles] = field(default_factory=set)
-    adopted: set[Roles] = field(default_factory=set)
 
 
 class Wholes:
@@ -105,16 +105,16 @@ class Wholes:
     """
 
     def __init__(self) -> None:
-        #: The wholes in which this call names roles, so that a part which names none is meant open.
-        self.naming_roles: set[str] = set()
-        self._parts: defaultdict[tuple[int, str], _Parts] = defaultdict(_Parts)
+        #: By tenant, the wholes in which this call names roles. A part there with none is open.
+        self.naming_roles: set[tuple[str, str]] = set()
+        self._parts: defaultdict[tuple[str, str], _Parts] = defaultdict(_Parts)
+        self._updated: dict[tuple[Tenant, str], bool] = {}
 
-    def renamed(self, reader: Reader, tenant: Tenant, whole: str, taken: list[Roles]) -> bool:
-        """Note that a part takes these roles over. Returns whether its whole is a new one."""
-        parts = self._stored(reader, tenant, whole)
-        if parts.adopted or not parts.kinds:
-            parts.adopted.update(taken)
-        return bool(parts.adopted)
+    def updated(self, reader: Reader, tenant: Tenant, whole: str) -> bool:
+        """Whether `update` has set the roles of any of its parts. No part is read for that."""
+        if (tenant, whole) not in self._updated:
+            self._updated[tenant, whole] = reader.has_revoked(tenant.key, id_hash(whole.encode()))
+        return self._updated[tenant, whole]
 
     def inherited(
         self, reader: Reader, tenant: Tenant, whole: str, source: Json, before: Json
@@ -125,7 +125,7 @@ class Wholes:
         if same_text and all(before.get(k) == v for k, v in source.items() if k != ROLES_KEY):
             return Roles()
         parts, named = self._stored(reader, tenant, whole), Roles.of(source).allowed
-        twins, kinds = parts.by_text.get(text, ()), parts.kinds | parts.adopted
+        twins, kinds = parts.by_text.get(text, ()), parts.kinds
         if same_text and len(twins) <= 1:
             return Roles()
         together, allowed = strictest(kinds), {kind.allowed for kind in kinds}
@@ -141,23 +141,23 @@ class Wholes:
             )
         if together.revoked is not None:
             return together
-        if whole in self.naming_roles:
+        if (tenant.name, whole) in self.naming_roles:
             return Roles()
-        return strictest(twins) if twins or None in allowed else together
+        return strictest(twins) if twins or None in allowed or ROLES_KEY in before else together
 
     def _stored(self, reader: Reader, tenant: Tenant, whole: str) -> _Parts:
         """Only what has been written since the last look is read, so a long file costs no more."""
-        parts, name = self._parts[tenant.key, whole], whole.encode()
-        if parts.version != tenant.version:
+        parts, name = self._parts[tenant.name, whole], whole.encode()
+        if parts.version != tenant.version and not parts.new:
             later = reader.refs_of_whole(tenant.key, id_hash(name), parts.version)
             later += reader.refs_by_id(tenant.key, [name])  # It may be stored in one piece.
             for ref, stored in zip(later, reader.load(tenant.key, later), strict=True):
                 roles = Roles.of(source := stored.record().source, ref.revoked)
-                if ref.whole is not None or roles.allowed is not None:
+                if ref.whole == id_hash(name) or roles.allowed is not None:
                     parts.by_id[ref.id] = roles
                     parts.by_text.setdefault(text_digest(source, reader.catalog), set()).add(roles)
             parts.kinds = set(parts.by_id.values() or _kept(reader, tenant, id_hash(name)))
-            parts.version = tenant.version
+            parts.version, parts.new = tenant.version, not parts.kinds
         return parts
 
 

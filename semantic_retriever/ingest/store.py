@@ -161,7 +161,8 @@ class _Stream:
         document = validate(given, catalog, scoped=scoped, embedding=embedding is not None)
         record, named = document.record, document.tenant
         if (whole := record.whole or record.parent) and ROLES_KEY in record.source:
-            self._admission.wholes.naming_roles.add(whole)
+            home = access.tenant if access else named or DEFAULT_TENANT
+            self._options.wholes.naming_roles.add((home, whole))
         if access is None:
             return Incoming(document, named or DEFAULT_TENANT, not named, file, record.id.encode())
         if named and named != access.tenant:

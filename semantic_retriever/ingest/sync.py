@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import groupby
 from typing import TypeVar
 
@@ -15,12 +15,15 @@ from semantic_retriever.engine import Engine
 from semantic_retriever.errors import DocumentError
 from semantic_retriever.filters.tree import Node, has
 from semantic_retriever.ingest.change import Selection, delete
-from semantic_retriever.ingest.roles import text_digest
+from semantic_retriever.ingest.roles import Roles, text_digest
 from semantic_retriever.ingest.store import FromFile, Options, checked_documents, store
 from semantic_retriever.schema.validation import as_record, validate
 from semantic_retriever.search.listing import ids, records
 
 T = TypeVar("T")
+
+#: Of many lost documents with the same roles, this many speak for all.
+_MOST_ALIKE = 10
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,7 @@ def sync(
 ) -> SyncReport:
     held = ids(engine, access.own, node)  # This refuses a bad filter before anything is written.
     if held:
-        renames = Renames(engine, access.own, held)
+        renames = Renames(engine, access.own.pinning(node), held)
         pairs = following_renames(
             ((it, it, renames) for it in map(as_record, checked_documents(documents))),
             deepcopy,  # The caller may change its object meanwhile.
@@ -61,47 +64,63 @@ class Renames:
 
     def __init__(self, engine: Engine, access: Access, held: Collection[bytes]) -> None:
         self._engine, self._access, self._catalog = engine, access, engine.ledger.latest_catalog
-        self._held, self.lost = frozenset(held), set(held)
+        self._held, self._lost = frozenset(held), set(held)
+        self.formerly = cache(self._formerly)
 
     @cached_property
     def possible(self) -> bool:
         """Whether there are any roles to take over."""
         return not self._held.isdisjoint(ids(self._engine, self._access, has(ROLES_KEY, "present")))
 
-    def candidates(self, record: Record) -> list[bytes]:
-        """Note that the source has this document. Gives others that are held with its text."""
+    def text_of_others(self, record: Record) -> int | None:
+        """Note that the source has this document. Gives its text's digest if only others had it."""
         name, whole = str(name_of(record.id)).encode(errors="replace"), record.whole
-        if self.lost and self.possible and (whole or name not in self._held):
+        if self._lost and self.possible and (whole or name not in self._held):
             with suppress(DocumentError):  # The write refuses it, in its turn.
                 copy = validate(record, self._catalog, scoped=True, embedding=True).record
-                holders = self._holders.get(text_digest(copy.source, self._catalog), {})
+                holders = self._holders.get(digest := text_digest(copy.source, self._catalog), ())
                 if name not in holders:
-                    # A part that has moved within its file is a matter for the whole's roles.
-                    own = f"{whole}#".encode()
-                    return [other for other in holders if not (whole and other.startswith(own))]
-        self.lost.discard(name)
-        return []
+                    return digest if holders else None
+        self._lost.discard(name)
+        return None
+
+    def _formerly(self, digests: frozenset[int], whole: str | None) -> list[bytes]:
+        """The lost ids with these texts. A part that moved within its file is left to that file."""
+        own, by_roles = f"{whole}#".encode(), defaultdict(list)
+        for name, roles in (pair for it in sorted(digests) for pair in self._holders[it].items()):
+            if name in self._lost and not (whole and name.startswith(own)):
+                by_roles[roles].append(name)
+        return [name for names in by_roles.values() for name in names[:_MOST_ALIKE]]
 
     @cached_property
-    def _holders(self) -> dict[int, dict[bytes, None]]:
-        found = defaultdict[int, dict[bytes, None]](dict)
+    def _holders(self) -> dict[int, dict[bytes, Roles]]:
+        found = defaultdict[int, dict[bytes, Roles]](dict)
         for record in records(self._engine, self._access, self._held):
-            found[text_digest(record.source, self._catalog)][record.id.encode()] = None
+            digest = text_digest(record.source, self._catalog)
+            found[digest][record.id.encode()] = Roles.of(record.source)
         return found
 
 
 def following_renames(
     given: Iterable[tuple[T, Record, Renames]], kept: Callable[[T], T] = lambda item: item
 ) -> Iterator[tuple[T, list[bytes]]]:
-    """Each item with the ids that it had. A whole that may have been renamed is `kept` for last."""
+    """Each item with the ids that it had. One that may have been renamed is `kept` for last.
+
+    Where half of a whole's parts have been renamed, the others take the roles of them all.
+    """
     waiting = []
-    for whole, run in groupby(given, lambda it: it[1].whole and it[2].possible and it[1].whole):
-        for parts in [list(run)] if whole else ([part] for part in run):
-            found = [(item, renames, renames.candidates(record)) for item, record, renames in parts]
-            if any(names for *_, names in found):
-                found.sort(key=lambda entry: not entry[2])  # Edited parts follow the others' roles.
-                waiting += [(kept(item), renames, names) for item, renames, names in found]
-            else:
-                yield from ((item, []) for item, *_ in found)
-    for item, renames, names in waiting:
-        yield item, [name for name in names if name in renames.lost]
+    for whole, run in groupby(given, lambda it: it[1].whole if it[2].possible else None):
+        judged = (
+            (kept(item) if whole else item, renames, renames.text_of_others(record))
+            for item, record, renames in run
+        )
+        for parts in [list(judged)] if whole else ([part] for part in judged):
+            known = [digest for *_, digest in parts if digest is not None]
+            every = frozenset(known if 2 * len(known) >= len(parts) else ())
+            for item, renames, digest in parts:
+                if digests := every if digest is None else frozenset([digest]):
+                    waiting.append((kept(item), renames, digests, whole))
+                else:
+                    yield item, []
+    for item, renames, digests, whole in waiting:
+        yield item, renames.formerly(digests, whole)

@@ -76,6 +76,10 @@ class Reader:
         rows = self._all(f"{_REFS} AND whole = ? AND serial > ?", key, whole, serial)
         return list(map(DocumentRef._make, rows))
 
+    def has_revoked(self, key: int, whole: int) -> bool:
+        statement = f"SELECT 1 {_LIVE} AND whole = ? AND revoked IS NOT NULL LIMIT 1"
+        return bool(self._all(statement, key, whole))
+
     def kept_roles(self, key: int, whole: int) -> list[tuple[bytes, bytes | None]]:
         """One row if a deleted whole has left its roles, or none."""
         statement = "SELECT allowed, revoked FROM sr_kept_roles WHERE tenant = ? AND whole = ?"

@@ -72,6 +72,7 @@ class StoredDocument(NamedTuple):
                 vector=None,
                 tenant=tenant,
                 whole=None,
+                loose=False,
             )
             return record
         except (ValueError, TypeError, AttributeError):

@@ -38,6 +38,7 @@ INDEXES = [
     "sr_by_id ON sr_documents (tenant, id_hash, serial) WHERE deleted IS NULL",
     "sr_by_content ON sr_documents (tenant, content, serial) WHERE deleted IS NULL",
     "sr_by_whole ON sr_documents (tenant, whole, serial) WHERE whole IS NOT NULL",
+    "sr_revoked ON sr_documents (tenant, whole) WHERE revoked IS NOT NULL",
     "sr_tombstones_by_version ON sr_documents (tenant, deleted, serial) WHERE deleted IS NOT NULL",
     "sr_by_collection ON sr_placements (collection)",
 ]

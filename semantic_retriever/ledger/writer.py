@@ -73,7 +73,7 @@ class Writer(Reader):
         if gone := [ref.serial for ref in (*deleted, *replaced)]:
             self._run(f"{_EMPTY_DOCUMENTS} AND serial {AMONG}", version, tenant.key, listed(gone))
         self.insert(tenant.key, dict(enumerate(added, first)))
-        if wholes := {id_hash(new.whole) for new in added if new.whole}:
+        if wholes := {id_hash(name) for new in added if (name := new.whole or new.parent)}:
             self._note_removal(
                 self._run(f"{_DROP_KEPT} AND whole {AMONG}", tenant.key, listed(wholes))
             )

@@ -100,7 +100,9 @@ def _copy(raw: Record, catalog: Catalog, embedding: bool) -> Record:
     attachment = None if raw.attachment is None else json_copy(raw.attachment)
     whole = None if raw.whole is None else checked_name(raw.whole, "its whole")
     vector = _vector(raw, source, catalog, embedding)
-    return Record(document_id, source, parent, attachment, vector=vector, whole=whole)
+    return Record(
+        document_id, source, parent, attachment, vector=vector, whole=whole, loose=raw.loose
+    )
 
 
 def _vector(raw: Record, source: Json, catalog: Catalog, embedding: bool) -> Any:

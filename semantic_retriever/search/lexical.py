@@ -170,7 +170,7 @@ class KeywordLeg:
         counts = np.array(weights, np.float32) * (np.array(found) == wanted)
         shares = self._saturation(self._postings(block.part).lengths.take(rows), counts)
         shares *= np.array([[boosts[n]] for n in numbers], np.float32)
-        totals: Floats = np.add.reduce(shares)
+        totals: Floats = np.add.reduce(shares, dtype=np.float64).astype(np.float32)
         return totals
 
     def _saturation(self, lengths: Floats, counts: Floats) -> Floats:

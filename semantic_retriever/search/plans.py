@@ -1,6 +1,7 @@
 """When to ask Chroma's graph for a dense leg's candidates, and what to make of its answer."""
 
 from collections import Counter
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -87,20 +88,22 @@ def shortlist(
     Also returns how deep a ranking of these can be read: as far as named documents pass the filter.
     """
     listed = {part.segment: np.zeros(len(part.segment), bool) for part in selected}
-    reach = QUOTA
+    passing, others = Counter[tuple[str, int]](), []
     for query in queries:
-        if query.dense and query.field.path in answers:
-            passing = 0
-            for segment, _, tenant, mask, _ in selected:
-                upto, contents = answers[query.field.path].get(tenant.key, (0, []))
-                named = segment.rows_of(contents)
-                listed[segment][segment.contents.searchsorted(upto, "right") :] = True
-                listed[segment][named] = True
-                passing += len(named if mask is None else named[mask[named]])
-            reach = min(reach, passing)
-        elif (candidates := candidates_of(request, view, selected, queries)).size:
-            leg = leg_of(candidates, query)
+        if not (query.dense and (answered := answers.get(query.field.path))):
+            others.append(query)
+            continue
+        for segment, _, tenant, mask, size in selected:
+            upto, contents = answered.get(tenant.key, (0, []))
+            listed[segment][segment.contents.searchsorted(upto, "right") :] = True
+            listed[segment][named := segment.rows_of(contents)] = True
+            if upto and size:
+                count = len(named if mask is None else named[mask[named]])
+                passing[query.field.path, tenant.key] += count
+    if others and (candidates := candidates_of(request, view, selected, queries)).size:
+        for leg in map(partial(leg_of, candidates), others):
             best = leading(leg.bounds(_BY_OTHER_LEGS)[0], _BY_OTHER_LEGS, leg.nothing)
             for block, rows, _ in candidates.split(best):
                 listed[block.part.segment][block.documents(rows)] = True
+    reach = min(passing.values(), default=0)
     return [part.within(listed[part.segment]) for part in selected], reach

@@ -109,7 +109,8 @@ def synonyms_in(request: Request) -> list[tuple[str, str]]:
     for word, others in request.synonyms.items():
         own, folded = terms.sequence(word), normalized(word).casefold()
         if _BY_LETTERS.search(folded):
-            there = bool(regex.search(rf"(?<!\w){regex.escape(folded)}", text.casefold()))
+            end = r"(?!\p{Latin})" if folded[-1].isalpha() else ""
+            there = bool(regex.search(rf"(?<!\w){regex.escape(folded)}{end}", text.casefold()))
         else:
             there = any(sequence[at : at + len(own)] == own for at in range(len(sequence)) if own)
         # An acronym such as "IT" is not meant by the common word that it spells.

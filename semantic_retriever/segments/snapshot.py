@@ -116,7 +116,10 @@ def _catch_up(reader: Reader, snapshot: Snapshot, since: int) -> None:
             alive[rows] = False
         if edits:
             own = np.arange(*contents.searchsorted([segment.after, segment.upto], "right"))
-            rows = segment.rows_of(contents[own])
+            rows = segment.contents.searchsorted(contents[own])
+            # A file from before a restore may lack some.
+            held = rows < segment.contents.searchsorted(contents[own], "right")
+            own, rows = own[held], rows[held]
             if len(new := (segment.serials[rows] != serials[own]).nonzero()[0]):
                 recorded = [edits[number][2] for number in own[new].tolist()]
                 segment = _edited(segment, rows[new], serials[own[new]], recorded)

@@ -4,7 +4,7 @@ from unicodedata import normalize
 
 import pytest
 
-from semantic_retriever import ALL_ROLES, DocumentError, Record, ScopeError, SyncReport
+from semantic_retriever import ALL_ROLES, DocumentError, Record, ScopeError, SyncReport, read_files
 from tests.fakes import WordEncoder, ids
 
 
@@ -187,10 +187,17 @@ def test_rows_with_the_same_text_cannot_trade_places(index, admin):
     [
         ({"old": ["급여", "two"], "pay": ["next"], "other": ["public"]}, ["public"]),
         ({"other": ["급여", "two"]}, []),
-        ({"new": ["added", "급여", "edited"], "other": ["public"]}, ["public"]),
+        ({"new": ["added", "급여", "two"], "other": ["public"]}, ["public"]),
+        ({"brochure": ["cover", "two", "prices"]}, ["cover", "prices"]),
         ({"new": [normalize("NFD", "급여")], "fresh": ["news"]}, ["news"]),
     ],
-    ids=["rotated", "moved over another", "renamed and edited", "in another form"],
+    ids=[
+        "rotated",
+        "moved over another",
+        "renamed and edited",
+        "one page in common",
+        "in another form",
+    ],
 )
 def test_the_text_of_a_restricted_file_keeps_its_roles_wherever_it_moves(
     index, admin, afterwards, left_open
@@ -207,3 +214,30 @@ def test_a_new_part_takes_the_roles_of_its_parent(admin, stored):
     admin.update([stored["_id"]], set={"allowed_roles": ["hr"]})
     admin.sync([{"_id": "c2", "_parent": "d", "text": "edited"}], filter={})
     assert roles(admin) == {"c2": ["hr"]}
+
+
+@pytest.mark.parametrize("link", ["parent", "whole"])
+def test_an_edited_part_keeps_its_own_roles_beside_others(admin, link):
+    for name in ("eng", "hr"):
+        admin.upsert([Record(name, {"text": name, "allowed_roles": [name]}, **{link: "d"})])
+    admin.upsert([Record("eng", {"text": "edited"}, **{link: "d"})])
+    assert roles(admin) == {"eng": ["eng"], "hr": ["hr"]}
+
+
+@pytest.mark.parametrize("link", [{"parent": "d"}, {"whole": "d", "loose": True}])
+def test_one_more_document_of_a_group_is_open(admin, link):
+    admin.upsert([Record("a", {"text": "a", "allowed_roles": ["hr"]}, **link)])
+    admin.upsert([Record("b", {"text": "b"}, **link)])
+    assert roles(admin) == {"a": ["hr"], "b": None}
+
+
+def test_an_export_of_parts_that_differ_in_roles_is_ingested(
+    index, admin, open_index, tmp_path, monkeypatch
+):
+    admin.upsert(Record(f"f#row={n}", {"text": f"row {n}"}, "d") for n in range(4))
+    admin.update(["f#row=0"], set={"allowed_roles": ["hr"]})
+    index.export(tmp_path / "all.jsonl")
+    monkeypatch.setattr("semantic_retriever.ingest.loading._CALL_DOCUMENTS", 1)
+    other = open_index(path=tmp_path / "other", database_url=None, chroma=False)
+    assert other.ingest(read_files(tmp_path / "all.jsonl")).left_out == ()
+    assert roles(other.scope("acme", ALL_ROLES)) == roles(admin)

@@ -122,3 +122,13 @@ def test_within_gives_one_tenant_of_a_scope_and_no_other(index):
         assert scope.within(name).read_only == (name == "b")
     with pytest.raises(ScopeError, match="does not read"):
         scope.within("c")
+
+
+def test_a_tenant_whose_nearest_passages_are_hidden_is_still_searched(index, plan):
+    own, other = index.scope("crowded", ALL_ROLES), index.scope("far")
+    own.upsert({"_id": n, "text": "owl", "allowed_roles": []} for n in range(310))
+    own.upsert([{"_id": "open", "text": "owl fox"}])
+    other.upsert({"_id": n, "text": f"owl fox cat w{n}"} for n in range(20))
+    index.optimize()
+    scope = index.scope("crowded", shared=["far"])
+    assert ids(scope.search("owl", 1, mode="semantic", plan=plan)) == ["open"]

@@ -126,6 +126,7 @@ def test_segments_from_before_a_restore_are_not_believed(open_index, folder, tmp
     shutil.copy(tmp_path / "backup/ledger.sqlite", folder)
     restored = open_index()
     restored.upsert(notes([999]))  # The tenant's version is now beyond the files'.
+    assert restored.scope("acme").update(["0", "250", "251"], set={"seen": True}) == 3
     assert sorted(map(int, ids(restored.scope("acme").scan()))) == [*range(300), 999]
 
 

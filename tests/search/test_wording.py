@@ -111,7 +111,8 @@ def test_a_title_is_searched_and_stays_metadata(admin, encoder, unit):
 
 
 @pytest.mark.parametrize(
-    ("key", "meant", "other"), [("C++", "c++ jobs", "vitamin C"), ("휴가", "휴가는", "제휴가")]
+    ("key", "meant", "other"),
+    [("C++", "c++ jobs", "vitamin C"), ("휴가", "휴가는", "제휴가"), (".NET", ".net", ".netrc")],
 )
 def test_a_synonym_needs_its_own_word(admin, key, meant, other):
     options = {"mode": "keyword", "synonyms": {key: ["compressor"]}, "typos": False}
