@@ -9,7 +9,7 @@ from semantic_retriever.encoders.query_analyzers import query_analyzer
 from semantic_retriever.encoders.registry import Models
 from semantic_retriever.errors import MappingError, brief
 from semantic_retriever.schema.catalog import Catalog
-from semantic_retriever.schema.fields import EXTERNAL, TEXT_TYPES, UPDATABLE
+from semantic_retriever.schema.fields import EXTERNAL, UPDATABLE
 from semantic_retriever.schema.mapping import FieldMapping, Mapping
 from semantic_retriever.text.analyzers import analyzer
 
@@ -27,7 +27,7 @@ def catalog_for(mapping: Mapping, current: Catalog, models: Models) -> Catalog:
             _check(field, fingerprints)
         except MappingError as error:
             raise MappingError(f"Field {brief(path)}: {error}") from None
-        if field.semantic or (field.options.value_type in TEXT_TYPES and field.options.index):
+        if field.searchable:
             old = current.mapping.semantic.get(path)
             new_model = old and field.semantic and old.model_id != field.semantic.model_id
             if new_model and field.semantic and field.semantic.external:

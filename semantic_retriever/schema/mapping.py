@@ -19,7 +19,7 @@ from semantic_retriever.documents import (
 )
 from semantic_retriever.errors import MappingError, brief
 from semantic_retriever.options import Flag, Options, parse_options
-from semantic_retriever.schema.fields import AnyField, PlainField, SemanticField
+from semantic_retriever.schema.fields import TEXT_TYPES, AnyField, PlainField, SemanticField
 from semantic_retriever.schema.settings import flat_settings, parse_settings
 
 DEFAULT_MODEL = "ibm-granite/granite-embedding-97m-multilingual-r2"
@@ -73,6 +73,10 @@ class FieldMapping:
     @cached_property
     def semantic(self) -> SemanticField | None:
         return self.options if isinstance(self.options, SemanticField) else None
+
+    @property
+    def searchable(self) -> bool:
+        return bool(self.semantic or (self.options.value_type in TEXT_TYPES and self.options.index))
 
     @cached_property
     def info_path(self) -> str | None:

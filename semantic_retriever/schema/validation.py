@@ -133,7 +133,7 @@ def _check_size(source: Json, size: int, attached: int, catalog: Catalog) -> Non
     if size + attached > limits.DOCUMENT_BYTES:
         raise ValueError(f"it is larger than the limit of {limits.DOCUMENT_BYTES:,} bytes")
     if size > limits.METADATA_BYTES:
-        paths = {field.source_path for field in catalog.fields.values()}
+        paths = {field.source_path for field in catalog.mapping.fields.values() if field.searchable}
         if size - sum(len(to_json(strings_at(source, at))) for at in paths) > limits.METADATA_BYTES:
             raise ValueError(
                 f"its metadata is larger than the limit of {limits.METADATA_BYTES:,} bytes; "

@@ -97,12 +97,12 @@ class _Lexicon:
 
     def nearest(self, word: str) -> str | None:
         """A slip can share its stem with a visible word by chance, so real words come first."""
-        slips = sorted({*_slips(word)} - {word, ""})
+        slips = list({*_slips(word)} - {word, ""})
         terms = self._analyzer.sequences(slips)
         present = self._present(np.array([term for own in terms for term in own], np.uint64))
         pairs = zip(slips, terms, strict=True)
-        held = [(slip, self._holders(own)) for slip, own in pairs if own and present >= {*own}]
-        held.sort(key=lambda pair: -_likelihood(word, *pair))
+        held = [(it, self._holders(own)) for it, own in pairs if own and present.issuperset(own)]
+        held.sort(key=lambda pair: (-_likelihood(word, *pair), pair[0]))
         tried = [(slip, holders) for slip, holders in held[:_MOST_TRIED] if holders]
         words = (slip for slip, own in tried if _is_listed(slip) or self._is_written(slip, own))
         return next(chain(words, (slip for slip, _ in tried if len(slip) >= _LONG)), None)

@@ -187,6 +187,11 @@ def test_upsert_stores_the_files_after_one_that_it_would_refuse(index, write, ba
     assert [record.id for record in index.scope().scan()] == ["t/b.md"]
 
 
+def test_a_long_text_is_not_taken_for_metadata(text, write):
+    write("long.txt", long := "word " * 300_000)
+    assert text("long.txt").strip() == long.strip()
+
+
 def test_an_empty_wrapped_list_is_an_empty_array(read, write):
     write("a.json", {"faqs": []})
     assert read("a.json") == {}
