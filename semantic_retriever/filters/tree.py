@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from os.path import commonprefix
 from typing import Any, Literal, NamedTuple
 
 from semantic_retriever.dates import instant, period_start
@@ -125,10 +126,18 @@ class Pattern:
         if not key.startswith(self.prefix):
             return False
         if self.near:
-            from rapidfuzz.distance import OSA
-
-            return OSA.distance(key, self.near[0], score_cutoff=self.near[1]) <= self.near[1]
+            return _is_within(key, *self.near)
         return self.expression is None or re.fullmatch(self.expression, key) is not None
+
+
+def _is_within(first: str, second: str, edits: int) -> bool:
+    """Whether so many letters added, dropped, changed or swapped turn one word into the other."""
+    if not edits or abs(len(first) - len(second)) > edits:
+        return first == second
+    same = len(commonprefix([first, second]))
+    first, second = first[same:], second[same:]
+    skips = [(1, 1), (1, 0), (0, 1)] + [(2, 2)] * (first[:2] == second[1::-1])
+    return any(_is_within(first[a:], second[b:], edits - 1) for a, b in skips)
 
 
 @dataclass(frozen=True, slots=True)
