@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from os.path import commonprefix
 from typing import Any, Literal, NamedTuple
 
 from semantic_retriever.dates import instant, period_start
@@ -134,8 +133,8 @@ def _is_within(first: str, second: str, edits: int) -> bool:
     """Whether so many letters added, dropped, changed or swapped turn one word into the other."""
     if not edits or abs(len(first) - len(second)) > edits:
         return first == second
-    same = len(commonprefix([first, second]))
-    first, second = first[same:], second[same:]
+    while first and first[:1] == second[:1]:
+        first, second = first[1:], second[1:]
     skips = [(1, 1), (1, 0), (0, 1)] + [(2, 2)] * (first[:2] == second[1::-1])
     return any(_is_within(first[a:], second[b:], edits - 1) for a, b in skips)
 
