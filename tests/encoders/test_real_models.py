@@ -221,9 +221,9 @@ def test_the_space_comes_from_a_model_folder(open_index, tmp_path):
         SemanticIndex(None, field(model_id=str(tmp_path / "no" / "such")))
 
 
-def test_an_english_model_does_not_spoil_russian_search(shared, minilm, open_index):
+def test_an_english_model_does_not_spoil_russian_search(shared, open_index):
     folder = shared / "data/xquad-ru"
-    scope = open_index(models={"words": opaque(TransformerEncoder(minilm))}).scope()
+    scope = open_index(models={"words": opaque(TransformerEncoder(MINILM))}).scope()
     corpus = dict(islice(beir.corpus(folder).items(), 25))
     scope.upsert({"_id": key, "text": text} for key, text in corpus.items())
     questions, right = beir.texts(folder, "queries"), Counter()
