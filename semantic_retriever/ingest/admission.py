@@ -89,7 +89,6 @@ class Admission:
 
     def __init__(self, options: Options) -> None:
         self._options = options
-        self.wholes = options.wholes
 
     def decide(
         self, batch: list[Incoming], reader: Reader, tenants: Mapping[str, Tenant]
@@ -136,7 +135,7 @@ class Admission:
             try:
                 if whole:
                     earlier.append(
-                        self.wholes.inherited(reader, tenant, whole, record.source, before)
+                        self._options.wholes.inherited(reader, tenant, whole, record.source, before)
                     )
                 roles = strictest(earlier)
                 if (source := after_write(record.source, before, roles)) is not record.source:
@@ -159,11 +158,11 @@ class Admission:
         self, record: Record, reader: Reader, tenant: Tenant, *, is_new: bool
     ) -> str | None:
         """The whole whose stored parts have a say in this record's roles."""
-        if (
-            not record.whole
-        ):  # Only a sync gives a parent's new version, and not just one more part.
+        if not record.whole:
+            # Only a sync gives a parent's new version, and not just one more part.
             return record.parent if is_new and self._options.changes_only else None
-        if record.loose and not (is_new and self.wholes.updated(reader, tenant, record.whole)):
+        wholes = self._options.wholes
+        if record.loose and not (is_new and wholes.updated(reader, tenant, record.whole)):
             return None
         return record.whole
 

@@ -65,7 +65,6 @@ class Renames:
     def __init__(self, engine: Engine, access: Access, held: Collection[bytes]) -> None:
         self._engine, self._access, self._catalog = engine, access, engine.ledger.latest_catalog
         self._held, self._lost = frozenset(held), set(held)
-        self.formerly = cache(self._formerly)
 
     @cached_property
     def possible(self) -> bool:
@@ -84,7 +83,7 @@ class Renames:
         self._lost.discard(name)
         return None
 
-    def _formerly(self, digests: frozenset[int], whole: str | None) -> list[bytes]:
+    def formerly(self, digests: frozenset[int], whole: str | None) -> list[bytes]:
         """The lost ids with these texts. A part that moved within its file is left to that file."""
         own, by_roles = f"{whole}#".encode(), defaultdict(list)
         for name, roles in (pair for it in sorted(digests) for pair in self._holders[it].items()):
@@ -122,5 +121,6 @@ def following_renames(
                     waiting.append((kept(item), renames, digests, whole))
                 else:
                     yield item, []
+    formerly = cache(Renames.formerly)
     for item, renames, digests, whole in waiting:
-        yield item, renames.formerly(digests, whole)
+        yield item, formerly(renames, digests, whole)
