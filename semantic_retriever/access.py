@@ -12,6 +12,7 @@ from semantic_retriever import dates, limits
 from semantic_retriever.documents import (
     DEFAULT_TENANT,
     ROLES_KEY,
+    Hit,
     Record,
     checked_name,
     filterable,
@@ -129,7 +130,7 @@ class Access:
                 raise ScopeError(f"A scope can share at most {limits.SHARED_TENANTS} tenants.")
         return replace(self, shared=tuple(by_tenant.values())[1:])
 
-    def sees(self, record: Record) -> bool:
+    def sees(self, record: Record | Hit) -> bool:
         """Judges one document by itself, apart from any segment."""
         if self.roles is not ALL_ROLES and ROLES_KEY in record.source:
             allowed = record.source[ROLES_KEY]

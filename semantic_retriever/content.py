@@ -28,7 +28,7 @@ def text_of(stored: Record | Hit, field: str) -> str:
 
 def metadata_of(stored: Record | Hit, field: str) -> Json:
     metadata: Json = _without(stored.source, field)
-    displaced = attached(stored, "metadata")
+    displaced = stored.attachment and attached(stored, "metadata")
     return _restored(metadata, displaced, field) if displaced else metadata
 
 
@@ -64,7 +64,8 @@ def _without(node: Any, path: str) -> Any:
     if not isinstance(node, dict):
         return node
     if "." not in path:
-        return {key: value for key, value in node.items() if key != path}
+        (node := dict(node)).pop(path, None)
+        return node
     kept = {}
     for key, value in node.items():
         rest = _without(value, path[len(key) + 1 :]) if path.startswith(f"{key}.") else value

@@ -10,7 +10,7 @@ from datetime import date, time
 from decimal import Decimal
 from enum import Enum
 from pathlib import PurePath
-from typing import Any
+from typing import Any, TypeVar
 from uuid import UUID
 
 import numpy as np
@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 from semantic_retriever import limits
 from semantic_retriever.errors import brief
 
+T = TypeVar("T")
 Json = dict[str, Any]
 Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.int64]
@@ -38,6 +39,7 @@ _SCALARS, _CONTAINERS = (str, int, float), (dict, list, tuple, Mapping, Set, np.
 #: What pandas and NumPy have for a missing value.
 _MISSING = ("NAType", "NaTType", "MaskedConstant")
 _ORDINARY = 2**63
+_new, _set = object.__new__, object.__setattr__
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -95,6 +97,12 @@ class Hit:
         """LangGraph calls this as it puts a hit into a checkpoint."""
         allow_hits_in_checkpoints()
         return dict(vars(self))
+
+
+def made(kind: type[T], members: Json) -> T:
+    """A frozen class's own constructor takes several times as long."""
+    _set(instance := _new(kind), "__dict__", members)
+    return instance
 
 
 def allow_hits_in_checkpoints() -> None:
@@ -249,7 +257,9 @@ def name_of(given: object) -> object:
 
 def checked_name(name: object, what: str) -> str:
     """An id, a tenant or a role, or a ValueError."""
-    name = name if type(name) is str else name_of(name)
+    if type(name) is str and name.isascii() and name.strip() and len(name) <= limits.NAME_BYTES:
+        return name
+    name = name_of(name)
     if not isinstance(name, str) or not name.strip():
         raise ValueError(f"{what} must be a non-empty string, not {brief(name)}")
     if len(name) > limits.NAME_BYTES or len(name.encode(errors="replace")) > limits.NAME_BYTES:

@@ -15,6 +15,7 @@ from semantic_retriever.encoders.profiles import profile_of
 from semantic_retriever.encoders.registry import Models
 from semantic_retriever.errors import ScopeError, StorageError
 from semantic_retriever.ledger import Ledger, Reader
+from semantic_retriever.ledger.glance import Glance
 from semantic_retriever.ledger.rows import Tenant
 from semantic_retriever.schema.catalog import Catalog, IndexedField
 from semantic_retriever.schema.fields import EXTERNAL
@@ -65,10 +66,10 @@ class Engine:
         return self.models.get(own, catalog.fingerprints[own]) if own else self.model(field)
 
     def view(self, access: Access, work: Callable[[View], T]) -> T:
-        """Run `work` on what a scope sees, in one snapshot of the ledger."""
+        """Run `work` on what a scope sees at one version. It may be run more than once."""
         tended: set[str] = set()
         verified = False
-        read = partial(self.ledger.read, lambda reader: work(self.view_in(reader, access, tended)))
+        read = partial(self._read, access, work, tended)
         while True:
             try:
                 # With a server, one thread can work while another waits for an answer.
@@ -84,6 +85,20 @@ class Engine:
                 verified = True
                 for part in (access, *access.shared):
                     self.segments.verify(self.ledger.read(partial(Reader.tenant, name=part.tenant)))
+
+    def _read(self, access: Access, work: Callable[[View], T], tended: Collection[str]) -> T:
+        """Where a transaction would be much of the cost, the last snapshot is tried without one."""
+        ledger, catalog = self.ledger, self.ledger.latest_catalog
+        alone = not (access.shared or access.implicit)
+        if alone and (snapshot := self.segments.latest_if_small(access.tenant, catalog)):
+            glance = Glance(ledger.database, catalog, snapshot.tenant)
+            try:
+                result = work(View(glance, self.segments.cache, [(access, snapshot)]))
+                glance.confirm()
+                return result
+            except Exception:  # Even a refusal may be due to a version that is out of date.
+                pass
+        return ledger.read(lambda reader: work(self.view_in(reader, access, tended)))
 
     def view_in(self, reader: Reader, access: Access, tended: Collection[str]) -> View:
         """Of the `tended` tenants, whatever the files still lack is built in memory."""

@@ -58,6 +58,10 @@ class Database(ForkAware, ABC):
     def erase(self, *, rewrite: bool) -> None:
         """Leave no trace of what was deleted, as far as this database lets a client do that."""
 
+    def query(self, statement: str, parameters: Sequence[Any]) -> list[Any]:
+        """The rows of one statement that only reads."""
+        return self.run("read", lambda db: list(db.execute(statement, parameters).fetchall()))
+
     def adapt_tables(self, connection: Connection) -> None:
         """Runs in the transaction that has made or migrated the tables."""
 
@@ -92,7 +96,8 @@ class Database(ForkAware, ABC):
             lent[loan] = None
             try:
                 connection = lent[loan] = self._idle.pop()
-                connection.execute(begin or "SELECT 1")
+                if begin or self.remote:
+                    connection.execute(begin or "SELECT 1")
             except (IndexError, self.error):  # The server may have restarted while it lay idle.
                 self._discard(loan)
                 lent[loan] = None

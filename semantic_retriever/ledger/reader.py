@@ -1,7 +1,8 @@
 """The queries that read documents and passages. `key` is always a tenant's key."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator
-from functools import cached_property
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from functools import cached_property, partial
+from operator import itemgetter
 from typing import Any
 
 from semantic_retriever.ledger.database import Connection
@@ -20,11 +21,18 @@ from semantic_retriever.schema.catalog import Catalog
 
 PAGE_BYTES = 4 * 2**20
 _PAGE_ROWS = 2000
+_LIGHT_BYTES = 8192
 _LAST = 2**63 - 1
+# A named tuple's own `_make` takes three times as long.
+_as_stored, _as_ref = partial(tuple.__new__, StoredDocument), partial(tuple.__new__, DocumentRef)
+_FIRST = itemgetter(0)
 
 TENANT_COLUMNS = "key, version, horizon, size, checksum"
 _LIVE = "FROM sr_documents d WHERE d.tenant = ? AND deleted IS NULL"
 _REFS = f"SELECT serial, content, weight, id, origin, whole, revoked, edits {_LIVE}"
+DOCUMENTS = f"SELECT serial, id, parent, source, attachment {_LIVE} AND serial {AMONG}"
+_BYTES = "length(source) + coalesce(length(attachment), 0)"
+_LIGHT_DOCUMENTS = f"{DOCUMENTS} AND {_BYTES} < {_LIGHT_BYTES}"
 _PASSAGES_OF = "sr_passages p WHERE p.tenant = d.tenant AND p.content = d.content AND field = ?"
 
 
@@ -64,17 +72,17 @@ class Reader:
     def refs_by_id(self, key: int, ids: Collection[bytes]) -> list[DocumentRef]:
         """Those of these documents that exist, in the order of `ids`."""
         rows = self._all(f"{_REFS} AND id_hash {AMONG}", key, listed(map(id_hash, ids)))
-        found = {ref.id: ref for ref in map(DocumentRef._make, rows)}
+        found = {ref.id: ref for ref in map(_as_ref, rows)}
         return [found[document_id] for document_id in ids if document_id in found]
 
     def refs_by_serial(self, key: int, serials: Iterable[int]) -> list[DocumentRef]:
         rows = self._all(f"{_REFS} AND serial {AMONG} ORDER BY serial", key, listed(serials))
-        return list(map(DocumentRef._make, rows))
+        return list(map(_as_ref, rows))
 
     def refs_of_whole(self, key: int, whole: int, serial: int) -> list[DocumentRef]:
         """The parts of a whole that were written after a serial."""
         rows = self._all(f"{_REFS} AND whole = ? AND serial > ?", key, whole, serial)
-        return list(map(DocumentRef._make, rows))
+        return list(map(_as_ref, rows))
 
     def has_revoked(self, key: int, whole: int) -> bool:
         statement = f"SELECT 1 {_LIVE} AND whole = ? AND revoked IS NOT NULL LIMIT 1"
@@ -89,17 +97,17 @@ class Reader:
         self, key: int, serial: int, most: int = _PAGE_ROWS, upto: int = _LAST
     ) -> list[DocumentRef]:
         statement = f"{_REFS} AND serial > ? AND serial <= ? ORDER BY serial LIMIT ?"
-        return list(map(DocumentRef._make, self._all(statement, key, serial, upto, most)))
+        return list(map(_as_ref, self._all(statement, key, serial, upto, most)))
 
     def refs_by_content(self, key: int, after: int, most: int = _PAGE_ROWS) -> list[DocumentRef]:
         statement = f"{_REFS} AND content > ? ORDER BY content LIMIT ?"
-        return list(map(DocumentRef._make, self._all(statement, key, after, most)))
+        return list(map(_as_ref, self._all(statement, key, after, most)))
 
     def refs_lacking(self, key: int, field: int, serial: int, most: int) -> list[DocumentRef]:
         """Later documents that have not been encoded for a semantic field."""
         lacking = f"NOT EXISTS (SELECT 1 FROM {_PASSAGES_OF})"
         statement = f"{_REFS} AND serial > ? AND {lacking} ORDER BY serial LIMIT ?"
-        return list(map(DocumentRef._make, self._all(statement, key, serial, field, most)))
+        return list(map(_as_ref, self._all(statement, key, serial, field, most)))
 
     def pages_after(self, key: int, serial: int, upto: int = _LAST) -> Iterator[list[DocumentRef]]:
         """All later documents, in order, a few megabytes at a time."""
@@ -109,12 +117,23 @@ class Reader:
 
     def documents(self, key: int, serials: Collection[int]) -> list[StoredDocument]:
         """Documents that this snapshot is known to have, in the order of `serials`."""
-        statement = f"SELECT serial, id, parent, source, attachment {_LIVE} AND serial {AMONG}"
-        found = {row[0]: row for row in self._all(statement, key, listed(serials))}
+        found = by_serial(self._all(DOCUMENTS, key, listed(serials)))
         try:
-            return [StoredDocument._make(found[serial]) for serial in serials]
+            return list(map(found.__getitem__, serials))
         except KeyError:
             raise damaged("a document that it lists is missing") from None
+
+    def existing(self, key: int, serials: Sequence[int]) -> Iterator[StoredDocument | None]:
+        """For each serial its document, or None if that has gone. Large ones are read in pages."""
+        for start in range(0, len(serials), PAGE_BYTES // _LIGHT_BYTES):
+            run = serials[start : start + PAGE_BYTES // _LIGHT_BYTES]
+            found = by_serial(self._all(_LIGHT_DOCUMENTS, key, listed(run)))
+            if len(found) == len(run):
+                yield from map(found.get, run)
+                continue
+            refs = {ref.serial: ref for ref in self.refs_by_serial(key, {*run} - found.keys())}
+            large = self.load(key, filter(None, map(refs.get, run)))
+            yield from (next(large) if serial in refs else found.get(serial) for serial in run)
 
     def load(self, key: int, refs: Iterable[DocumentRef]) -> Iterator[StoredDocument]:
         """The documents in their order, with no more than a page in memory at once."""
@@ -157,8 +176,7 @@ class Reader:
 
     def usage(self, key: int) -> tuple[int, int]:
         """A tenant's number of passages, and the bytes of its documents and vectors."""
-        size = "coalesce(sum(length(source) + coalesce(length(attachment), 0)), 0)"
-        ((documents,),) = self._all(f"SELECT {size} {_LIVE}", key)
+        ((documents,),) = self._all(f"SELECT coalesce(sum({_BYTES}), 0) {_LIVE}", key)
         statement = f"""
             SELECT coalesce(sum(size), 0), coalesce(sum(length(vectors)), 0) FROM sr_passages
             WHERE tenant = ? AND spans IS NOT NULL AND field {AMONG}"""
@@ -180,6 +198,10 @@ class Reader:
         if not (rows := self._all(statement, *parameters)):
             raise damaged("its mapping is missing")
         return rows[0]
+
+
+def by_serial(rows: list[Any]) -> dict[int, StoredDocument]:
+    return dict(zip(map(_FIRST, rows), map(_as_stored, rows), strict=True))
 
 
 def pages(refs: Iterable[DocumentRef]) -> Iterator[list[DocumentRef]]:

@@ -9,7 +9,7 @@ import orjson
 from pydantic_core import from_json
 from xxhash import xxh3_64_intdigest
 
-from semantic_retriever.documents import Ints, Record
+from semantic_retriever.documents import Ints, Json, Record, made
 from semantic_retriever.errors import StorageError, brief
 
 #: One passage: which of the field's strings it is in, where, and the bytes of its vector.
@@ -58,25 +58,27 @@ class StoredDocument(NamedTuple):
     source: bytes
     attachment: bytes | None
 
-    def record(self, tenant: str | None = None) -> Record:
+    def parsed(self) -> tuple[str, Json, str | None, Any]:
+        """Its id, source, parent and attachment."""
+        _, name, parent, source, attachment = self
         try:
-            source = from_json(self.source)
-            if type(source) is not dict:
-                raise ValueError
-            record = object.__new__(Record)  # A frozen class's constructor takes twice as long.
-            vars(record).update(
-                id=self.id.decode(),
-                source=source,
-                parent=None if self.parent is None else self.parent.decode(),
-                attachment=None if self.attachment is None else from_json(self.attachment),
-                vector=None,
-                tenant=tenant,
-                whole=None,
-                loose=False,
-            )
-            return record
+            if type(loaded := from_json(source)) is dict:
+                named = parent.decode() if parent else None
+                return name.decode(), loaded, named, attachment and from_json(attachment)
         except (ValueError, TypeError, AttributeError):
-            raise damaged(f"document {brief(self.id)} cannot be read") from None
+            pass
+        raise damaged(f"document {brief(name)} cannot be read")
+
+    def record(self, tenant: str | None = None) -> Record:
+        name, source, parent, attachment = self.parsed()
+        members = {
+            "id": name,
+            "source": source,
+            "parent": parent,
+            "attachment": attachment,
+            "tenant": tenant,
+        }
+        return made(Record, members)
 
 
 class Passages(NamedTuple):

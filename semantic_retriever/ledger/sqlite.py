@@ -4,11 +4,11 @@ import glob
 import os
 import secrets
 import sqlite3
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from semantic_retriever.errors import StorageError
 from semantic_retriever.ledger.database import Connection, Database, Mode
@@ -51,6 +51,11 @@ class Sqlite(Database):
         if mode == "read":
             return self._transaction("BEGIN", work)
         return self._writing(partial(self._write, work))
+
+    def query(self, statement: str, parameters: Sequence[Any]) -> list[Any]:
+        if self.read_only:
+            self._notice_changes()
+        return self._transaction(None, lambda db: list(db.execute(statement, parameters)))
 
     def alone(self, name: str, work: Callable[[], T]) -> T:
         return with_file_lock(Path(f"{self.file}.{name}.lock"), work)

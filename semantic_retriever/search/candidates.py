@@ -1,36 +1,51 @@
 """What can become a hit, numbered from 0, so that a leg's scores are one array."""
 
-from bisect import bisect
-from collections.abc import Callable, Sequence
-from itertools import accumulate
-from typing import NamedTuple, Protocol
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import repeat
 
 import numpy as np
 
 from semantic_retriever.documents import Floats, Ints, Mask
 from semantic_retriever.schema.catalog import IndexedField
-from semantic_retriever.segments.arrays import Array, distinct, spanned, starts_of
+from semantic_retriever.segments.arrays import (
+    Array,
+    distinct,
+    kth_best,
+    leading,
+    spanned,
+    starts_of,
+)
 from semantic_retriever.segments.view import Part, View
 
-_SAMPLING = 16
+#: A document's part and row, then a passage's field and row. With no field it is the document.
+Located = tuple[Part, int, IndexedField | None, int]
 
 
-class Leg(Protocol):
-    """One way to score candidates. A candidate that it does not match scores `nothing`."""
+class Leg:
+    """A score for each candidate. One that the leg does not match scores `nothing`.
 
-    @property
-    def nothing(self) -> float: ...
+    Where `rough` is set, `known` is only an upper bound, until `measure` has given the score.
+    """
 
-    def bounds(self, depth: int) -> tuple[Floats, bool]:
-        """What each candidate scores at most, and whether those are the scores themselves.
+    nothing = -math.inf
+    rough: Mask | None = None
 
-        Bounds are cheaper than scores. They should be close enough to tell the best `depth`.
-        """
+    def __init__(self, known: Floats) -> None:
+        self.known = known
 
-    def scores(self, places: Ints) -> Floats: ...
+    def measure(self, places: Ints) -> Floats:
+        return self.known.take(places)
+
+    def scores(self, places: Ints) -> Floats:
+        if self.rough is not None and len(due := places[self.rough.take(places)]):
+            self.known[due], self.rough[due] = self.measure(due), False
+        return self.known.take(places)
 
 
-class Block(NamedTuple):
+@dataclass(slots=True)
+class Block:
     """The candidates of one segment: documents, or with a `field` its passages.
 
     `number` is the part's place in the view. Without `rows`, all of the segment's are meant.
@@ -67,11 +82,14 @@ class Candidates:
     """A place is a candidate's number. Statistics come from all of `view`, not from these."""
 
     def __init__(self, view: View, blocks: list[Block]) -> None:
-        self.view = view
-        self.blocks = [block for block in blocks if block.size]
-        self.starts = [0, *accumulate([block.size for block in self.blocks])]
-        self.size = self.starts[-1]
-        self.by_document = not (blocks and blocks[0].field)
+        self.view, self.by_document = view, not (blocks and blocks[0].field)
+        self.blocks: list[Block] = []
+        self.starts, self.size = [0], 0
+        for block in blocks:
+            if block.size:
+                self.size += block.size
+                self.blocks.append(block)
+                self.starts.append(self.size)
 
     @classmethod
     def of(cls, view: View, selected: list[Part]) -> "Candidates":
@@ -86,71 +104,69 @@ class Candidates:
         """The passages of these documents, field after field."""
         blocks = []
         for field in fields:
-            for number, part, _, rows, _ in self.blocks:
-                data = part.segment.fields[field.path]
+            for it in self.blocks:
+                data, rows = it.part.segment.fields[field.path], it.rows
                 own = rows if rows is None or data.one_each else spanned(data.starts, rows)[0]
-                blocks.append(Block(number, part, field, own, len(data if own is None else own)))
+                size = len(data if own is None else own)
+                blocks.append(Block(it.number, it.part, field, own, size))
         return Candidates(self.view, blocks)
 
     def among(self, places: Ints) -> "Candidates":
         """Those at some ascending places, numbered anew."""
-        blocks = [b._replace(rows=rows, size=len(rows)) for b, rows, _ in self.split(places)]
-        return Candidates(self.view, blocks)
+        split = self.split(places)
+        return Candidates(
+            self.view, [Block(b.number, b.part, b.field, r, len(r)) for b, r, _ in split]
+        )
 
-    def each(self, compute: Callable[[Block, Ints | None], Array]) -> Array:
-        """Join what `compute` gives for the rows of each block."""
+    def at(self, places: Ints | None, compute: Callable[[Block, Ints | None], Array]) -> Array:
+        """What `compute` gives for each block's rows: at some places in their order, or at all."""
         if len(self.blocks) == 1:
-            return compute(self.blocks[0], self.blocks[0].rows)
-        return np.concatenate([compute(block, block.rows) for block in self.blocks])
-
-    def at(self, places: Ints, compute: Callable[[Block, Ints], Array]) -> Array:
-        """The same for some places, in their order."""
-        if len(self.blocks) == 1:
-            block = self.blocks[0]
-            return compute(block, places if block.rows is None else block.rows.take(places))
+            rows = (block := self.blocks[0]).rows
+            if places is not None:
+                rows = places if rows is None else rows.take(places)
+            return compute(block, rows)
+        if places is None:
+            return np.concatenate([compute(block, block.rows) for block in self.blocks])
         found = [(compute(block, rows), own) for block, rows, own in self.split(places)]
-        if len(found) == 1:
-            return found[0][0]
         joined = np.empty(len(places), found[0][0].dtype)
         for values, own in found:
             joined[own] = values
         return joined
 
-    def split(self, places: Ints) -> list[tuple[Block, Ints, Mask]]:
+    def split(self, places: Ints) -> list[tuple[Block, Ints, Ints]]:
         """Each block with the rows of those of the places that lie in it, and which those are."""
         found, numbers = [], np.array(self.starts[1:]).searchsorted(places, "right")
         for number in sorted({*numbers.tolist()}) or [0]:
-            block, own = self.blocks[number], numbers == number
-            local = places[own] - self.starts[number]
+            block, own = self.blocks[number], (numbers == number).nonzero()[0]
+            local = places.take(own) - self.starts[number]
             found.append((block, local if block.rows is None else block.rows.take(local), own))
         return found
 
-    def locate(self, places: Ints) -> list[tuple[Block, int]]:
-        found = []
-        for place in places.tolist():
-            number = bisect(self.starts, place) - 1
-            block, local = self.blocks[number], place - self.starts[number]
-            found.append((block, local if block.rows is None else block.rows.item(local)))
-        return found
+    def locate(self, places: Ints, shown_by: IndexedField | None = None) -> list[Located]:
+        """`shown_by` is a field in which each document has exactly one passage."""
 
-    def documents(self, places: Ints) -> list[tuple[Part, int]]:
-        return [
-            (part, part.segment.fields[field.path].owners.item(row) if field else row)
-            for (_, part, field, _, _), row in self.locate(places)
-        ]
+        def located(block: Block, rows: Ints) -> Iterator[Located]:
+            owners, field = block.documents(rows).tolist(), block.field or shown_by
+            return zip(repeat(block.part), owners, repeat(field), rows.tolist())
+
+        if len(self.blocks) == 1:
+            block = self.blocks[0]
+            return list(located(block, places if block.rows is None else block.rows.take(places)))
+        found: dict[int, Located] = {}
+        for block, rows, own in self.split(places):
+            found.update(zip(own.tolist(), located(block, rows), strict=True))
+        return list(map(found.__getitem__, range(len(places))))
 
     def top(self, leg: Leg, depth: int) -> tuple[Ints, Floats]:
         """The places and scores of a leg's best matches, in order."""
-        bounds, exact = leg.bounds(depth)
-        places = leading(bounds, depth if exact else 2 * depth, leg.nothing)
-        scores = bounds.take(places)
-        if not exact and len(places):
-            # Only what can reach the best of those that promise most has to be scored.
-            promised, scores = scores.min(), leg.scores(places)
-            if (least := _kth_best(scores, depth)) < promised:
-                scores = leg.scores(places := _reaching(bounds, least, leg.nothing))
-            kept = leading(scores, depth, leg.nothing)
-            places, scores = places.take(kept), scores.take(kept)
+        if leg.rough is not None:
+            # Only what can reach the best of those that promise most has to be measured.
+            promising = leg.scores(leading(leg.known, 2 * depth, leg.nothing))
+            places = (leg.known >= kth_best(promising, depth)).nonzero()[0]
+            places = places.take(leading(leg.scores(places), depth, leg.nothing))
+        else:
+            places = leading(leg.known, depth, leg.nothing)
+        scores = leg.known.take(places)
         order = self.order(places, scores)[:depth]
         return places.take(order), scores.take(order)
 
@@ -158,38 +174,16 @@ class Candidates:
         """Best first. Ties break by id, tenant, field and offset."""
         if len(self.blocks) == 1:
             (block,) = self.blocks
-            rows = block.documents(places if block.rows is None else block.rows.take(places))
-            return np.lexsort((places, block.part.segment.id_ranks.take(rows), -scores))
+            rows = places if block.rows is None else block.rows.take(places)
+            ranks = block.part.segment.id_ranks.take(block.documents(rows) if block.field else rows)
+            return np.lexsort((places, ranks, -scores))
         order = np.lexsort((places, -scores))
         ranked = scores.take(order)
         if len(ties := (ranked[1:] == ranked[:-1]).nonzero()[0]):
             tied = order.take(at := distinct(np.concatenate([ties, ties + 1])))
-            documents = self.documents(places.take(tied))
+            pairs = zip((-ranked.take(at)).tolist(), self.locate(places.take(tied)), strict=True)
             keys = [
-                (score, part.segment.ids[row], part.tenant.name)
-                for score, (part, row) in zip((-ranked.take(at)).tolist(), documents, strict=True)
+                (it, part.segment.ids[row], part.tenant.name) for it, (part, row, _, _) in pairs
             ]
             order[at] = tied.take(sorted(range(len(keys)), key=keys.__getitem__))
         return order
-
-
-def leading(scores: Floats, k: int, nothing: float) -> Ints:
-    """The places of the best `k` matches, and of those that tie with the last."""
-    if len(scores) > 8 * _SAMPLING * k:
-        # A sample's k-th best is no better than the true one, and cheaply rules most scores out.
-        places = (scores > _kth_best(scores[::_SAMPLING], k)).nonzero()[0]
-        if len(places) >= k:
-            return places.take(leading(scores.take(places), k, nothing))
-    return _reaching(scores, _kth_best(scores, k), nothing)
-
-
-def _kth_best(scores: Floats, k: int) -> float:
-    if len(scores) < k:
-        return -np.inf
-    scores = scores.copy()
-    scores.sort()  # A partition is several times slower where most scores are the same.
-    return scores[-k]  # type: ignore[no-any-return]
-
-
-def _reaching(scores: Floats, least: float, nothing: float) -> Ints:
-    return (scores >= least if least > nothing else scores > nothing).nonzero()[0]

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -13,27 +13,16 @@ from semantic_retriever.documents import Floats, Hit, Ints, Mask
 from semantic_retriever.engine import Engine
 from semantic_retriever.schema.catalog import Catalog
 from semantic_retriever.search.body import Body, Scored, parse_body
-from semantic_retriever.search.candidates import Block, Candidates
+from semantic_retriever.search.candidates import Block, Candidates, Leg
 from semantic_retriever.search.controls import Groups, Ranked
 from semantic_retriever.search.fusion import normalised
-from semantic_retriever.search.hits import hit_of, load, records
+from semantic_retriever.search.hits import hits_of, load
 from semantic_retriever.search.ranking import Ranking, leg_of
 from semantic_retriever.search.run import CatalogChanged, for_catalog
-from semantic_retriever.search.values import KeyValues
+from semantic_retriever.segments.values import KeyValues
 from semantic_retriever.segments.view import View
 
 _GONE = object()
-
-
-class _ClauseLeg(NamedTuple):
-    known: Floats
-    nothing: float = -np.inf
-
-    def bounds(self, depth: int) -> tuple[Floats, bool]:
-        return self.known, True
-
-    def scores(self, places: Ints) -> Floats:
-        return self.known.take(places)
 
 
 def search_body(engine: Engine, access: Access, given: object) -> list[Hit]:
@@ -52,7 +41,7 @@ def _answer(body: Body, catalog: Catalog, view: View) -> list[Hit]:
     tracing.stage_done("filter")
     if candidates.size and request.k:
         everything = np.ones(candidates.size, bool)
-        legs = [_ClauseLeg(_scores(candidates, clause, everything)) for clause in body.clauses]
+        legs = [Leg(_scores(candidates, clause, everything)) for clause in body.clauses]
 
         first = partial(_first, body, candidates, legs)
         count, key = request.offset + request.k, request.group_by
@@ -64,18 +53,18 @@ def _answer(body: Body, catalog: Catalog, view: View) -> list[Hit]:
     return hits
 
 
-def _first(body: Body, candidates: Candidates, legs: list[_ClauseLeg], count: int) -> Ranked:
+def _first(body: Body, candidates: Candidates, legs: list[Leg], count: int) -> Ranked:
     depth, fusion = candidates.size if body.sort else count, body.request.fusion
     if fusion.method == "auto":
         places, scores = candidates.top(legs[0], depth)
     else:
         places, scores, _ = normalised(candidates, legs, [1] * len(legs), fusion, depth)
-    ranked = Ranked(places, scores, scores, []).take(scores >= np.float32(body.min_score))
+    ranked = Ranked(places, scores, scores).take(scores >= np.float32(body.min_score))
     for key, descending in reversed(body.sort):  # Each sort is stable.
         if key == "_score":
             order = (-ranked.scores if descending else ranked.scores).argsort(kind="stable")
         else:
-            documents = candidates.documents(ranked.places)
+            documents = [located[:2] for located in candidates.locate(ranked.places)]
             order = np.array(KeyValues(candidates.view, key).order(documents, descending), int)
         ranked = ranked.take(order)
     return ranked.take(slice(count))
@@ -89,7 +78,7 @@ def _scores(candidates: Candidates, clause: Scored, within: Mask) -> Floats:
             return np.ones(block.size, bool)
         return mask if rows is None else mask.take(rows)
 
-    within = within & candidates.each(passing)
+    within = within & candidates.at(None, passing)
     total = np.where(within, np.float32(clause.constant), np.float32(-np.inf))
     if not len(places := within.nonzero()[0]):
         return total
@@ -125,9 +114,8 @@ def _shown(body: Body, candidates: Candidates, ranked: Ranked) -> list[Hit]:
         loaded = load(request, ranking, found)
         hits = {at: it.hit for at, it in zip(places[found.places].tolist(), loaded, strict=True)}
     if unscored := [place for place in places.tolist() if place not in hits]:
-        documents = candidates.documents(np.array(unscored))
-        for place, at, record in zip(unscored, documents, records(view, documents), strict=True):
-            hits[place] = hit_of(view, at, record, None, 0, None, {})
+        bare = hits_of(view, candidates.locate(np.array(unscored)))
+        hits.update(zip(unscored, bare, strict=True))
     pairs = zip(ranked.places.tolist(), ranked.scores.tolist(), strict=True)
     return [
         replace(hits[place], score=score, source=_shown_source(body, hits[place].source, ""))

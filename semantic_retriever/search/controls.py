@@ -11,24 +11,22 @@ from semantic_retriever.documents import Floats, Ints
 from semantic_retriever.search.candidates import Block, Candidates
 from semantic_retriever.search.constants import RECENCY_FLOOR
 from semantic_retriever.search.request import Recency
-from semantic_retriever.search.values import KeyValues
 from semantic_retriever.segments.arrays import Array, distinct, spanned
+from semantic_retriever.segments.values import KeyValues
 
 _HOUR = 3600
 _DEEPER = 8
 
 
 class Ranked(NamedTuple):
-    """Candidates, best first. `by_leg` has each leg's own scores of them."""
+    """Candidates, best first."""
 
     places: Ints
     scores: Floats
     relevance: Floats
-    by_leg: list[Floats]
 
     def take(self, index: Array | slice) -> "Ranked":
-        by_leg = [own[index] for own in self.by_leg]
-        return Ranked(self.places[index], self.scores[index], self.relevance[index], by_leg)
+        return Ranked(self.places[index], self.scores[index], self.relevance[index])
 
 
 class _Newest(NamedTuple):
@@ -45,13 +43,14 @@ def recency_factors(candidates: Candidates, recency: Recency) -> Floats:
         instants = [values.instants(part)[part.rows] for part in view.parts]
         return _Newest(np.fmax.reduce(np.concatenate(instants)))
 
-    def instants(block: Block, rows: Ints) -> Floats:
+    def instants(block: Block, rows: Ints | None) -> Floats:
+        rows = np.arange(block.size) if rows is None else rows
         return values.instants(block.part).take(block.documents(rows))
 
     # Whole hours keep the clock from reordering the hits between one page and the next.
     now = (time.time() // _HOUR + 1) * _HOUR * 1e6
     newest = min(now, view.remember(("newest", recency.key), find_newest).instant)
-    ages = newest - candidates.at(np.arange(candidates.size), instants)
+    ages = newest - candidates.at(None, instants)
     freshness = np.exp2(-np.maximum(ages, 0) / (recency.half_life.total_seconds() * 1e6))
     factors: Floats = RECENCY_FLOOR + (1 - RECENCY_FLOOR) * np.nan_to_num(freshness)
     return factors.astype(np.float32)
@@ -85,5 +84,5 @@ class Groups:
             groups = self._values.groups(block.part)
             found, sizes = spanned(groups.starts, block.documents(rows))
             values.append(groups.values.take(found))
-            owners.append(own.nonzero()[0].repeat(sizes))
+            owners.append(own.repeat(sizes))
         return np.concatenate(values), np.concatenate(owners)

@@ -5,7 +5,7 @@ from array import array
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import chain
+from itertools import chain, repeat
 from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple
 
@@ -19,10 +19,10 @@ from semantic_retriever.errors import MappingError
 from semantic_retriever.filters.tree import EVERYTHING, Node
 from semantic_retriever.ledger import Reader
 from semantic_retriever.ledger.reader import PAGE_BYTES, pages
-from semantic_retriever.ledger.rows import DocumentRef, Passages
+from semantic_retriever.ledger.rows import DocumentRef, Passages, StoredDocument, Tenant
 from semantic_retriever.schema.catalog import IndexedField
 from semantic_retriever.search.request import checked_key, whole_number
-from semantic_retriever.search.values import KeyValues
+from semantic_retriever.segments.values import KeyValues
 from semantic_retriever.segments.view import Part, View
 
 _PAGE = 1000
@@ -45,7 +45,7 @@ def get(engine: Engine, access: Access, ids: list[bytes]) -> list[Record]:
         for tenant in (access, *access.shared):
             key = reader.tenant(tenant.tenant).key
             refs = reader.refs_by_id(key, [wanted for wanted in ids if wanted not in found])
-            found |= _visible(reader, tenant, key, refs)
+            found |= _visible(reader, tenant, key, reader.load(key, refs))
         return [found[wanted] for wanted in ids if wanted in found]
 
     if any(tenant.pinned for tenant in (access, *access.shared)):
@@ -67,7 +67,7 @@ def ids(engine: Engine, access: Access, node: Node) -> list[bytes]:
 
 def records(engine: Engine, access: Access, ids: Iterable[bytes]) -> Iterator[Record]:
     """The visible ones among these documents of the scope's own tenant, a page at a time."""
-    return _pages(engine, [access], EVERYTHING, [(name, 0, 0) for name in ids])
+    return _pages(engine, [access], EVERYTHING, [(name, 0, 0) for name in ids], set())
 
 
 def facets(engine: Engine, access: Access, key: object, node: Node) -> dict[Any, int]:
@@ -95,30 +95,23 @@ def scan(
     grouping = None if group_by is None else checked_key("group_by", group_by)
     most = None if grouping else last
 
-    def choose(view: View) -> list[_Listed]:
+    def choose(view: View) -> tuple[list[_Listed], set[Tenant]]:
         found: list[tuple[int, Any, _Listed, Part, int]] = []
         values = None if key is None else KeyValues(view, key)
         for part in view.select(node):
+            segment, number = part.segment, tenants.index(part.access)
             if values is None:
-                rows = part.rows[part.segment.id_ranks[part.rows].argsort()[:most]].tolist()
-                keys = [(0, 0, row) for row in rows]
+                rows = part.rows[segment.id_ranks[part.rows].argsort()[:most]].tolist()
+                keys = list(zip(repeat(0), repeat(0), rows))
             else:
                 keys = values.sort_keys(part, descending, most)
-            number, ids, serials = (
-                tenants.index(part.access),
-                part.segment.ids,
-                part.segment.serials,
-            )
             found += [
-                (order, value, (ids[row], number, serials.item(row)), part, row)
+                (order, value, (segment.ids[row], number, segment.serials.item(row)), part, row)
                 for order, value, row in keys
             ]
         found.sort(key=itemgetter(2))
         if key is not None:  # Each sort is stable, so ties stay in the order of their ids.
-            found.sort(
-                key=lambda entry: (-entry[0] if descending else entry[0], entry[1]),
-                reverse=descending,
-            )
+            found.sort(key=lambda it: (-it[0] if descending else it[0], it[1]), reverse=descending)
         if grouping:
             groups, firsts = KeyValues(view, grouping), dict[int, int]()
             by_segment = {part.segment: groups.groups(part) for part in view.parts}
@@ -126,9 +119,9 @@ def scan(
                 for value in array("Q", by_segment[part.segment][row]):
                     firsts.setdefault(value, at)
             found = [found[at] for at in sorted({*firsts.values()})]
-        return [entry[2] for entry in found[first:last]]
+        return [entry[2] for entry in found[first:last]], {part.tenant for part in view.parts}
 
-    return _pages(engine, tenants, node, engine.view(access, choose))
+    return _pages(engine, tenants, node, *engine.view(access, choose))
 
 
 def with_passages(engine: Engine, tenant: str, fields: list[IndexedField]) -> Iterator[Exported]:
@@ -143,7 +136,8 @@ def with_passages(engine: Engine, tenant: str, fields: list[IndexedField]) -> It
         if any(field.id not in reader.catalog.field_ids.values() for field in fields):
             raise MappingError("A field was given another model meanwhile. Start again.")
         refs = reader.refs_by_id(key, ids)
-        records = _visible(reader, Access(tenant, ALL_ROLES, with_expired=True), key, refs).values()
+        operator = Access(tenant, ALL_ROLES, with_expired=True)
+        records = _visible(reader, operator, key, reader.load(key, refs)).values()
         stored = {field.id: reader.passages(key, field.id, refs) for field in fields}
         return [
             Exported(
@@ -159,47 +153,52 @@ def with_passages(engine: Engine, tenant: str, fields: list[IndexedField]) -> It
 
 
 def _pages(
-    engine: Engine, tenants: list[Access], node: Node, listed: list[_Listed]
+    engine: Engine, tenants: list[Access], node: Node, listed: list[_Listed], then: set[Tenant]
 ) -> Iterator[Record]:
+    """`then` has the tenants as they were when the documents were chosen."""
     start, size = 0, 32  # The first pages are short, since a caller may want only a few.
     while start < len(listed):
-        records = engine.ledger.read(partial(_page, tenants, node, listed[start : start + size]))
-        start, size = start + len(records), min(8 * len(records), _PAGE)
+        page = partial(_page, tenants, node, listed[start : start + size], then)
+        records = engine.ledger.read(page)
+        start, size = start + len(records), min(16 * len(records), _PAGE)
         yield from filter(None, records)
 
 
 def _page(
-    tenants: list[Access], node: Node, listed: list[_Listed], reader: Reader
+    tenants: list[Access], node: Node, listed: list[_Listed], then: set[Tenant], reader: Reader
 ) -> list[Record | None]:
     """As many of these as fit a page. None stands for one that has gone."""
-    keys, refs = [reader.tenant(tenant.tenant).key for tenant in tenants], {}
-    for number, key in enumerate(keys):
-        wanted = {name: serial for name, at, serial in listed if at == number}
-        found = {ref.id: ref for ref in reader.refs_by_serial(key, wanted.values())}
-        if changed := wanted.keys() - found.keys():
-            found |= {ref.id: ref for ref in reader.refs_by_id(key, changed)}
-        refs[number] = found
-    page = [refs[number].get(name) for name, number, _ in listed]
-    weights = np.cumsum([ref.weight if ref else 0 for ref in page])
-    pairs = list(zip(listed, page[: 1 + weights.searchsorted(PAGE_BYTES)], strict=False))
-    records = []
-    for number, (access, key) in enumerate(zip(tenants, keys, strict=True)):
-        own = [
-            (ref, ref.serial == serial) for (_, at, serial), ref in pairs if ref and at == number
-        ]
+    now, streams = [reader.tenant(access.tenant) for access in tenants], []
+    for number, tenant in enumerate(now):
+        serials = {name: serial for name, at, serial in listed if at == number}
+        if tenant not in then:
+            serials |= {ref.id: ref.serial for ref in reader.refs_by_id(tenant.key, serials)}
+        streams.append(reader.existing(tenant.key, list(serials.values())))
+    count, room, external = 0, PAGE_BYTES, reader.catalog.external
+    read: list[tuple[list[StoredDocument], list[StoredDocument]]] = [([], []) for _ in now]
+    for _, number, serial in listed:
+        count += 1
+        if stored := next(streams[number]):
+            read[number][stored.serial != serial].append(stored)
+            room -= len(stored.source) + len(stored.attachment or b"")
+            if (room := room - (4 * external.dimension if external else 0)) < 0:
+                break
+    records = [
         # One that has not changed since it was chosen is known to pass the filter.
-        passing = _visible(reader, access.pinning(node), key, [r for r, same in own if not same])
-        records.append(passing | _visible(reader, access, key, [r for r, same in own if same]))
-    return [records[number].get(name) for (name, number, _), _ in pairs]
+        _visible(reader, access, tenant.key, same)
+        | (_visible(reader, access.pinning(node), tenant.key, changed) if changed else {})
+        for access, tenant, (same, changed) in zip(tenants, now, read, strict=True)
+    ]
+    return [records[number].get(name) for name, number, _ in listed[:count]]
 
 
 def _visible(
-    reader: Reader, access: Access, key: int, refs: list[DocumentRef]
+    reader: Reader, access: Access, key: int, documents: Iterable[StoredDocument]
 ) -> dict[bytes, Record]:
-    access, loaded = access.unexpired(reader.catalog), reader.load(key, refs)
-    records = {it.id: r for it in loaded if access.sees(r := it.record(access.tenant))}
+    sees, tenant = access.unexpired(reader.catalog).sees, access.tenant
+    records = {it.id: record for it in documents if sees(record := it.record(tenant))}
     if external := reader.catalog.external:
-        refs = [ref for ref in refs if ref.id in records]
+        refs = reader.refs_by_id(key, records)
         for ref, passages in zip(refs, reader.passages(key, external.id, refs), strict=True):
             if passages.size:
                 vector = np.frombuffer(passages.vectors, "<f4").tolist()

@@ -9,10 +9,10 @@ import numpy as np
 from semantic_retriever.chroma.client import QUOTA
 from semantic_retriever.chroma.follower import Follower, Nearest
 from semantic_retriever.ledger.rows import Tenant
-from semantic_retriever.search.candidates import leading
 from semantic_retriever.search.queries import LegQuery
 from semantic_retriever.search.ranking import candidates_of, leg_of
 from semantic_retriever.search.request import Request
+from semantic_retriever.segments.arrays import leading
 from semantic_retriever.segments.vectors import GATHER_SHARE
 from semantic_retriever.segments.view import Part, View
 
@@ -39,9 +39,12 @@ class NeedsChroma(Exception):
         self.questions = questions
 
 
-def consider_chroma(request: Request, selected: list[Part], queries: list[LegQuery]) -> None:
+def consider_chroma(
+    request: Request, view: View, selected: list[Part], queries: list[LegQuery]
+) -> None:
     """Recency can lift any document to the top, so a graph is of no use there."""
-    if request.plan == "exact" or request.recency:
+    least = LEAST_VALUES if request.plan == "auto" else 1
+    if view.dense_values < least or request.plan == "exact" or request.recency:
         return
     questions = []
     for query in queries:
@@ -51,7 +54,6 @@ def consider_chroma(request: Request, selected: list[Part], queries: list[LegQue
                 scanned = min(1, size / len(segment) / GATHER_SHARE)
                 passages = len(segment.fields[query.field.path]) * scanned
                 values[tenant] = values.get(tenant, 0) + passages * query.field.dimension
-            least = LEAST_VALUES if request.plan == "auto" else 1
             questions += [Question(query, it) for it, count in values.items() if count >= least]
     if questions and request.plan == "auto":
         depth = 0 if request.fusion.method == "auto" else request.fusion.depth
@@ -102,7 +104,7 @@ def shortlist(
                 passing[query.field.path, tenant.key] += count
     if others and (candidates := candidates_of(request, view, selected, queries)).size:
         for leg in map(partial(leg_of, candidates), others):
-            best = leading(leg.bounds(_BY_OTHER_LEGS)[0], _BY_OTHER_LEGS, leg.nothing)
+            best = leading(leg.known, _BY_OTHER_LEGS, leg.nothing)
             for block, rows, _ in candidates.split(best):
                 listed[block.part.segment][block.documents(rows)] = True
     reach = min(passing.values(), default=0)

@@ -1,17 +1,19 @@
 """Choosing a search's legs, and encoding the query for each. No snapshot is open meanwhile."""
 
 from collections.abc import Callable
+from itertools import repeat
 from typing import Literal, NamedTuple
 
 import regex
 from numpy.linalg import norm
 
+from semantic_retriever.documents import Floats
+from semantic_retriever.encoders.literacy import is_literate
 from semantic_retriever.encoders.model import Embedding, Model
 from semantic_retriever.encoders.query_analyzers import query_analyzer
 from semantic_retriever.errors import QueryError, brief
 from semantic_retriever.schema.catalog import Catalog, IndexedField
 from semantic_retriever.search import constants
-from semantic_retriever.search.literacy import fluency
 from semantic_retriever.search.request import Request
 from semantic_retriever.text.analyzers import KeywordQuery, analyzer
 from semantic_retriever.text.frequencies import foreign_script, frequencies
@@ -45,8 +47,8 @@ class LegQuery(NamedTuple):
 
 
 def searched_fields(request: Request, catalog: Catalog) -> list[tuple[IndexedField, float]]:
-    if request.fields is None and request.unit == "document":
-        return [(field, 1.0) for field in catalog.fields.values()]
+    if request.fields is None and (request.unit == "document" or len(catalog.fields) == 1):
+        return list(zip(catalog.fields.values(), repeat(1.0)))
     weights = request.fields or dict.fromkeys(catalog.fields, 1.0)
     for path in weights.keys() - catalog.fields.keys():
         raise QueryError(f"{brief(path)} cannot be searched. Use {', '.join(catalog.fields)}.")
@@ -61,11 +63,11 @@ def leg_queries(
     request: Request, catalog: Catalog, model_for: ModelFinder, embedded: Embedded | None = None
 ) -> list[LegQuery]:
     """The semantic legs come first."""
-    fields, text, legs = searched_fields(request, catalog), request.query, []
+    fields, text, legs = searched_fields(request, catalog), request.query or "", []
     synonyms = synonyms_in(request) if request.synonyms else []
     by_default = request.mode == "hybrid" and request.fusion.method == "auto"
     if request.mode != "keyword":
-        given = _takers_of_vector(request, [field for field, _ in fields])
+        given = () if request.vector is None else _takers_of_vector(request.vector, fields)
         encoded = {} if embedded is None else embedded
         for field, weight in fields:
             if not (options := field.semantic) or not (text or field.id in given):
@@ -80,16 +82,15 @@ def leg_queries(
             else:
                 model = None if name else model_for(field, catalog)
                 if (key := (text, model_id, catalog.revision)) not in encoded:
-                    encoded[key] = _encode(request, field, model, [other for _, other in synonyms])
+                    encoded[key] = _encode(text, field, model, synonyms)
                 embedding = encoded[key]
             trusted = not (by_default and text) or request.fusion.weights
-            own = 1 if trusted else fluency(model_id, model, text or "", embedding)
+            own = 1 if trusted else fluency(model_id, model, text, embedding)
             legs.append(LegQuery("semantic", field, weight, embedding, own))
     for field, weight in fields if request.mode != "semantic" else ():
         if field.analyzer and text:
-            keywords = analyzer(field.options.search_analyzer or field.analyzer).query(
-                text, synonyms
-            )
+            reader = analyzer(field.options.search_analyzer or field.analyzer)
+            keywords = reader.query(text, synonyms)
             if by_default and legs and legs[0].kind == "semantic":
                 keywords = keywords._replace(priors=priors_of(keywords))
             legs.append(LegQuery("keyword", field, weight, keywords))
@@ -102,11 +103,20 @@ def leg_queries(
     return legs
 
 
+def fluency(name: str, model: Model | None, query: str, embedding: object) -> float:
+    """From 0 to 1, how far a model can be trusted with a query."""
+    if model and (stated := model.fluency(query)) is not None:
+        return stated
+    if not (script := foreign_script(query)) or is_literate(name, model, query, script, embedding):
+        return 1
+    return constants.ILLITERATE_IN_LATIN if script == "LATIN" else constants.ILLITERATE
+
+
 def synonyms_in(request: Request) -> list[tuple[str, str]]:
     """Each word or phrase of `synonyms` that the query has, with each thing that it also finds."""
     text, found = normalized(request.query or ""), []
     sequence = (terms := analyzer("default")).sequence(text)
-    for word, others in request.synonyms.items():
+    for word, others in (request.synonyms or {}).items():
         own, folded = terms.sequence(word), normalized(word).casefold()
         if _BY_LETTERS.search(folded):
             end = r"(?!\p{Latin})" if folded[-1].isalpha() else ""
@@ -125,37 +135,31 @@ def _is_common(word: str) -> bool:
 
 def priors_of(keywords: KeywordQuery) -> list[float]:
     rare, common = constants.PRIOR_FREQUENCIES
-    shares = [(common - known) / (common - rare) for known in frequencies(keywords.words)]
-    return [max(constants.LEAST_PRIOR, min(1, share)) for share in shares]
-
-
-def _takers_of_vector(request: Request, fields: list[IndexedField]) -> set[int]:
-    if request.vector is None:
-        return set()
-    dense = [field for field in fields if field.external] or [
-        field for field in fields if field.dense
+    return [
+        1 if known <= rare else max(constants.LEAST_PRIOR, (common - known) / (common - rare))
+        for known in frequencies(keywords.words)
     ]
-    fingerprints = {
-        field.fingerprint.token: field.fingerprint for field in dense if field.fingerprint
-    }
+
+
+def _takers_of_vector(vector: Floats, fields: list[tuple[IndexedField, float]]) -> set[int]:
+    dense = [it for it, _ in fields if it.external] or [it for it, _ in fields if it.dense]
+    fingerprints = {it.fingerprint.token: it.fingerprint for it in dense if it.fingerprint}
     if len(fingerprints) != 1:
         raise QueryError("'vector' needs dense fields of exactly one model. Choose with fields=.")
     (fingerprint,) = fingerprints.values()
-    if fingerprint.dimension not in (None, given := len(request.vector)):
+    if fingerprint.dimension not in (None, given := len(vector)):
         path, dimension = brief(dense[0].path), fingerprint.dimension
         raise QueryError(f"The vector has {given} dimensions, and {path} has {dimension}.")
-    if fingerprint.space == "cosinesimil" and not request.vector.any():
+    if fingerprint.space == "cosinesimil" and not vector.any():
         raise QueryError("The vector is all zeros, which has no cosine.")
     return {field.id for field in dense}
 
 
 def _encode(
-    request: Request, field: IndexedField, model: Model | None, synonyms: list[str]
+    text: str, field: IndexedField, model: Model | None, synonyms: list[tuple[str, str]]
 ) -> Embedding:
-    options, text = field.semantic, request.query
-    assert options and text
-    if options.semantic_field_search_analyzer:
-        encode: Callable[[str], Embedding] = query_analyzer(options.semantic_field_search_analyzer)
+    if name := field.semantic and field.semantic.semantic_field_search_analyzer:
+        encode: Callable[[str], Embedding] = query_analyzer(name)
     elif model:
         encode = model.query
     else:
@@ -166,7 +170,7 @@ def _encode(
         )
     embedding = encode(text)
     if synonyms:
-        other, share = encode(", ".join(synonyms)), constants.SYNONYM
+        other, share = encode(", ".join([it for _, it in synonyms])), constants.SYNONYM
         if isinstance(embedding, dict):
             embedding = {token: share * weight for token, weight in dict(other).items()} | embedding
         elif not isinstance(other, dict):

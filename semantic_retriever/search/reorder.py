@@ -51,7 +51,7 @@ def _reranked(reranker: Reranker, query: str, loaded: list[Loaded], mode: str) -
         # Relevance stays with the rank, so that it rises with the score. A cosine is the hit's own.
         relevance = (hit if mode == "semantic" else displaced.hit).relevance
         hit = replace(hit, score=score, scores=hit.scores | {"rerank": score}, relevance=relevance)
-        rescored.append(loaded[at]._replace(hit=hit))
+        rescored.append(replace(loaded[at], hit=hit))
     return rescored
 
 
@@ -77,9 +77,10 @@ def _diversified(loaded: list[Loaded], k: int, lambda_mult: float) -> list[Loade
 def widened(loaded: list[Loaded]) -> list[Hit]:
     """Each hit with its context. Hits that then overlap become one, in the place of the best."""
     by_string = defaultdict(list)
-    for place, (hit, around, *_) in enumerate(loaded):
-        assert around
-        by_string[hit.tenant, hit.id, hit.field, hit.item].append((*around, place))
+    for place, entry in enumerate(loaded):
+        assert entry.around
+        hit = entry.hit
+        by_string[hit.tenant, hit.id, hit.field, hit.item].append((*entry.around, place))
     hits = {}
     for spans in by_string.values():
         merged: list[tuple[int, int, int]] = []

@@ -3,6 +3,9 @@
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
+from itertools import compress, repeat
+from operator import is_not
 from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
@@ -19,6 +22,41 @@ Method = Literal["auto", "rrf", "min_max", "l2"]
 Fields = str | Sequence[str] | Mapping[str, float] | None
 
 
+def instance(name: str, value: Any, kind: Any, described: str) -> Any:
+    if not isinstance(value, kind):
+        raise QueryError(f"{name!r} must be {described}, not {brief(value)}.")
+    return value
+
+
+def choice(name: str, value: Any, choices: Any) -> Any:
+    if not isinstance(value, str) or value not in choices.__args__:
+        known = ", ".join(get_args(choices))
+        raise QueryError(f"{name!r} must be one of {known}, not {brief(value)}.")
+    return value
+
+
+def checked_key(name: str, key: object) -> str:
+    if not isinstance(key, str) or not 0 < len(key) <= limits.NAME_BYTES or key[0] == "$":
+        raise QueryError(f"{name!r} must be the name of a field, not {brief(key)}.")
+    return key
+
+
+def whole_number(name: str, value: Any, least: int = 1, most: int = limits.K) -> int:
+    if not (type(value) is int or isinstance(value, np.integer)) or not least <= value <= most:
+        raise QueryError(
+            f"{name!r} must be an integer from {least} to {most:,}, not {brief(value)}."
+        )
+    return int(value)
+
+
+def checked_number(name: str, value: Any, most: float) -> float:
+    if isinstance(value, bool) or not (
+        isinstance(value, int | float | np.floating) and 0 <= value <= most
+    ):
+        raise QueryError(f"{brief(name)} must be a number from 0 to {most:g}, not {brief(value)}.")
+    return float(value)
+
+
 @dataclass(frozen=True)
 class Fusion:
     """How the legs' scores become one.
@@ -33,16 +71,13 @@ class Fusion:
     rank_constant: int = 60
 
     def __post_init__(self) -> None:
-        _choice("fusion", self.method, Method)
-        _count("depth", self.depth)
-        _count("rank_constant", self.rank_constant)
-        if self.weights is not None:
-            if not isinstance(self.weights, Mapping) or set(self.weights) != {
-                "semantic",
-                "keyword",
-            }:
+        choice("fusion", self.method, Method)
+        whole_number("depth", self.depth)
+        whole_number("rank_constant", self.rank_constant)
+        if (weights := self.weights) is not None:
+            if not isinstance(weights, Mapping) or set(weights) != {"semantic", "keyword"}:
                 raise QueryError("'weights' must be a dict with the keys 'semantic' and 'keyword'.")
-            if not sum(checked_number("weights", weight, 1e6) for weight in self.weights.values()):
+            if not sum(checked_number("weights", weight, 1e6) for weight in weights.values()):
                 raise QueryError("At least one of 'weights' must be above 0.")
 
 
@@ -54,7 +89,7 @@ class Rerank:
     depth: int = 50
 
     def __post_init__(self) -> None:
-        _count("depth", self.depth)
+        whole_number("depth", self.depth)
         if not isinstance(self.model, str | Reranker):
             raise QueryError("'rerank' must be a model's name or an object with predict(pairs).")
 
@@ -68,7 +103,7 @@ class Mmr:
 
     def __post_init__(self) -> None:
         checked_number("lambda_mult", self.lambda_mult, 1)
-        _count("fetch_k", self.fetch_k)
+        whole_number("fetch_k", self.fetch_k)
 
 
 @dataclass(frozen=True)
@@ -86,6 +121,7 @@ class Recency:
             )
 
 
+_BY_METHOD = {method: Fusion(method) for method in get_args(Method)}
 Synonyms = Mapping[str, str | Collection[str]] | None
 Distinct = Callable[[Hit], Hashable] | None
 FusionChoice = Method | Fusion | None
@@ -95,23 +131,23 @@ RerankChoice = str | Reranker | Rerank | None
 class Request(NamedTuple):
     query: str | None
     k: int
-    filter: Any
-    mode: Mode
-    fields: dict[str, float] | None
-    unit: Unit
-    plan: Plan
-    vector: Floats | None
-    min_relevance: float | None
-    fusion: Fusion
-    rerank: Rerank | None
-    mmr: Mmr | None
-    offset: int
-    group_by: str | None
-    recency: Recency | None
-    context: int
-    typos: bool
-    synonyms: dict[str, list[str]]
-    distinct: Distinct
+    filter: Any = None
+    mode: Mode = "hybrid"
+    fields: dict[str, float] | None = None
+    unit: Unit = "document"
+    plan: Plan = "auto"
+    vector: Floats | None = None
+    min_relevance: float | None = None
+    fusion: Fusion = _BY_METHOD["auto"]
+    rerank: Rerank | None = None
+    mmr: Mmr | None = None
+    offset: int = 0
+    group_by: str | None = None
+    recency: Recency | None = None
+    context: int = 0
+    typos: bool = True
+    synonyms: dict[str, list[str]] | None = None
+    distinct: Distinct = None
 
     @property
     def window(self) -> int | None:
@@ -128,84 +164,39 @@ class Request(NamedTuple):
         return range(first - first % window, last + -last % window)
 
 
-def parse_request(
-    query: Any,
-    k: Any,
-    *,
-    filter: Any = None,
-    mode: Any = "hybrid",
-    fields: Any = None,
-    unit: Any = "document",
-    plan: Any = "auto",
-    vector: Any = None,
-    min_relevance: Any = None,
-    fusion: Any = None,
-    rerank: Any = None,
-    mmr: Any = None,
-    offset: Any = 0,
-    group_by: Any = None,
-    recency: Any = None,
-    context: Any = 0,
-    typos: Any = True,
-    synonyms: Any = None,
-    distinct: Any = None,
-    **unknown: Any,
-) -> Request:
-    for name in unknown:
-        raise QueryError(f"{brief(name)} is not an option of a search.")
-    if not isinstance(query, str | None):
-        raise QueryError(f"The query must be a string, not {brief(query)}.")
-    if query and len(query) > limits.QUERY_CHARS:
+def parse_request(query: Any, k: Any, **options: Any) -> Request:
+    checked, given = {}, map(is_not, options.values(), map(_DEFAULTS.get, options, repeat(...)))
+    for name in compress(options, given):
+        if name not in _CHECKS:
+            raise QueryError(f"{brief(name)} is not an option of a search.")
+        checked[name] = _CHECKS[name](name, options[name])
+    if query is not None and len(instance("query", query, str, "a string")) > limits.QUERY_CHARS:
         raise QueryError(
             f"The query is longer than the limit of {limits.QUERY_CHARS:,} characters."
         )
+    text = str(json_scalar(query)) if query and query.strip() else None
+    request = Request(text, whole_number("k", k), **checked)
+    if text is None and (request.vector is None or request.rerank):
+        raise QueryError("The query is empty. Say what to look for.")
+    if request.vector is not None and request.mode == "keyword":
+        raise QueryError("Keyword search takes no 'vector'.")
+    return request
+
+
+def _vector(name: str, given: object) -> Floats:
     try:
-        text = str(json_scalar(query)) if query and query.strip() else None
-        checked = None if vector is None else checked_vector(vector, None)
+        return checked_vector(given, None)
     except ValueError as error:
         raise QueryError(f"The query cannot be used: {error}.") from None
-    if text is None and (checked is None or rerank is not None):
-        raise QueryError("The query is empty. Say what to look for.")
-    if checked is not None and mode == "keyword":
-        raise QueryError("Keyword search takes no 'vector'.")
-    if not isinstance(mmr, Mmr | None):
-        raise QueryError(f"'mmr' must be an Mmr, not {brief(mmr)}.")
-    if not isinstance(recency, Recency | None):
-        raise QueryError(f"'recency' must be a Recency, not {brief(recency)}.")
-    if type(typos) is not bool:
-        raise QueryError(f"'typos' must be True or False, not {brief(typos)}.")
-    if not (distinct is None or callable(distinct)):
-        raise QueryError(f"'distinct' must be a function of a hit, not {brief(distinct)}.")
-    if not isinstance(fusion, Fusion):
-        fusion = _BY_METHOD[_choice("fusion", "auto" if fusion is None else fusion, Method)]
-    return Request(
-        text,
-        _count("k", k),
-        filter,
-        _choice("mode", mode, Mode),
-        _weights(fields),
-        _choice("unit", unit, Unit),
-        _choice("plan", plan, Plan),
-        checked,
-        None if min_relevance is None else checked_number("min_relevance", min_relevance, 1),
-        fusion,
-        rerank if isinstance(rerank, Rerank | None) else Rerank(rerank),
-        mmr,
-        whole_number("offset", offset, 0, limits.K),
-        None if group_by is None else checked_key("group_by", group_by),
-        recency,
-        whole_number("context", context, 0, limits.PASSAGES),
-        typos,
-        {} if synonyms is None else _synonyms(synonyms),
-        distinct,
-    )
 
 
-def _synonyms(given: object) -> dict[str, list[str]]:
-    if not isinstance(given, Mapping):
-        raise QueryError(f"'synonyms' must be {{word: [other words]}}, not {brief(given)}.")
+def _fusion(name: str, given: Any) -> Fusion:
+    return given if isinstance(given, Fusion) else _BY_METHOD[choice(name, given, Method)]
+
+
+def _synonyms(name: str, given: object) -> dict[str, list[str]]:
     checked, room = {}, limits.SYNONYMS
-    for word, others in given.items():
+    for word, others in instance(name, given, Mapping, "{word: [other words]}").items():
         listed = list(others) if isinstance(others, list | tuple | set | frozenset) else [others]
         if (room := room - 1 - len(listed)) < 0:
             raise QueryError(f"'synonyms' has more than the limit of {limits.SYNONYMS:,} entries.")
@@ -216,9 +207,7 @@ def _synonyms(given: object) -> dict[str, list[str]]:
     return checked
 
 
-def _weights(fields: Any) -> dict[str, float] | None:
-    if fields is None:
-        return None
+def _weights(option: str, fields: Any) -> dict[str, float]:
     names = [fields] if isinstance(fields, str) else fields
     listed = isinstance(names, Sequence | Mapping | set)
     if not listed or not names or not all(isinstance(name, str) for name in names):
@@ -232,37 +221,24 @@ def _weights(fields: Any) -> dict[str, float] | None:
     return weights
 
 
-def checked_key(name: str, key: object) -> str:
-    if not isinstance(key, str) or not 0 < len(key) <= limits.NAME_BYTES or key[0] == "$":
-        raise QueryError(f"{name!r} must be the name of a field, not {brief(key)}.")
-    return key
-
-
-def _choice(name: str, value: Any, choices: Any) -> Any:
-    if not isinstance(value, str) or value not in choices.__args__:
-        known = ", ".join(get_args(choices))
-        raise QueryError(f"{name!r} must be one of {known}, not {brief(value)}.")
-    return value
-
-
-def whole_number(name: str, value: Any, least: int, most: int) -> int:
-    if not (type(value) is int or isinstance(value, np.integer)) or not least <= value <= most:
-        raise QueryError(
-            f"{name!r} must be an integer from {least} to {most:,}, not {brief(value)}."
-        )
-    return int(value)
-
-
-def _count(name: str, value: Any) -> int:
-    return whole_number(name, value, 1, limits.K)
-
-
-def checked_number(name: str, value: Any, most: float) -> float:
-    if isinstance(value, bool) or not (
-        isinstance(value, int | float | np.floating) and 0 <= value <= most
-    ):
-        raise QueryError(f"{brief(name)} must be a number from 0 to {most:g}, not {brief(value)}.")
-    return float(value)
-
-
-_BY_METHOD = {method: Fusion(method) for method in get_args(Method)}
+#: By option, what checks any other value than its default and gives the one to use.
+_CHECKS: dict[str, Callable[[str, Any], Any]] = {
+    "filter": lambda _, given: given,
+    "mode": partial(choice, choices=Mode),
+    "fields": _weights,
+    "unit": partial(choice, choices=Unit),
+    "plan": partial(choice, choices=Plan),
+    "vector": _vector,
+    "min_relevance": partial(checked_number, most=1),
+    "fusion": _fusion,
+    "rerank": lambda _, given: given if isinstance(given, Rerank) else Rerank(given),
+    "mmr": partial(instance, kind=Mmr, described="an Mmr"),
+    "offset": partial(whole_number, least=0),
+    "group_by": checked_key,
+    "recency": partial(instance, kind=Recency, described="a Recency"),
+    "context": partial(whole_number, least=0, most=limits.PASSAGES),
+    "typos": partial(instance, kind=bool, described="True or False"),
+    "synonyms": _synonyms,
+    "distinct": partial(instance, kind=Callable, described="a function of a hit"),
+}
+_DEFAULTS = Request._field_defaults | {"fusion": None}

@@ -92,7 +92,7 @@ def _retrieve(
     matching, page = sum([part.size for part in selected]), partial(_page, request, queries, view)
     key = view.tenant.key if view.parts and view.parts[0].tenant is view.tenant else 0
     if answers is None:
-        plans.consider_chroma(request, selected, queries)
+        plans.consider_chroma(request, view, selected, queries)
     elif answers:
         shortlist, reach = plans.shortlist(request, view, selected, queries, answers)
         if reach >= request.fetched.stop and (found := page(shortlist))[1] <= reach:

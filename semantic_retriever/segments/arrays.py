@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 from semantic_retriever.documents import Ints, Mask
 
 Array = NDArray[Any]
+_SAMPLING = 16
+_LOW_BITS = 2**12 - 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,6 +91,37 @@ def distinct(values: Array) -> Array:
     np.not_equal(values[1:], values[:-1], out=first[1:])
     kept: Array = values[first]
     return kept
+
+
+def leading(scores: Array, k: int, nothing: float) -> Ints:
+    """The places of the best `k` scores above `nothing`, and of those that tie with the last."""
+    if len(scores) > 8 * _SAMPLING * k:
+        # A sample's k-th best is no better than the true one, and cheaply rules most scores out.
+        places = (scores > kth_best(scores[::_SAMPLING], k)).nonzero()[0]
+        if len(places) >= k:
+            return places.take(leading(scores.take(places), k, nothing))
+    least = kth_best(scores, k)
+    places = (scores >= least if least > nothing else scores > nothing).nonzero()[0]
+    return places
+
+
+def kth_best(scores: Array, k: int) -> float:
+    if len(scores) < k:
+        return -np.inf
+    scores = scores.copy()
+    scores.sort()  # A partition is several times slower where most scores are the same.
+    return scores[-k]  # type: ignore[no-any-return]
+
+
+def positions_of(values: Array, wanted: Array) -> tuple[Ints, Ints]:
+    """Where some hashes occur among many, and which of them stands in each of those places."""
+    likely = np.zeros(_LOW_BITS + 1, bool)  # This rules most out, far sooner than a search.
+    likely[wanted & _LOW_BITS] = True
+    places = likely.take(values & _LOW_BITS).nonzero()[0]
+    order, values = wanted.argsort(), values.take(places)
+    found = order.take(wanted.take(order).searchsorted(values), mode="clip")
+    there = wanted.take(found) == values
+    return places[there], found[there]
 
 
 def inverted(keys: Array, rows: Array, key_count: int) -> tuple[Ragged, Ints]:

@@ -7,9 +7,16 @@ from itertools import repeat
 
 import numpy as np
 
-from semantic_retriever.documents import Json, Record, filterable
+from semantic_retriever.documents import Json, filterable
 from semantic_retriever.ledger import Reader
-from semantic_retriever.ledger.rows import SPAN, DocumentRef, Passages, Tenant, packed_spans
+from semantic_retriever.ledger.rows import (
+    SPAN,
+    DocumentRef,
+    Passages,
+    StoredDocument,
+    Tenant,
+    packed_spans,
+)
 from semantic_retriever.schema.catalog import IndexedField
 from semantic_retriever.schema.values import Passage, is_searchable, passages_at, texts
 from semantic_retriever.segments.arrays import Array, Ragged, starts_of
@@ -48,15 +55,15 @@ def build_after(reader: Reader, tenant: Tenant, after: int) -> Iterator[Segment]
 def _build(
     reader: Reader, tenant: Tenant, refs: list[DocumentRef], after: int, upto: int
 ) -> Segment:
-    records = [stored.record() for stored in reader.load(tenant.key, refs)]
+    sources = [as_filtered(stored, tenant) for stored in reader.load(tenant.key, refs)]
     fields, title = {}, reader.catalog.title
     for path, field in reader.catalog.fields.items():
-        strings = [texts(field, record.source) for record in records]
+        strings = [texts(field, source) for source in sources]
         if field.semantic:
             stored = reader.passages(tenant.key, field.id, refs)
         else:
             stored = list(map(_whole_strings, strings))
-        titles = [title.text(r.source) for r in records] if title and title.of == path else []
+        titles = list(map(title.text, sources)) if title and title.of == path else []
         fields[path] = _field_data(field, strings, stored, titles)
     return Segment(
         after,
@@ -65,14 +72,14 @@ def _build(
         np.array([ref.content for ref in refs], np.int64),
         np.array([ref.serial for ref in refs], np.int64),
         *id_arrays([ref.id for ref in refs]),
-        Columns.of_documents(enumerate([as_filtered(record, tenant) for record in records])),
+        Columns.of_documents(enumerate(sources)),
         fields,
     )
 
 
-def as_filtered(record: Record, tenant: Tenant) -> Json:
-    """What filters see of a record that nobody else holds."""
-    return filterable(record.source, record.id, record.parent, tenant.name)
+def as_filtered(stored: StoredDocument, tenant: Tenant) -> Json:
+    name, source, parent, _ = stored.parsed()
+    return filterable(source, name, parent, tenant.name)
 
 
 def digests(passages: list[Passage]) -> Array:

@@ -20,7 +20,7 @@ from semantic_retriever.segments.segment import FieldData, Keywords, Segment
 from semantic_retriever.segments.vectors import Quantized, Vectors, is_checked_by_row
 
 #: Raise this when anything changes in what a segment holds.
-LAYOUT = 3
+LAYOUT = 4
 
 #: The header's size, where the last part starts and ends, and the checksums before and of that.
 #: The last part has the large matrices, of which a search reads and checks only a few rows.

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator
-from operator import attrgetter
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -226,12 +225,12 @@ class SegmentTable(Table):
         if not (data and data.keywords and isinstance(predicate, OneOf)):
             return super()._predicate(predicate)
         mask, postings = np.zeros(self._size, bool), data.keywords.documents
-        terms = np.array(list(predicate.keys), np.uint64)
-        spans = zip(*postings.find(terms), *postings.find(terms ^ IN_TITLE), strict=True)
-        for start, end, first, last in spans:
-            rows = postings.rows.values[start:end]
-            if first < last:  # These have the word only in their titles.
-                rows = np.setdiff1d(rows, postings.rows.values[first:last], assume_unique=True)
+        terms, held = list(predicate.keys), postings.rows.values
+        titled = postings.find([term ^ IN_TITLE for term in terms])
+        for span, in_title in zip(postings.find(terms), titled, strict=True):
+            rows = held[span]
+            if len(held[in_title]):  # These have the word only in their titles.
+                rows = np.setdiff1d(rows, held[in_title], assume_unique=True)
             mask[rows] = True
         return mask
 
@@ -244,12 +243,10 @@ class SegmentTable(Table):
         return np.concatenate([rows[whole][having], super()._with_phrase(phrase, rows[~whole])])
 
     def documents_at(self, rows: Ints) -> Iterator[tuple[int, Json]]:
-        reader, tenant, segment = self._reader, self._tenant, self._segment
-        refs = reader.refs_by_serial(tenant.key, segment.serials[rows].tolist())
-        refs.sort(key=attrgetter("content"))
-        existing = segment.rows_of([ref.content for ref in refs]).tolist()
-        for row, stored in zip(existing, reader.load(tenant.key, refs), strict=True):
-            yield row, as_filtered(stored.record(), tenant)
+        stored = self._reader.existing(self._tenant.key, self._segment.serials[rows].tolist())
+        for row, document in zip(rows.tolist(), stored, strict=True):
+            if document:
+                yield row, as_filtered(document, self._tenant)
 
     def remember(self, name: Hashable, load: Callable[[], tuple[T, int]]) -> T:
         entry: tuple[int, T] | None = self._cache.get(self._segment.token, name)

@@ -104,7 +104,7 @@ def _postings(parts: list[Postings], kept: _Kept) -> Postings:
     sizes = [len(part.lengths) for part in parts]
     rows, used, order = _inverted([part.rows for part in parts], numbers, len(terms), kept, sizes)
     weights = np.concatenate([part.weights for part in parts]).take(order)
-    return Postings(terms[used], rows, weights, _joined([part.lengths for part in parts], kept))
+    return Postings.of(terms[used], rows, weights, _joined([part.lengths for part in parts], kept))
 
 
 def _columns(parts: list[Columns], kept: _Kept, sizes: list[int]) -> Columns:

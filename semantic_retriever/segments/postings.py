@@ -1,7 +1,10 @@
 """An inverted index over hashed terms. It serves BM25 and learned sparse vectors alike."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate, repeat
+from operator import add, sub
 
 import numpy as np
 
@@ -17,19 +20,64 @@ from semantic_retriever.segments.arrays import (
 from semantic_retriever.text.analyzers import BREAK
 
 _MOST_OCCURRENCES = 2**16 - 1
+#: For a term in this share of the rows, and this many, a count for every row is quicker to score.
+_COMMON_SHARE, _LEAST_COMMON = 0.2, 2000
+
+
+@dataclass(slots=True)
+class Found:
+    """The postings of a query's terms, end to end. `sizes` says how many each term has there.
+
+    Those in `common` have none, and in their place a weight for every row, by the term's number.
+    """
+
+    rows: Ints
+    weights: Floats
+    sizes: list[int]
+    common: dict[int, Array]
+
+    def counts(self, visible: Mask | None) -> list[int]:
+        """In how many of the visible rows each term occurs."""
+        if visible is None:
+            counts = self.sizes.copy()
+        else:
+            seen = visible.take(self.rows).nonzero()[0]
+            ends = seen.searchsorted([0, *accumulate(self.sizes)]).tolist()
+            counts = list(map(sub, ends[1:], ends))
+        for number, line in self.common.items():
+            counts[number] = int(np.count_nonzero(line if visible is None else line * visible))
+        return counts
 
 
 @dataclass(frozen=True, eq=False)
 class Postings:
     """`rows` has the rows of each of the sorted `terms`, and `weights` runs beside its values.
 
-    `lengths` counts the words of each row.
+    `lengths` counts the words of each row. `table` has the weights of the `common` terms once
+    more, a line for each.
     """
 
     terms: Array
     rows: Ragged
     weights: Array
     lengths: Floats
+    common: Array
+    table: Array
+
+    @classmethod
+    def of(cls, terms: Array, rows: Ragged, weights: Array, lengths: Floats) -> "Postings":
+        """Whole numbers get the narrowest type that holds them."""
+        common = np.zeros(0, np.intp)
+        if weights.dtype.kind != "f":
+            weights = weights.astype(np.min_scalar_type(weights.max(initial=0)))
+            common = (rows.sizes > max(_LEAST_COMMON, _COMMON_SHARE * len(lengths))).nonzero()[0]
+        table = np.zeros((len(common), len(lengths)), weights.dtype)
+        for line, start, end in zip(
+            table, rows.starts[common], rows.starts[common + 1], strict=True
+        ):
+            line[rows.values[start:end]] = weights[start:end]
+        rows = Ragged(rows.values.astype(np.min_scalar_type(len(lengths))), rows.starts)
+        return cls(terms, rows, weights, lengths, terms[common], table)
 
     @classmethod
     def of_tokens(cls, tokens: Ragged) -> "Postings":
@@ -39,21 +87,42 @@ class Postings:
         kept = values != BREAK
         terms, numbers = np.unique(values[kept] >> 1, return_inverse=True)
         rows, counts = inverted(numbers, owners[kept], len(terms))
-        weights = np.minimum(counts, _MOST_OCCURRENCES).astype(np.uint16)
-        return cls(terms, rows, weights, lengths.astype(np.float32))
+        weights = np.minimum(counts, _MOST_OCCURRENCES)
+        return cls.of(terms, rows, weights, lengths.astype(np.float32))
 
     @classmethod
     def of_term_vectors(cls, vectors: Ragged) -> "Postings":
         order = vectors.values["term"].argsort(kind="stable")
         terms, sizes = np.unique(vectors.values["term"], return_counts=True)
         rows = Ragged(owners_of(vectors.sizes)[order], starts_of(sizes))
-        return cls(terms, rows, vectors.values["weight"][order], vectors.sizes.astype(np.float32))
+        weights = vectors.values["weight"][order]
+        return cls.of(terms, rows, weights, vectors.sizes.astype(np.float32))
 
-    def find(self, terms: Array) -> tuple[Ints, Ints]:
-        """Where each term's postings start and end. An unknown term has none."""
-        starts = self.rows.starts
-        first, last = self.terms.searchsorted(terms), self.terms.searchsorted(terms, "right")
-        return starts.take(first), starts.take(last)
+    def find(self, terms: list[int]) -> list[slice]:
+        """Where each term's postings lie. An unknown term has none."""
+        wanted = np.array([*terms, *map(add, terms, repeat(1))], np.uint64)
+        ends = self.rows.starts.take(self.terms.searchsorted(wanted)).tolist()
+        return list(map(slice, ends, ends[len(terms) :]))
+
+    def gather(self, terms: list[int], more: Iterable[tuple[Array, Array]] = ()) -> Found:
+        """`more` has the rows and weights of further terms."""
+        spans, common = [*self.find(terms), slice(0)], {}
+        for number, term in enumerate(terms) if self._lines else ():
+            if term in self._lines:
+                common[number], spans[number] = self._lines[term], slice(0)
+        *rows, no_rows = map(self.rows.values.__getitem__, spans)
+        weights = list(map(self.weights.__getitem__, spans))
+        for own, counts in more:
+            rows.append(own)
+            weights.append(counts)
+        joined = np.concatenate([*rows, no_rows], dtype=np.intp)
+        return Found(
+            joined, np.concatenate(weights, dtype=np.float32), list(map(len, rows)), common
+        )
+
+    @cached_property
+    def _lines(self) -> dict[int, Array]:
+        return dict(zip(self.common.tolist(), self.table, strict=True))
 
 
 def have_phrase(tokens: Ragged, rows: Ints, terms: Sequence[int]) -> Mask:

@@ -15,6 +15,7 @@ from semantic_retriever.segments.vectors import Vectors
 
 #: A term with these bits flipped stands for the same word in a title.
 IN_TITLE = 0x2F6B_5D3C
+_IN_BOTH = partial(np.intersect1d, assume_unique=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,9 +32,8 @@ class Keywords:
     tokens: Ragged
 
     def passages_with_all(self, terms: list[int]) -> Array:
-        spans = zip(*self.passages.find(np.array(terms, np.uint64)), strict=True)
-        postings = [self.passages.rows.values[start:end] for start, end in spans]
-        return reduce(partial(np.intersect1d, assume_unique=True), sorted(postings, key=len))
+        postings = [self.passages.rows.values[span] for span in self.passages.find(terms)]
+        return reduce(_IN_BOTH, sorted(postings, key=len))
 
     def passages_with(self, phrase: list[int]) -> Array:
         rows = self.passages_with_all(phrase)
@@ -64,6 +64,21 @@ class FieldData:
 
     def __len__(self) -> int:
         return len(self.owners)
+
+    @cached_property
+    def vectors(self) -> Vectors:
+        """For a field that is known to be dense."""
+        assert self.dense
+        return self.dense
+
+    @cached_property
+    def tokens(self) -> Ragged:
+        """For a field that is known to have keywords."""
+        assert self.keywords
+        return self.keywords.tokens
+
+    def headings_of(self, row: int) -> tuple[str, ...]:
+        return tuple(lines.decode().split("\n")) if (lines := self.headings[row]) else ()
 
     def spread(self, documents: Array) -> Array:
         """From a mask of documents to that of their passages."""

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -52,6 +52,12 @@ class Snapshot:
     @property
     def upto(self) -> int:
         return self.chain[-1].segment.upto if self.chain else 0
+
+    @cached_property
+    def dense_values(self) -> int:
+        """How many numbers its vectors hold. The chain has to be complete."""
+        fields = [data for live in self.chain for data in live.segment.fields.values()]
+        return sum([data.dense.matrix.size for data in fields if data.dense])
 
     def is_current(self, tenant: Tenant, layout: str) -> bool:
         for _, _, file in self.chain:

@@ -39,6 +39,8 @@ DOCUMENT_BYTES = 4096
 #: Files of another analyzer may be in use by another version of its library, during an upgrade.
 _GRACE_SECONDS = 3600
 _NEVER = 2**62
+#: A search of a tenant within both of these takes about a millisecond.
+_SMALL_DOCUMENTS, _SMALL_VALUES = 20_000, 5_000_000
 
 
 class Upkeep(NamedTuple):
@@ -100,6 +102,19 @@ class SegmentStore:
                     raise damaged("a tenant's documents do not add up to its totals")
             self._keep(snapshot, known)
             return snapshot
+
+    def latest_if_small(self, name: str, catalog: Catalog) -> Snapshot | None:
+        """The snapshot that this handle takes for current, if little is lost should it not be."""
+        known: Snapshot | None = self.cache.get(name, Snapshot)
+        if not known or known.tenant.size > _SMALL_DOCUMENTS or known.dense_values > _SMALL_VALUES:
+            return None
+        written = self._written.get(name)
+        outdated = written and written[0].version > known.tenant.version
+        return (
+            known
+            if not outdated and known.is_current(known.tenant, self._layout_of(catalog))
+            else None
+        )
 
     def note_write(self, tenant: Tenant, size: float) -> None:
         _, before = self._written.get(tenant.name, (tenant, 0))

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numkong
 import numpy as np
@@ -12,6 +13,8 @@ from semantic_retriever.threads import cores, helpers
 
 #: This many rows stay in the CPU's cache between one step and the next.
 _BLOCK = 512
+#: Rows are copied out this many at a time, which bounds the memory that a search needs.
+_MOST_TAKEN = 2048
 #: Below this share of the rows, copying the wanted ones out is quicker than multiplying them all.
 GATHER_SHARE = 0.25
 #: Fewer values than this are multiplied in little more time than a thread takes to wake.
@@ -23,9 +26,22 @@ _ROUNDING = 1e-4
 _TINY = np.float32(1e-30)
 _LARGE_BYTES = 2**22
 
+# Until glibc has seen a large block freed, it gives a search's working memory back each time, and
+# the page faults take as long as the scan. This block is never touched.
+np.empty(_LARGE_BYTES, np.uint8)
+
 
 class Damaged(Exception):
     """What a segment says differs from its checksum, or from the ledger."""
+
+
+class Probe(NamedTuple):
+    """A query's vector, which is `direction` times `norm`, and the space that compares it."""
+
+    space: str
+    vector: Floats
+    direction: Floats
+    norm: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,6 +103,36 @@ class Vectors:
         if is_checked_by_row(self.matrix) and (_checksums(taken) != self.checksums[rows]).any():
             raise Damaged
         return taken
+
+    def scores(self, probe: Probe, rows: Ints | None) -> Floats:
+        """Of these rows or all. A row's score does not depend on where it lies."""
+        matrix, norms = self.matrix, self.norms
+        if (rows is not None and 2 * len(rows) < len(norms)) or is_checked_by_row(matrix):
+            rows = np.arange(len(norms)) if rows is None else rows
+            if len(rows) > _MOST_TAKEN:
+                runs = np.split(rows, range(_MOST_TAKEN, len(rows), _MOST_TAKEN))
+                return np.concatenate([self.scores(probe, run) for run in runs])
+            matrix, norms, rows = self.take(rows), norms.take(rows), None
+        if probe.space == "l2":
+            gaps = matrix - probe.vector  # Far from the origin, dot products lose small distances.
+            scores: Floats = 1 / (1 + np.vecdot(gaps, gaps))
+        else:
+            scores = np.vecdot(matrix, probe.direction)  # A matrix product rounds rows unequally.
+            scores = scores / norms if probe.space == "cosinesimil" else scores * probe.norm
+        return scores if rows is None else scores.take(rows)
+
+    def upper_bounds(self, probe: Probe, rows: Ints | None) -> Floats:
+        """A little more than `scores`, never less, from a quarter of the bytes."""
+        cosines = self.quantized.upper_bounds(probe.direction, rows)
+        if probe.space == "cosinesimil":
+            return cosines
+        norms = self.norms if rows is None else self.norms.take(rows)
+        dots: Floats = cosines * norms * probe.norm
+        if probe.space == "innerproduct":
+            return dots
+        squares = (norms * norms + probe.norm * probe.norm) * np.float32(1 - 1e-5)
+        bounds: Floats = 1 / (1 + np.maximum(squares - 2 * dots, 0))
+        return bounds
 
 
 def is_checked_by_row(array: Array) -> bool:

@@ -60,8 +60,9 @@ class View:
         #: The scope's own tenant.
         self.tenant = snapshots[0][1].tenant
         self.parts: list[Part] = []
-        self._group, names = snapshots[0][1].token, []
+        self._group, names, self.dense_values = snapshots[0][1].token, [], 0
         for access, snapshot in snapshots:
+            self.dense_values += snapshot.dense_values
             names.append((snapshot.token, self._add_visible(access, snapshot)))
         self._name = tuple(names)
 

@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, partial
 from importlib.metadata import version
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, NamedTuple, TypeVar
 
 import regex
@@ -22,7 +22,15 @@ from semantic_retriever import plugins
 from semantic_retriever.errors import MappingError, brief, needs_extra
 from semantic_retriever.text.tokenizers import tokens
 from semantic_retriever.text.unicode import normalized
-from semantic_retriever.text.words import HANGUL, SENTENCE_END, Word, chunks, cleaned, words
+from semantic_retriever.text.words import (
+    HANGUL,
+    LONGEST_STEMMED,
+    SENTENCE_END,
+    Word,
+    chunks,
+    cleaned,
+    words,
+)
 
 T = TypeVar("T")
 
@@ -35,6 +43,7 @@ _REMEMBERED_CHUNKS, _REMEMBERED_CHARS = 2**17, 24
 _MOST_PHRASES = 8
 _SHORT_QUERY = 12
 QUOTED = re.compile(r'["“„«]([^"“”„«»]+)["”“»]')
+_PLAIN_WORD = re.compile(f"[a-z]{{1,{LONGEST_STEMMED}}}")
 _PUNCTUATION = regex.compile(r"^\p{P}+|(?<!\p{P})\p{P}++$")
 _KOREAN_CONTENT_TAGS = ("NN", "NR", "VV", "VA", "XR", "MM", "MAG")
 
@@ -65,6 +74,12 @@ class KeywordQuery(NamedTuple):
     def emphasis(self) -> float:
         """A short query looks its phrases and codes up. A long one merely mentions them."""
         return min(1, _SHORT_QUERY / max(1, len(self.sequence))) ** 2
+
+
+#: Of one chunk of a query: its (term, weight, word), its sequence, its codes and what is respelt.
+_QueryPart = tuple[Sequence[Any], ...]
+_NO_PART: _QueryPart = ((), (), (), ())
+_flat = chain.from_iterable
 
 
 def term_of(text: str) -> int:
@@ -110,17 +125,15 @@ class Analyzer:
         return [term for word in self._words(text) for term in word.terms + word.variants]
 
     def query(self, text: str, synonyms: Sequence[tuple[str, str]] = ()) -> KeywordQuery:
-        weights, sequence, phrases, codes, words, respelt, *_ = query = KeywordQuery(
-            {}, [], [], [], [], []
-        )
-        for part in map(self._query_parts.__getitem__, self._split(text)):
-            for (term, weight), word in zip(part.weights.items(), part.words, strict=True):
-                if term not in weights:
-                    words.append(word)
-                weights[term] = weights.get(term, 0) + weight
-            sequence += part.sequence
-            codes += part.codes
-            respelt += part.respelt
+        parts = map(self._query_parts.__getitem__, self._split(text))
+        terms, sequence, codes, respelt = map(list, map(_flat, zip(_NO_PART, *parts, strict=True)))
+        weights: dict[int, float] = {}
+        words: dict[int, str] = {}
+        for term, weight, word in terms:
+            weights[term] = weights.get(term, 0) + weight
+            words.setdefault(term, word)
+        phrases: list[list[int]] = []
+        query = KeywordQuery(weights, sequence, phrases, codes, list(words.values()), respelt)
         if quoted := QUOTED.findall(text):
             phrases += islice(
                 filter(None, map(self.sequence, dict.fromkeys(quoted))), _MOST_PHRASES
@@ -146,13 +159,23 @@ class Analyzer:
         return (word for chunk in self._split(text) for word in self._read(chunk) if word.terms)
 
     def _chunk_tokens(self, chunk: str) -> bytes:
+        if plain := self._plain(chunk):
+            return array("Q", [plain << 1]).tobytes()
         packed = array("Q")
         for word in self._read(chunk):
             packed.extend([term_of(term) << 1 for term in word.terms] or [BREAK])
             packed.extend([term_of(other) << 1 | 1 for other in word.variants + word.indexed])
         return packed.tobytes()
 
-    def _chunk_query(self, chunk: str) -> KeywordQuery:
+    def _plain(self, chunk: str) -> int:
+        """The term of a plain word in lower-case ASCII, which most chunks are, or else 0."""
+        if self._stemmer and _PLAIN_WORD.fullmatch(chunk):
+            return term_of(self._stemmer.stemWord(chunk))
+        return 0
+
+    def _chunk_query(self, chunk: str) -> _QueryPart:
+        if plain := self._plain(chunk):
+            return ((plain, 1.0, chunk),), (plain,), (), ()
         weights: defaultdict[int, float] = defaultdict(float)
         sequence: list[int] = []
         codes: list[int] = []
@@ -174,7 +197,7 @@ class Analyzer:
         respelt = [
             ([*map(term_of, it.terms)], [*map(term_of, it.variants)]) for it in read if it.variants
         ]
-        return KeywordQuery(dict(weights), sequence, [], codes, list(words.values()), respelt)
+        return [(it, weights[it], word) for it, word in words.items()], sequence, codes, respelt
 
 
 class _Remembered(dict[str, T]):

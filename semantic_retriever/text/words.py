@@ -96,7 +96,7 @@ _PARTICLES = {
     True: {*_ANY_PARTICLES, "이", "은", "을", "과", "으로", "이나", "이랑", "이다", "입니다"},
     False: {*_ANY_PARTICLES, "가", "는", "를", "와", "나", "랑"},
 }
-_LONGEST_STEMMED = 64
+LONGEST_STEMMED = 64
 #: A name with more parts than this is a hash or a key, of which nobody types a piece.
 _MOST_PARTS = 8
 #: Unicode does not take these letters apart into a plain letter and a mark.
@@ -144,7 +144,7 @@ def chunks(text: str) -> list[str]:
 
 def words(chunk: str, language: str | None) -> Iterator[Word]:
     """`language` names the stemmer. Without one, each word's script chooses it."""
-    if chunk.isascii() and chunk.isalpha() and chunk.islower():
+    if chunk.isascii() and chunk.isalpha() and chunk[1:].islower():
         yield Word((_term(chunk, language),))
         return
     if chunk and min(chunk) >= "가" and max(chunk) <= "힣":
@@ -246,7 +246,7 @@ def _term(word: str, language: str | None, *, fold: bool = True) -> str:
         if fold and not word.isascii():
             word = normalized(_ACCENTS.sub("", normalized(word, "NFD"))).translate(_PLAIN_LETTERS)
         language = _STEMMER_BY_SCRIPT.get(unicodedata.name(word[0], "").partition(" ")[0])
-    if language is None or len(word) > _LONGEST_STEMMED:
+    if language is None or len(word) > LONGEST_STEMMED:
         return word
     if language == "arabic" and word[-1] == "ه":  # The stemmer knows this ending as "ة".
         word = word[:-1] + "ة"

@@ -1,7 +1,7 @@
 import pytest
 
 from semantic_retriever import Fusion, ModelError, QueryError, Rerank
-from semantic_retriever.search.literacy import fluency
+from semantic_retriever.search.queries import fluency
 from tests.fakes import PARAGRAPHS, field, ids
 
 QUERY = {"query": "cat", "vector": [1, 0]}

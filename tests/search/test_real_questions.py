@@ -6,8 +6,8 @@ from unicodedata import normalize
 import pytest
 
 from semantic_retriever import SemanticIndex, TransformerEncoder
+from semantic_retriever.encoders import literacy
 from semantic_retriever.schema.mapping import DEFAULT_MODEL, default_mapping
-from semantic_retriever.search import literacy
 from tests.fakes import ids
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"

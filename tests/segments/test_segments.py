@@ -13,8 +13,9 @@ from hypothesis.extra.numpy import arrays
 
 from semantic_retriever import DocumentError, QueryError
 from semantic_retriever.locks import with_file_lock
-from semantic_retriever.search import dense, lexical
-from semantic_retriever.search.candidates import leading
+from semantic_retriever.search import dense
+from semantic_retriever.segments import postings
+from semantic_retriever.segments.arrays import leading
 from semantic_retriever.segments.vectors import Vectors
 from tests.fakes import PARAGRAPHS, WordEncoder, field
 
@@ -70,7 +71,8 @@ def test_hits_are_the_same_with_shortcuts_and_after_merging(open_index, monkeypa
 
     expected = answers()
     monkeypatch.setattr(dense, "_MANY_VALUES", 1)
-    monkeypatch.setattr(lexical, "_COMMON", 20)
+    monkeypatch.setattr(postings, "_LEAST_COMMON", 0)
+    monkeypatch.setattr(postings, "_COMMON_SHARE", 0.08)
     assert answers() == expected
     index.optimize()
     assert answers() == expected

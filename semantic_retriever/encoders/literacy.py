@@ -8,8 +8,6 @@ import regex
 
 from semantic_retriever.encoders.model import Model, Sparse
 from semantic_retriever.errors import brief
-from semantic_retriever.search.constants import ILLITERATE, ILLITERATE_IN_LATIN
-from semantic_retriever.text.frequencies import foreign_script
 from semantic_retriever.text.unicode import normalized
 
 _log = logging.getLogger(__name__)
@@ -39,12 +37,8 @@ _scores: dict[tuple[str, str], float] = {}
 _reported: set[tuple[str, str]] = set()
 
 
-def fluency(name: str, model: Model | None, query: str, embedding: object) -> float:
-    """From 0 to 1. A model that fails in English too is of another kind, and is believed."""
-    if model and (stated := model.fluency(query)) is not None:
-        return stated
-    if (script := foreign_script(query)) is None:
-        return 1
+def is_literate(name: str, model: Model | None, query: str, script: str, embedding: object) -> bool:
+    """For a query that is not in English. A model that fails in English too is believed."""
     if isinstance(embedding, dict):
         able = _spelt_share(query, embedding) >= _LEAST_SPELT
     else:
@@ -61,7 +55,7 @@ def fluency(name: str, model: Model | None, query: str, embedding: object) -> fl
             brief(name),
             script.title(),
         )
-    return 1 if able else ILLITERATE_IN_LATIN if script == "LATIN" else ILLITERATE
+    return able
 
 
 def _score(model: Model, script: str) -> float:

@@ -1,0 +1,45 @@
+"""Reading without a transaction, for work on a version that was the latest a moment ago."""
+
+from collections.abc import Collection
+from typing import Any
+
+from semantic_retriever.ledger.database import Database
+from semantic_retriever.ledger.reader import DOCUMENTS, Reader, by_serial
+from semantic_retriever.ledger.rows import StoredDocument, Tenant, listed
+from semantic_retriever.schema.catalog import Catalog
+
+_STILL = """
+    (SELECT revision FROM sr_state) = ? AND (SELECT version FROM sr_tenants WHERE key = ?) = ?"""
+_DOCUMENTS, _CONFIRM = f"{DOCUMENTS} AND {_STILL}", f"SELECT 1 WHERE {_STILL}"
+
+
+class NeedsTransaction(Exception):
+    """The version has moved, or the work asks for more than a glance can give."""
+
+
+class Glance(Reader):
+    """Takes a catalog and a tenant for current. Work on it counts only once `confirm` has passed.
+
+    All that it can read is documents, in a statement that finds none if the version has moved.
+    """
+
+    def __init__(self, database: Database, catalog: Catalog, tenant: Tenant) -> None:
+        self._database, self.catalog, self._confirmed = database, catalog, False
+        self._state_seen = catalog.revision, tenant.key, tenant.version
+
+    def documents(self, key: int, serials: Collection[int]) -> list[StoredDocument]:
+        found = by_serial(self._if_still(_DOCUMENTS, (key, listed(serials), *self._state_seen)))
+        return list(map(found.__getitem__, serials))
+
+    def confirm(self) -> None:
+        if not self._confirmed:
+            self._if_still(_CONFIRM, self._state_seen)
+
+    def _if_still(self, statement: str, parameters: tuple[Any, ...]) -> list[Any]:
+        if not (rows := self._database.query(statement, parameters)):
+            raise NeedsTransaction
+        self._confirmed = True
+        return rows
+
+    def _all(self, statement: str, *parameters: Any) -> list[Any]:
+        raise NeedsTransaction
