@@ -34,11 +34,13 @@ VECTOR_KEY = "_vector"
 #: What filters see beside a document's source.
 ADDED_KEYS = (ID_KEY, PARENT_KEY, TENANT_KEY)
 DEFAULT_TENANT = "default"
+#: `isinstance` is slow with an abstract class, so the usual one is tried first.
+MAPPINGS = dict, Mapping
 
 _SCALARS, _CONTAINERS = (str, int, float), (dict, list, tuple, Mapping, Set, np.ndarray)
 #: What pandas and NumPy have for a missing value.
 _MISSING = ("NAType", "NaTType", "MaskedConstant")
-_ORDINARY = 2**63
+_ORDINARY, _NUMBERS, _ONLY_STR = 2**63, {int, float, bool}, {str}
 _new, _set = object.__new__, object.__setattr__
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -223,12 +225,12 @@ def json_copy(value: object) -> Any:
 
 def _is_plain(source: dict[Any, Any], room: int) -> bool:
     """Whether this is the usual flat document, in which nothing has to be converted."""
-    for key, value in source.items():
-        if type(key) is not str or not key.isascii():
-            return False
+    if not (_ONLY_STR.issuperset(map(type, source)) and all(map(str.isascii, source))):
+        return False
+    for value in source.values():
         if type(value) is str and (value.isascii() or not _SURROGATE.search(value)):
             room -= len(value)
-        elif type(value) not in (int, float, bool) or not -_ORDINARY < value < _ORDINARY:
+        elif type(value) not in _NUMBERS or not abs(value) < _ORDINARY:
             return False
     return room >= 0
 

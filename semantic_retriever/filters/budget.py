@@ -1,12 +1,8 @@
 """Holding a filter to its limits while it is parsed."""
 
-from collections.abc import Mapping
-
 from semantic_retriever import limits
 from semantic_retriever.errors import FilterError
 
-#: `isinstance` is slow with an abstract class, so the usual one is tried first.
-MAPPINGS = dict, Mapping
 _LIMITS = {
     "clauses": limits.FILTER_CLAUSES,
     "groups": 2 * limits.FILTER_CLAUSES,

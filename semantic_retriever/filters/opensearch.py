@@ -6,9 +6,9 @@ from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from semantic_retriever import dates, limits
-from semantic_retriever.documents import ID_KEY, Json
+from semantic_retriever.documents import ID_KEY, MAPPINGS, Json
 from semantic_retriever.errors import FilterError, brief
-from semantic_retriever.filters.budget import MAPPINGS, Budget
+from semantic_retriever.filters.budget import Budget
 from semantic_retriever.filters.opensearch_fields import BOUNDS, ClauseField
 from semantic_retriever.filters.tree import (
     EVERYTHING,

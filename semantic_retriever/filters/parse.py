@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from semantic_retriever import limits
+from semantic_retriever.documents import MAPPINGS
 from semantic_retriever.errors import FilterError, brief
 from semantic_retriever.filters import opensearch, qdrant
-from semantic_retriever.filters.budget import MAPPINGS, Budget
+from semantic_retriever.filters.budget import Budget
 from semantic_retriever.filters.operators import LIST_OPERATORS, PATTERN_OPERATORS, FieldRef
 from semantic_retriever.filters.tree import EVERYTHING, Node, all_of, any_element, any_of, negation
 from semantic_retriever.schema.mapping import FieldMapping

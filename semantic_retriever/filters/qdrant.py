@@ -8,9 +8,8 @@ from pydantic import BaseModel
 
 from semantic_retriever import limits
 from semantic_retriever.dates import instant
-from semantic_retriever.documents import ID_KEY, Json
+from semantic_retriever.documents import ID_KEY, MAPPINGS, Json
 from semantic_retriever.errors import FilterError, brief
-from semantic_retriever.filters.budget import MAPPINGS
 from semantic_retriever.filters.operators import Instant
 
 _CLAUSES = {"must": "$and", "should": "$or", "must_not": "$or"}

@@ -56,7 +56,7 @@ def readings(value: Any) -> list[tuple[Kind, Any]]:
     """Each kind as which a JSON value can be read, with its key. An object has none."""
     if type(value) is str:
         found: list[tuple[Kind, Any]] = [("string", normalized(value))]
-        if value[:4].isdigit():
+        if value[:4].isdigit() and not value[4:5].isdigit():  # A date starts with its year.
             if (moment := instant(value)) is not None:
                 found.append(("instant", moment))
             elif (moment := period_start(value)) is not None:

@@ -82,6 +82,7 @@ class Decision(NamedTuple):
 
 
 NO_FILE = FromFile(None)
+_OPEN = Roles()
 
 
 class Admission:
@@ -120,7 +121,7 @@ class Admission:
         """`in_batch` is the source that an earlier entry of the batch has under the same id."""
         access, within, catalog = self._options.access, self._options.within, reader.catalog
         document, file, old = entry.document, entry.file, stored and stored.record()
-        record, roles = document.record, Roles()
+        record, roles = document.record, _OPEN
         if old and access and not access.sees(old):
             cause = "it would replace one that the scope cannot see"
             raise ScopeError(refused(record.id, cause))

@@ -1,9 +1,11 @@
 """From documents to passages and their embeddings."""
 
+from bisect import bisect
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, pairwise
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +19,7 @@ from semantic_retriever.errors import DocumentError, ModelError, SemanticRetriev
 from semantic_retriever.ledger.rows import SPAN, Passages, packed_spans
 from semantic_retriever.schema.catalog import IndexedField
 from semantic_retriever.schema.validation import OwnVectors, refused
-from semantic_retriever.schema.values import Passage, is_searchable, passages_at, texts
+from semantic_retriever.schema.values import is_searchable, passages_at, texts
 from semantic_retriever.segments.build import digests
 from semantic_retriever.segments.view import View
 from semantic_retriever.text.chunking import check_passage_count, chunk_spans
@@ -39,24 +41,59 @@ class Encoded(NamedTuple):
     failure: SemanticRetrieverError | None
 
 
-class _Cut(NamedTuple):
-    """One field of one document. `vectors` has the stored form of those that are known."""
+class _Cuts:
+    """The passages of one field in a batch. Those of document n start at `starts[n]`.
 
-    field: IndexedField
-    model: Model | None
-    spans: list[tuple[int, int, int]]
-    passages: list[Passage]
-    vectors: list[bytes | None]
+    `vectors` has the stored form of those that are known. Flat lists spare the garbage collector.
+    """
 
-    def inputs(self) -> list[tuple[int, str]]:
-        """The number of each passage that has to be embedded, and the model's input for it."""
-        assert self.model
-        window = self.model.full_window
-        return [
-            (at, with_context(passage.context, passage.text, window))
-            for at, passage in enumerate(self.passages)
-            if self.vectors[at] is None
-        ]
+    def __init__(self, field: IndexedField, model: Model | None) -> None:
+        self.field, self.model, self.starts = field, model, [0]
+        self.spans: list[tuple[int, int, int]] = []
+        self.texts: list[str] = []
+        self.contexts: list[str] = []
+        self.vectors: list[bytes | None] = []
+
+    def add(self, record: Record) -> None:
+        field, given, spans = self.field, record.vector, []
+        if isinstance(given, OwnVectors):
+            given = given.get(field.id)
+        elif not field.external:
+            given = None
+        for item, string in enumerate(strings := texts(field, record.source)):
+            pieces = [(0, len(string))] if given is not None else _pieces(field, self.model, string)
+            for start, end in pieces:
+                if is_searchable(field, string[start:end]):
+                    spans.append((item, start, end))
+            check_passage_count(len(spans))
+        vector = None if given is None else np.asarray(given, "<f4").tobytes()
+        for text, _, context in passages_at(strings, spans):
+            self.texts.append(text)
+            self.contexts.append(context)
+            self.vectors.append(vector)
+        self.spans += spans
+        self.starts.append(len(self.spans))
+
+    def inputs(self, first: int, last: int) -> dict[int, str]:
+        """By passage, what the model has to be given of some documents."""
+        return {
+            at: with_context(self.contexts[at], self.texts[at], self.model.full_window)
+            for at in range(self.starts[first], self.starts[last])
+            if self.vectors[at] is None and self.model
+        }
+
+    def passages(self, number: int, inputs: dict[int, str], embedded: dict[str, Any]) -> Passages:
+        (first, last), vectors = self.starts[number : number + 2], []
+        for at in range(first, last):
+            if (vector := self.vectors[at]) is None:
+                if isinstance(embedding := embedded[inputs[at]], Exception):
+                    raise embedding
+                if isinstance(embedding, dict) and (options := self.field.semantic):
+                    pruning = options.sparse_encoding_config or _DEFAULT_PRUNING
+                    embedding = term_vector(pruning.apply(embedding))
+                vector = embedding.tobytes()
+            vectors.append(vector)
+        return Passages(packed_spans(self.spans[first:last], map(len, vectors)), b"".join(vectors))
 
 
 def encode(
@@ -68,68 +105,62 @@ def encode(
     batch_size: int | None = None,
 ) -> Encoded:
     """Encode each (tenant, record). With `reuse`, no field embeds text that its tenant holds."""
-    models = [(field, engine.model(field)) for field in fields]
-    documents: list[list[_Cut]] = []
+    by_field = [_Cuts(field, engine.model(field)) for field in fields]
     failure: SemanticRetrieverError | None = None
-    for _, record in batch:
+    for number, (_, record) in enumerate(batch):
         try:
-            documents.append([_cut(field, model, record) for field, model in models])
+            for cuts in by_field:
+                cuts.add(record)
         except Exception as error:
-            failure = DocumentError(refused(record.id, error))
+            batch, failure = batch[:number], DocumentError(refused(record.id, error))
             break
-    for number, (field, model) in enumerate(models):
-        if model and field.semantic and (reuse or field.semantic.skip_existing_embedding):
-            by_tenant = defaultdict(list)
-            for (tenant, _), cuts in zip(batch, documents, strict=False):
-                by_tenant[tenant].append(cuts[number])
-            for tenant, cuts in by_tenant.items():
-                engine.view(
-                    Access(tenant, ALL_ROLES, with_expired=True),
-                    partial(_take_stored_vectors, field, cuts),
-                )
+    for cuts in by_field:
+        if (
+            cuts.model
+            and (options := cuts.field.semantic)
+            and (reuse or options.skip_existing_embedding)
+        ):
+            by_tenant: defaultdict[str, list[int]] = defaultdict(list)
+            for (tenant, _), (start, end) in zip(batch, pairwise(cuts.starts), strict=False):
+                by_tenant[tenant] += [at for at in range(start, end) if cuts.vectors[at] is None]
+            for tenant, wanted in by_tenant.items():
+                operator = Access(tenant, ALL_ROLES, with_expired=True)
+                found = engine.view(operator, partial(_stored_vectors, cuts, wanted))
+                for at, vector in zip(wanted, found, strict=False):
+                    cuts.vectors[at] = vector
 
     settings = engine.ledger.latest_catalog.settings
     step = (None if batch_size else settings.batch_size) or len(batch) or 1
     encoded: list[EncodedDocument] = []
-    for start in range(0, len(documents), step):
-        group = documents[start : start + step]
-        inputs = [[cut.inputs() if cut.model else [] for cut in cuts] for cuts in group]
-        embedded = {}
-        for model in {id(model): model for _, model in models if model}.values():
-            own = [at for at, (_, other) in enumerate(models) if other is model]
-            wanted = {text: None for row in inputs for at in own for _, text in row[at]}
-            embedded[id(model)] = _embed(model, list(wanted), settings.call_limits, batch_size)
-        for (_, record), cuts, row in zip(batch[start:], group, inputs, strict=False):
+    for first in range(0, len(batch), step):
+        last, embedded = min(first + step, len(batch)), {}
+        due = [(cuts, cuts.inputs(first, last)) for cuts in by_field]
+        for model in {id(cuts.model): cuts.model for cuts in by_field if cuts.model}.values():
+            own = [pair for pair in due if pair[0].model is model]
+            embedded[id(model)] = _embed(model, _by_document(own), settings.call_limits, batch_size)
+        for number in range(first, last):
             try:
                 encoded.append(
                     {
-                        cut.field.id: _passages(cut, texts, embedded.get(id(cut.model), {}))
-                        for cut, texts in zip(cuts, row, strict=True)
+                        cuts.field.id: cuts.passages(
+                            number, inputs, embedded.get(id(cuts.model), {})
+                        )
+                        for cuts, inputs in due
                     }
                 )
             except ModelError as outage:
                 return Encoded(encoded, outage)
             except (TextRefused, DocumentError) as error:
-                failure = DocumentError(refused(record.id, error))
+                failure = DocumentError(refused(batch[number][1].id, error))
                 failure.__cause__ = error.__cause__
                 return Encoded(encoded, failure)
     return Encoded(encoded, failure)
 
 
-def _cut(field: IndexedField, model: Model | None, record: Record) -> _Cut:
-    given = record.vector.get(field.id) if isinstance(record.vector, OwnVectors) else None
-    if field.external and not isinstance(record.vector, OwnVectors):
-        given = record.vector
-    strings, spans = texts(field, record.source), []
-    for item, string in enumerate(strings):
-        pieces = [(0, len(string))] if given is not None else _pieces(field, model, string)
-        spans += [
-            (item, start, end) for start, end in pieces if is_searchable(field, string[start:end])
-        ]
-        check_passage_count(len(spans))
-    if given is not None:
-        return _Cut(field, None, spans, [], [np.asarray(given, "<f4").tobytes()] * len(spans))
-    return _Cut(field, model, spans, passages_at(strings, spans), [None] * len(spans))
+def _by_document(due: list[tuple[_Cuts, dict[int, str]]]) -> list[str]:
+    """Distinct inputs in the documents' order, so that a failure leaves earlier documents whole."""
+    numbered = [(bisect(it.starts, at), text) for it, inputs in due for at, text in inputs.items()]
+    return list(dict.fromkeys(map(itemgetter(1), sorted(numbered, key=itemgetter(0)))))
 
 
 def _pieces(field: IndexedField, model: Model | None, text: str) -> Iterable[tuple[int, int]]:
@@ -151,11 +182,12 @@ def _pieces(field: IndexedField, model: Model | None, text: str) -> Iterable[tup
     )
 
 
-def _take_stored_vectors(field: IndexedField, cuts: list[_Cut], view: View) -> None:
-    """Fill in the vectors of the passages that the tenant already has in this field."""
+def _stored_vectors(cuts: _Cuts, passages: list[int], view: View) -> list[bytes | None]:
+    """Those of some passages, where the tenant already has their text in this field."""
+    field = cuts.field
     if (current := view.reader.catalog.fields.get(field.path)) is None or current.id != field.id:
-        return
-    wanted = digests([passage for cut in cuts for passage in cut.passages])
+        return []
+    wanted = digests([cuts.contexts[at] + cuts.texts[at] for at in passages])
     found: dict[int, bytes] = {}
     for part in view.parts:
         data = part.segment.fields[field.path]
@@ -171,10 +203,7 @@ def _take_stored_vectors(field: IndexedField, cuts: list[_Cut], view: View) -> N
             for (*span, size), end in zip(spans, accumulate(s[-1] for s in spans), strict=True):
                 if (digest := needed[ref.serial].get(tuple(span))) is not None:
                     found[digest] = stored.vectors[end - size : end]
-    remaining = iter(wanted.tolist())
-    for cut in cuts:
-        for at in range(len(cut.passages)):
-            cut.vectors[at] = found.get(next(remaining))
+    return list(map(found.get, wanted.tolist()))
 
 
 def _embed(model: Model, inputs: list[str], *limits: Any) -> dict[str, Any]:
@@ -183,16 +212,3 @@ def _embed(model: Model, inputs: list[str], *limits: Any) -> dict[str, Any]:
         return dict(zip(inputs, model.embed(inputs, *limits), strict=True))
     except (TextRefused, ModelError) as failure:
         return dict.fromkeys(inputs, failure) | dict(zip(inputs, failure.embedded, strict=False))
-
-
-def _passages(cut: _Cut, inputs: list[tuple[int, str]], embedded: dict[str, Any]) -> Passages:
-    assert cut.field.semantic
-    vectors: list[Any] = cut.vectors
-    for at, text in inputs:
-        if isinstance(embedding := embedded[text], Exception):
-            raise embedding
-        if isinstance(embedding, dict):
-            pruning = cut.field.semantic.sparse_encoding_config or _DEFAULT_PRUNING
-            embedding = term_vector(pruning.apply(embedding))
-        vectors[at] = embedding.tobytes()
-    return Passages(packed_spans(cut.spans, map(len, vectors)), b"".join(vectors))

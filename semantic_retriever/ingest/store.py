@@ -26,7 +26,7 @@ from semantic_retriever.ingest.admission import (
     Incoming,
     Options,
 )
-from semantic_retriever.ingest.encode import encode
+from semantic_retriever.ingest.encode import EncodedDocument, encode
 from semantic_retriever.ingest.progress import progress_bar
 from semantic_retriever.ledger import Reader, Writer
 from semantic_retriever.ledger.rows import NO_EDITS, NewDocument, Tenant
@@ -45,6 +45,7 @@ _BATCH_DOCUMENTS, _BATCH_BYTES, _BATCH_SECONDS = 1000, 2**20, 10.0
 # Each tenant in a transaction costs statements and index pages of its own, so a batch grows by its
 # usual size for every so many tenants, up to a number of times.
 _TENANTS_A_STEP, _MOST_STEPS = 16, 5
+_NONE: EncodedDocument = {}
 
 
 @dataclass
@@ -145,8 +146,9 @@ class _Stream:
         try:
             while len(batch) < steps * _BATCH_DOCUMENTS and size < steps * _BATCH_BYTES:
                 batch.append(entry := self._entry(next(documents), catalog))
-                tenants.add(entry.tenant)
-                steps = min(_MOST_STEPS, 1 + len(tenants) // _TENANTS_A_STEP)
+                if entry.tenant not in tenants:
+                    tenants.add(entry.tenant)
+                    steps = min(_MOST_STEPS, 1 + len(tenants) // _TENANTS_A_STEP)
                 size += len(entry.document.source) + len(entry.document.attachment or b"")
                 if time.monotonic() > deadline:
                     break
@@ -192,7 +194,7 @@ class _Stream:
             batch, refusal = engine.ledger.read(partial(self._look_ahead, batch))
         tracing.stage_done("validate")
         changed = [entry for entry in batch if not entry.seen]
-        given = [entry.file.passages or {} for entry in changed]
+        given = [entry.file.passages or _NONE for entry in changed]
         encoded = encode(
             engine,
             [f for f in catalog.embedded.values() if any(f.id not in known for known in given)],
@@ -202,7 +204,7 @@ class _Stream:
         )
         tracing.stage_done("encode")
         for entry, known, made in zip(changed, given, encoded.documents, strict=False):
-            entry.passages = known | made
+            entry.passages = known | made if known else made
         batch = list(takewhile(lambda entry: entry.seen or entry.passages is not None, batch))
         failure = encoded.failure or refusal
         if any(not entry.seen or entry.moved for entry in batch):
@@ -222,10 +224,12 @@ class _Stream:
         for entry in batch:
             record = entry.document.record
             (self.outcome.unchanged if entry.seen else self.outcome.stored).append(record.id)
-            found = entry.seen or any(own.spans for own in (entry.passages or {}).values())
-            searched = (text for it in catalog.fields.values() for text in texts(it, record.source))
-            if not (found or record.attachment or any(map(str.strip, searched))):
-                self.textless.append(record.id)
+            if not (
+                entry.seen or record.attachment or any(map(any, (entry.passages or _NONE).values()))
+            ):
+                searched = (t for it in catalog.fields.values() for t in texts(it, record.source))
+                if not any(map(str.strip, searched)):
+                    self.textless.append(record.id)
         return failure
 
     def _look_ahead(
@@ -266,7 +270,7 @@ class _Stream:
             if entry.implicit and crowded:
                 count, refusal = at, ScopeError(refused(record.id, TENANT_NEEDED))
                 break
-            if misfit := _check_dimension(writer, entry):
+            if catalog.external and (misfit := _check_dimension(writer, entry)):
                 count, refusal = at, misfit
                 break
             if entry.seen and entry.seen != old:  # Someone else's later write stands.

@@ -1,8 +1,10 @@
 """The queries that read documents and passages. `key` is always a tenant's key."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import cached_property, partial
-from operator import itemgetter
+from itertools import accumulate
+from operator import attrgetter, itemgetter
 from typing import Any
 
 from semantic_retriever.ledger.database import Connection
@@ -25,7 +27,7 @@ _LIGHT_BYTES = 8192
 _LAST = 2**63 - 1
 # A named tuple's own `_make` takes three times as long.
 _as_stored, _as_ref = partial(tuple.__new__, StoredDocument), partial(tuple.__new__, DocumentRef)
-_FIRST = itemgetter(0)
+_FIRST, _NO_PASSAGES = itemgetter(0), Passages()
 
 TENANT_COLUMNS = "key, version, horizon, size, checksum"
 _LIVE = "FROM sr_documents d WHERE d.tenant = ? AND deleted IS NULL"
@@ -147,12 +149,12 @@ class Reader:
             SELECT content, checksum, spans, vectors FROM sr_passages
             WHERE tenant = ? AND content {AMONG} AND field + 0 = ?"""
         found = {}
-        rows = self._all(statement, key, listed(ref.content for ref in refs), field)
+        rows = self._all(statement, key, listed([ref.content for ref in refs]), field)
         for content, checksum, spans, vectors in rows:
             found[content] = passages = Passages(spans, vectors)
             if not type(spans) is type(vectors) is bytes or passages.checksum != checksum:
                 raise damaged("a document's vectors have changed on disk")
-        return [found.get(ref.content, Passages()) for ref in refs]
+        return [found.get(ref.content, _NO_PASSAGES) for ref in refs]
 
     def passages_by_serial(
         self, key: int, field: int, serials: Iterable[int]
@@ -206,12 +208,9 @@ def by_serial(rows: list[Any]) -> dict[int, StoredDocument]:
 
 def pages(refs: Iterable[DocumentRef]) -> Iterator[list[DocumentRef]]:
     """Runs of documents that weigh about `PAGE_BYTES` together."""
-    page, weight = [], 0
-    for ref in refs:
-        page.append(ref)
-        weight += ref.weight
-        if weight >= PAGE_BYTES or len(page) >= _PAGE_ROWS:
-            yield page
-            page, weight = [], 0
-    if page:
-        yield page
+    refs, start = list(refs), 0
+    ends = [0, *accumulate(map(attrgetter("weight"), refs))]
+    while start < len(refs):
+        end = min(bisect_left(ends, ends[start] + PAGE_BYTES), start + _PAGE_ROWS)
+        yield refs[start:end]
+        start = end

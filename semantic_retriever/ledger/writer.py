@@ -24,9 +24,21 @@ _EMPTY_DOCUMENTS = """
     UPDATE sr_documents SET deleted = ?, id_hash = NULL, whole = NULL, weight = NULL, id = NULL,
     parent = NULL, origin = NULL, revoked = NULL, edits = NULL, source = NULL, attachment = NULL
     WHERE tenant = ? AND deleted IS NULL"""
-_INSERT_DOCUMENT = """
-    INSERT INTO sr_documents (tenant, serial, content, id_hash, whole, weight, id, parent, origin,
-    revoked, edits, source, attachment) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"""
+_COLUMNS = [
+    "tenant",
+    "serial",
+    "content",
+    "id_hash",
+    "whole",
+    "weight",
+    "id",
+    "parent",
+    "origin",
+    "revoked",
+    "edits",
+    "source",
+    "attachment",
+]
 _COPY_PASSAGES = """
     INSERT INTO sr_passages SELECT tenant, ?, field, size, checksum, spans, vectors
     FROM sr_passages WHERE tenant = ? AND content = ?"""
@@ -94,7 +106,8 @@ class Writer(Reader):
             content, weight = serial, len(source) + len(attachment or b"")
             if new is not None:
                 passages[serial] = new
-                weight += sum([len(field.vectors) for field in new.values()])
+                for field in new.values():
+                    weight += len(field.vectors)
             elif old:
                 weight = max(weight, old.weight)
                 if edits is None:
@@ -108,7 +121,12 @@ class Writer(Reader):
             origin = origin or (old.origin if old else None)
             row = (key, serial, content, id_hash(name), whole_hash, weight, name, parent, origin)
             rows.append((*row, revoked, edits, source, attachment))
-        self._connection.executemany(_INSERT_DOCUMENT, rows)
+        # Binding a null takes as long as any value, so a column of nothing else is left out.
+        columns = zip(_COLUMNS, zip(*rows, strict=True), strict=False)
+        if used := {name: own for name, own in columns if own.count(None) < len(own)}:
+            marks = ", ".join("?" * len(used))
+            statement = f"INSERT INTO sr_documents ({', '.join(used)}) VALUES ({marks})"
+            self._connection.executemany(statement, zip(*used.values(), strict=True))
         if copied:
             self._connection.executemany(_COPY_PASSAGES, copied)
         if passages:

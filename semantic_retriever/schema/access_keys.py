@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Container, Iterator
+from collections.abc import Container
 from functools import lru_cache
 from typing import Any
 
@@ -18,11 +18,11 @@ _LONGEST_KEY = 64
 _CONTAINERS = dict, list, tuple
 
 
-def lookalikes(source: Json) -> Iterator[tuple[str, str]]:
+def lookalikes(source: Json) -> list[tuple[str, str]]:
     """The path of each such key, with the key that was meant. Only top-level keys are real."""
-    for path, meant in _resembling(source, ""):
-        if path != meant:
-            yield path, meant
+    found: list[tuple[str, str]] = []
+    _find(source, "", found)
+    return found
 
 
 def replaced(path: str, meant: str, keys: Container[str]) -> bool:
@@ -30,17 +30,21 @@ def replaced(path: str, meant: str, keys: Container[str]) -> bool:
     return meant in keys and not any(map(_DENIAL.fullmatch, _names(path[-_LONGEST_KEY:])))
 
 
-def _resembling(node: Any, prefix: str) -> Iterator[tuple[str, str]]:
+def _find(node: Any, prefix: str, found: list[tuple[str, str]]) -> None:
     if not isinstance(node, dict):
         for item in node:
             if isinstance(item, _CONTAINERS):
-                yield from _resembling(item, prefix)
+                _find(item, prefix, found)
         return
     for key, value in node.items():
-        if isinstance(key, str) and (meant := _meant(key[-_LONGEST_KEY:])):
-            yield prefix + key, meant
+        if (
+            isinstance(key, str)
+            and (meant := _meant(key[-_LONGEST_KEY:]))
+            and prefix + key != meant
+        ):
+            found.append((prefix + key, meant))
         if isinstance(value, _CONTAINERS):
-            yield from _resembling(value, f"{prefix}{key}.")
+            _find(value, f"{prefix}{key}.", found)
 
 
 @lru_cache(maxsize=4096)

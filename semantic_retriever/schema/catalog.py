@@ -35,11 +35,6 @@ class IndexedField(FieldMapping):
         return (self.fingerprint and self.fingerprint.dimension) or 1
 
     @cached_property
-    def plain(self) -> bool:
-        """Whether a string under its name in a source is all of its text."""
-        return "." not in self.source_path and not self.binary
-
-    @cached_property
     def external(self) -> bool:
         return self.semantic is not None and self.semantic.external
 

@@ -71,6 +71,11 @@ class FieldMapping:
         return self.options.value_type == "binary"
 
     @cached_property
+    def plain(self) -> bool:
+        """Whether a string under its name in a source is all of its text."""
+        return "." not in self.source_path and not self.binary
+
+    @cached_property
     def semantic(self) -> SemanticField | None:
         return self.options if isinstance(self.options, SemanticField) else None
 

@@ -1,6 +1,6 @@
 """Checking a caller's document, and taking a private copy of it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from pydantic_core import to_json
@@ -9,6 +9,7 @@ from semantic_retriever import limits
 from semantic_retriever.dates import instant
 from semantic_retriever.documents import (
     ID_KEY,
+    MAPPINGS,
     PARENT_KEY,
     ROLES_KEY,
     TENANT_KEY,
@@ -18,6 +19,7 @@ from semantic_retriever.documents import (
     checked_name,
     checked_vector,
     json_copy,
+    made,
     strings_at,
     values_at,
 )
@@ -25,6 +27,8 @@ from semantic_retriever.errors import DocumentError, brief
 from semantic_retriever.schema.access_keys import lookalikes, replaced
 from semantic_retriever.schema.catalog import Catalog
 from semantic_retriever.schema.values import check_values, drop_generated
+
+_EACH_ROLE = f"each of {ROLES_KEY!r}"
 
 
 class OwnVectors(dict[int, Any]):
@@ -65,32 +69,38 @@ def serialised(record: Record, catalog: Catalog) -> ValidatedDocument:
     """For a record that is plain JSON already. Raises a ValueError."""
     source = to_json(record.source)
     attachment = None if record.attachment is None else to_json(record.attachment)
-    _check_size(record.source, len(source), len(attachment or b""), catalog)
-    _check_roles(record.source)
-    check_values(catalog.mapping, record.source)
-    if path := catalog.settings.expiry_field:
-        _check_expiry(path, record.source)
+    check_size(record.source, source, attachment, catalog)
+    check_keys(record.source, catalog)
     named = TENANT_KEY in record.source
     tenant = checked_name(record.source[TENANT_KEY], "'tenant_id'") if named else None
     return ValidatedDocument(record, tenant, source, attachment)
 
 
+def check_keys(source: Json, catalog: Catalog) -> None:
+    """Each top-level name is judged by itself, so `source` may have only some of them."""
+    if ROLES_KEY in source:
+        _check_roles(source[ROLES_KEY])
+    check_values(catalog.mapping, source)
+    if path := catalog.settings.expiry_field:
+        _check_expiry(path, source)
+
+
 def as_record(given: Any) -> Record:
     if isinstance(given, Record):
         return given
-    if not isinstance(given, Mapping):
+    if not isinstance(given, MAPPINGS):
         raise DocumentError(f"A document must be a dict or a Record, not {type(given).__name__}.")
     if ID_KEY not in given:
         raise DocumentError(f"A document with the keys {brief(list(given))} has no {ID_KEY!r}.")
     source = dict(given)
     document_id, parent = source.pop(ID_KEY), source.pop(PARENT_KEY, None)
     vector = source.pop(VECTOR_KEY, None)
-    return Record(document_id, source, parent, vector=vector)
+    return made(Record, {"id": document_id, "source": source, "parent": parent, "vector": vector})
 
 
 def _copy(raw: Record, catalog: Catalog, embedding: bool) -> Record:
     document_id = checked_name(raw.id, "its id")
-    if not isinstance(raw.source, Mapping):
+    if not isinstance(raw.source, MAPPINGS):
         raise ValueError(f"its source must be a dict, not {type(raw.source).__name__}")
     if isinstance(tenant := raw.source.get(TENANT_KEY), str):
         checked_name(tenant, "'tenant_id'")  # Mending its text could make it another tenant's.
@@ -100,9 +110,16 @@ def _copy(raw: Record, catalog: Catalog, embedding: bool) -> Record:
     attachment = None if raw.attachment is None else json_copy(raw.attachment)
     whole = None if raw.whole is None else checked_name(raw.whole, "its whole")
     vector = _vector(raw, source, catalog, embedding)
-    return Record(
-        document_id, source, parent, attachment, vector=vector, whole=whole, loose=raw.loose
-    )
+    members = {
+        "id": document_id,
+        "source": source,
+        "parent": parent,
+        "attachment": attachment,
+        "vector": vector,
+        "whole": whole,
+        "loose": raw.loose,
+    }
+    return made(Record, members)
 
 
 def _vector(raw: Record, source: Json, catalog: Catalog, embedding: bool) -> Any:
@@ -129,8 +146,8 @@ def _vector(raw: Record, source: Json, catalog: Catalog, embedding: bool) -> Any
     return vector
 
 
-def _check_size(source: Json, size: int, attached: int, catalog: Catalog) -> None:
-    if size + attached > limits.DOCUMENT_BYTES:
+def check_size(source: Json, dumped: bytes, attachment: bytes | None, catalog: Catalog) -> None:
+    if (size := len(dumped)) + len(attachment or b"") > limits.DOCUMENT_BYTES:
         raise ValueError(f"it is larger than the limit of {limits.DOCUMENT_BYTES:,} bytes")
     if size > limits.METADATA_BYTES:
         paths = {field.source_path for field in catalog.mapping.fields.values() if field.searchable}
@@ -150,17 +167,16 @@ def _check_expiry(path: str, source: Json) -> None:
             )
 
 
-def _check_roles(source: Json) -> None:
-    roles = source.get(ROLES_KEY, [])
-    if not isinstance(roles, str | list):
+def _check_roles(roles: object) -> None:
+    if not isinstance(roles, (str, list)):
         raise ValueError(
             f"{ROLES_KEY!r} must be a role or a list of roles, not {brief(roles)}; "
             "leave it out to open the document to its whole tenant"
         )
     for role in [roles] if isinstance(roles, str) else roles:
         if not isinstance(role, str):
-            raise ValueError(f"each of {ROLES_KEY!r} must be a string, not {brief(role)}")
-        checked_name(role, f"each of {ROLES_KEY!r}")
+            raise ValueError(f"{_EACH_ROLE} must be a string, not {brief(role)}")
+        checked_name(role, _EACH_ROLE)
 
 
 def misspelt_access_keys(

@@ -1,8 +1,8 @@
 """Checking a document's values against the declared fields, and reading their text."""
 
 import base64
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 from semantic_retriever.dates import instant
 from semantic_retriever.documents import (
@@ -16,40 +16,35 @@ from semantic_retriever.documents import (
 from semantic_retriever.errors import brief
 from semantic_retriever.schema.fields import DATE_TYPES, FLOAT_TYPES, INTEGER_RANGES
 from semantic_retriever.schema.mapping import FieldMapping, Mapping
-from semantic_retriever.text.markdown import Outline, outline_of
+from semantic_retriever.text.markdown import Outline, may_have_structure, outline_of
 from semantic_retriever.text.unicode import is_blank
 
-
-class Passage(NamedTuple):
-    """`context` has the headings and the table header that apply to `text` and lie outside it."""
-
-    text: str
-    headings: tuple[str, ...]
-    context: str
-
-    @property
-    def in_context(self) -> str:
-        return self.context + self.text
+#: A passage's text, its headings, and the headings and table header that apply and lie outside it.
+Passage = tuple[str, tuple[str, ...], str]
 
 
 def texts(field: FieldMapping, source: Json) -> list[str]:
     """The strings of a field, as they are embedded and shown."""
-    strings = strings_at(source, field.source_path)
-    return [decoded(field, string) for string in strings]
+    if field.plain and type(text := source.get(field.source_path)) is str:
+        return [text]
+    return [decoded(field, string) for string in strings_at(source, field.source_path)]
 
 
 def decoded(field: FieldMapping, string: str) -> str:
     return _decoded(string) if field.binary else string
 
 
-def passages_at(strings: list[str], spans: Iterable[tuple[int, int, int]]) -> list[Passage]:
+def passages_at(strings: list[str], spans: Iterable[Sequence[int]]) -> list[Passage]:
     """The passages at spans of (item, start, end)."""
-    outlines: dict[int, Outline] = {}
-    passages = []
+    outlines: dict[int, Outline | None] = {}
+    passages: list[Passage] = []
     for item, start, end in spans:
+        text = strings[item]
         if item not in outlines:
-            outlines[item] = outline_of(strings[item])
-        passages.append(Passage(strings[item][start:end], *outlines[item].context(start, end)))
+            outlines[item] = outline_of(text) if may_have_structure(text) else None
+        outline = outlines[item]
+        headings, context = outline.context(start, end) if outline else ((), "")
+        passages.append((text[start:end], headings, context))
     return passages
 
 

@@ -121,8 +121,8 @@ class _Lexicon:
         for *_, part, owner, row in sorted(firsts, key=lambda first: first[:2])[:_MOST_READ]:
             (hit,) = hits_of(self._view, [(part, owner, None, 0)])
             span = part.segment.fields[self._field.path].spans[row].tolist()
-            (passage,) = passages_at(texts(self._field, hit.source), [span])
-            text = f"{title.text(hit.source) if title else ''} {passage.in_context}"
+            ((text, _, context),) = passages_at(texts(self._field, hit.source), [span])
+            text = f"{title.text(hit.source) if title else ''} {context}{text}"
             if written.search(normalized(text).casefold()):
                 return True
         return False

@@ -1,24 +1,23 @@
 """Making a segment from the ledger's rows."""
 
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from hashlib import sha256
-from itertools import repeat
+from itertools import islice, repeat
 
 import numpy as np
 
-from semantic_retriever.documents import Json, filterable
+from semantic_retriever.documents import filterable
 from semantic_retriever.ledger import Reader
 from semantic_retriever.ledger.rows import (
     SPAN,
     DocumentRef,
     Passages,
-    StoredDocument,
     Tenant,
     packed_spans,
 )
 from semantic_retriever.schema.catalog import IndexedField
-from semantic_retriever.schema.values import Passage, is_searchable, passages_at, texts
+from semantic_retriever.schema.values import is_searchable, passages_at, texts
 from semantic_retriever.segments.arrays import Array, Ragged, starts_of
 from semantic_retriever.segments.columns import Columns
 from semantic_retriever.segments.postings import Postings
@@ -55,16 +54,19 @@ def build_after(reader: Reader, tenant: Tenant, after: int) -> Iterator[Segment]
 def _build(
     reader: Reader, tenant: Tenant, refs: list[DocumentRef], after: int, upto: int
 ) -> Segment:
-    sources = [as_filtered(stored, tenant) for stored in reader.load(tenant.key, refs)]
+    sources = [stored.parsed() for stored in reader.load(tenant.key, refs)]
     fields, title = {}, reader.catalog.title
     for path, field in reader.catalog.fields.items():
-        strings = [texts(field, source) for source in sources]
+        strings = [texts(field, source) for _, source, _, _ in sources]
         if field.semantic:
             stored = reader.passages(tenant.key, field.id, refs)
         else:
             stored = list(map(_whole_strings, strings))
-        titles = list(map(title.text, sources)) if title and title.of == path else []
+        titles = [title.text(it[1]) for it in sources] if title and title.of == path else []
         fields[path] = _field_data(field, strings, stored, titles)
+    filtered = (
+        filterable(source, name, parent, tenant.name) for name, source, parent, _ in sources
+    )
     return Segment(
         after,
         upto,
@@ -72,20 +74,15 @@ def _build(
         np.array([ref.content for ref in refs], np.int64),
         np.array([ref.serial for ref in refs], np.int64),
         *id_arrays([ref.id for ref in refs]),
-        Columns.of_documents(enumerate(sources)),
+        Columns.of_documents(enumerate(filtered)),
         fields,
     )
 
 
-def as_filtered(stored: StoredDocument, tenant: Tenant) -> Json:
-    name, source, parent, _ = stored.parsed()
-    return filterable(source, name, parent, tenant.name)
-
-
-def digests(passages: list[Passage]) -> Array:
-    """By these a write finds passages that have been embedded before."""
-    found = [sha256(passage.in_context.encode()).digest()[:8] for passage in passages]
-    return np.frombuffer(b"".join(found), np.uint64)
+def digests(passages: Iterable[str]) -> Array:
+    """By these, of each in its context, a write finds passages that have been embedded before."""
+    found = b"".join([sha256(passage.encode()).digest() for passage in passages])
+    return np.frombuffer(found, np.uint64)[::4].copy()
 
 
 def _whole_strings(strings: list[str]) -> Passages:
@@ -99,13 +96,14 @@ def _field_data(
 ) -> FieldData:
     spans = Ragged.of_bytes([document.spans for document in stored], SPAN)
     places = spans.values.view("<i4").reshape(-1, 4)[:, :3]
-    listed, starts = places.tolist(), spans.starts.tolist()
-    passages = [
-        passage
-        for texts, first, last in zip(strings, starts, starts[1:], strict=False)
-        for passage in passages_at(texts, listed[first:last])
-    ]
-    kept = np.array([is_searchable(field, passage.text) for passage in passages], bool)
+    listed, searchable, in_context, headings = zip(*places.T.tolist(), strict=True), [], [], []
+    for own, size in zip(strings, spans.sizes.tolist(), strict=True):
+        for text, above, context in passages_at(own, islice(listed, size)):
+            searchable.append(is_searchable(field, text))
+            if searchable[-1]:
+                in_context.append(context + text)
+                headings.append("\n".join(above).encode())
+    kept = np.array(searchable, bool)
     vectors = b"".join([document.vectors for document in stored])
     dense = sparse = None
     if field.dense:
@@ -115,23 +113,20 @@ def _field_data(
         sizes = spans.values["vector_bytes"] // ENTRY.itemsize
         entries = Ragged(np.frombuffer(vectors, ENTRY), starts_of(sizes))
         sparse = Postings.of_term_vectors(entries.kept(kept))
-    passages = [passage for passage, keep in zip(passages, kept.tolist(), strict=True) if keep]
     starts, owners, one_each = passage_layout(np.diff(starts_of(kept)[spans.starts]))
     places = places[kept]
     keywords = None
     if field.analyzer:
-        tokens = _tokens(field, strings, passages, owners, places, one_each)
+        tokens = _tokens(field, strings, in_context, owners, places, one_each)
         keywords = _keywords(analyzer(field.analyzer), *tokens, titles, starts)
-    headings = Ragged.of_bytes(["\n".join(passage.headings).encode() for passage in passages])
-    return FieldData(
-        starts, owners, one_each, places, headings, digests(passages), keywords, dense, sparse
-    )
+    lines, hashes = Ragged.of_bytes(headings), digests(in_context)
+    return FieldData(starts, owners, one_each, places, lines, hashes, keywords, dense, sparse)
 
 
 def _tokens(
     field: IndexedField,
     strings: list[list[str]],
-    passages: list[Passage],
+    passages: list[str],
     owners: Array,
     places: Array,
     one_each: bool,
@@ -140,7 +135,7 @@ def _tokens(
     assert field.analyzer
     analyse = analyzer(field.analyzer).tokens
     if field.analyzer != "keyword":
-        by_passage = [analyse(passage.in_context) for passage in passages]
+        by_passage = list(map(analyse, passages))
         return by_passage, by_passage if one_each else [b"".join(map(analyse, t)) for t in strings]
     # The term is the whole value, in each of its passages.
     longest = field.options.ignore_above

@@ -6,12 +6,12 @@ An entry's name is its path, its kind and its key, encoded so that the bytes sor
 import struct
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property, lru_cache, partial
+from functools import cached_property, lru_cache
 from hashlib import blake2b
-from itertools import chain
-from typing import Any, Literal
+from itertools import chain, islice
+from typing import Any, Literal, get_args
 
 import numpy as np
 
@@ -33,14 +33,17 @@ LONGEST_STRING = 256
 #: A path is marked "several" where some document has more than one value at it.
 Marker = Literal["long", "several"]
 
+_KINDS = {kind: f"{kind}\0".encode() for kind in (*get_args(Kind), *get_args(Marker))}
 _DOUBLE, _BITS = struct.Struct(">d"), struct.Struct(">Q")
 _SIGN, _ALL_BITS = 2**63, 2**64 - 1
+_ZERO = _BITS.pack(_SIGN)
 _TEXT_KINDS = ("string", "flag")
 _NUMBER_KINDS = ("number", "instant", "period", "term", "term_count")
 #: Normalising joins at most four characters into one.
 _SURELY_LONG = 4 * LONGEST_STRING + 4
 _REMEMBERED_POSITIONS = 512
 _LONGEST_PATH = 100
+_AT_ONCE = 128
 # In the builder these stand for values that are not kept. Flags are wrapped likewise, as True == 1.
 _OBJECT, _LIST, _LONG, _NULL = ("object",), ("list",), ("long",), (None,)
 
@@ -56,9 +59,15 @@ class Columns:
     def of_documents(cls, documents: Iterable[tuple[int, Json]]) -> "Columns":
         """Every path, in every kind that needs no analyzer, from (row, document)."""
         by_path: defaultdict[str, defaultdict[Any, list[int]]]
-        by_path = defaultdict(lambda: defaultdict(list))
-        for row, document in documents:
-            _collect(document, "", row, by_path)
+        by_path, remaining = defaultdict(lambda: defaultdict(list)), iter(documents)
+        while some := list(islice(remaining, _AT_ONCE)):
+            alike = defaultdict(list)
+            for row, document in some:
+                alike[tuple(document)].append((row, *document.values()))
+            for keys, listed in alike.items():
+                own, *by_key = zip(*listed, strict=True)
+                for key, values in zip(keys, by_key, strict=True):
+                    _collect_column(values, _extended("", key), own, by_path)
         rows_of: defaultdict[bytes, list[int]] = defaultdict(list)
         for path, by_value in by_path.items():
             for name, rows in _entries(path, by_value):
@@ -200,19 +209,22 @@ class Columns:
         return {}
 
 
-def _collect(node: Json, prefix: str, row: int, by_path: Any) -> None:
-    for key, value in node.items():
-        kind, path = type(value), prefix + key
-        if len(path) > _LONGEST_PATH:
-            path = _extended(prefix, key)
-        if kind is int or kind is float or (kind is str and len(value) <= LONGEST_STRING):
-            by_path[path][value].append(row)
-        else:
-            _collect_other(value, path, row, by_path)
+def _collect_column(values: Sequence[Any], path: str, rows: Sequence[int], by_path: Any) -> None:
+    """Most columns hold only numbers or only short strings, which need no look at each value."""
+    kinds = {*map(type, values)}
+    if kinds <= {int, float} or (kinds == {str} and max(map(len, values)) <= LONGEST_STRING):
+        by_value = by_path[path]
+        for value, row in zip(values, rows, strict=True):
+            by_value[value].append(row)
+    else:
+        for value, row in zip(values, rows, strict=True):
+            _collect(value, path, row, by_path)
 
 
 def _extended(prefix: str, key: str) -> str:
     """The path of a key. A long one is hashed, or each key under it would repeat all of it."""
+    if len(path := prefix + key) <= _LONGEST_PATH:
+        return path
     for name in key.split("."):
         if len(path := prefix + name) > _LONGEST_PATH:
             digest = blake2b(path.encode(errors="surrogatepass"), digest_size=16).hexdigest()
@@ -222,23 +234,25 @@ def _extended(prefix: str, key: str) -> str:
     return path
 
 
-def _collect_other(value: Any, path: str, row: int, by_path: Any) -> None:
-    if type(value) is dict:
-        _collect(value, f"{path}.", row, by_path)
+def _collect(value: Any, path: str, row: int, by_path: Any) -> None:
+    if type(value) is str:
+        if len(value) > LONGEST_STRING and len(normalized(value[:_SURELY_LONG])) > LONGEST_STRING:
+            value = _LONG
+    elif type(value) is dict:
+        for key, item in value.items():
+            _collect(item, _extended(f"{path}.", key), row, by_path)
         value = _OBJECT
     elif type(value) is list:
         for item in value:
-            _collect_other(item, path, row, by_path)
+            _collect(item, path, row, by_path)
         value = _LIST
     elif value is None or type(value) is bool:
         value = (value,)
-    elif type(value) is str and len(normalized(value[:_SURELY_LONG])) > LONGEST_STRING:
-        value = _LONG
     by_path[path][value].append(row)
 
 
 def _entries(path: str, by_value: Mapping[Any, list[int]]) -> Iterator[tuple[bytes, list[int]]]:
-    prefix = cache(partial(_joined, path))
+    start = _start(path)
     values: list[int] = []
     filled: list[int] = []
     for value, rows in by_value.items():
@@ -247,24 +261,24 @@ def _entries(path: str, by_value: Mapping[Any, list[int]]) -> Iterator[tuple[byt
         values += rows
         filled += rows if value != _NULL else ()
         if value is _LONG:
-            yield prefix("long"), rows
+            yield start + _KINDS["long"], rows
         elif value is not _OBJECT:
             for kind, key in readings(value[0] if type(value) is tuple else value):
-                yield prefix(kind) + _encoded(kind, key), rows
-    yield prefix("present"), values + by_value.get(_LIST, [])
+                yield start + _KINDS[kind] + _encoded(kind, key), rows
+    yield start + _KINDS["present"], values + by_value.get(_LIST, [])
     if filled:
-        yield prefix("filled"), filled
+        yield start + _KINDS["filled"], filled
     if len(set(values)) < len(values):
-        yield prefix("several"), values
+        yield start + _KINDS["several"], values
 
 
 @lru_cache(maxsize=4096)
 def _prefix(path: str, kind: Kind | Marker) -> bytes:
-    return _joined(_extended("", path), kind)
+    return _start(_extended("", path)) + _KINDS[kind]
 
 
-def _joined(path: str, kind: Kind | Marker) -> bytes:
-    return path.encode(errors="surrogatepass") + b"\xff" + kind.encode() + b"\0"
+def _start(path: str) -> bytes:
+    return path.encode(errors="surrogatepass") + b"\xff"
 
 
 def _name(column: ColumnKey, key: Any) -> bytes:
@@ -278,13 +292,11 @@ def _encoded(kind: Kind, key: Any) -> bytes:
         return b""
     # A number is its nearest float, then likewise what that leaves out, down to a final zero.
     encoded = b""
-    while True:
-        nearest = float(key) + 0.0
-        (bits,) = _BITS.unpack(_DOUBLE.pack(nearest))
+    while key:
+        (bits,) = _BITS.unpack(_DOUBLE.pack(nearest := float(key)))
         encoded += _BITS.pack(bits ^ (_ALL_BITS if nearest < 0 else _SIGN))
-        if not nearest:
-            return encoded
         key = key - int(nearest) if type(key) is int else 0
+    return encoded + _ZERO
 
 
 def _decoded(kind: Kind, encoded: bytes) -> Any:

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from semantic_retriever.documents import Ints, Json, Mask, strings_at
+from semantic_retriever.documents import Ints, Json, Mask, filterable, strings_at
 from semantic_retriever.filters.tree import (
     And,
     AnyElement,
@@ -28,7 +28,6 @@ from semantic_retriever.filters.tree import (
 from semantic_retriever.ledger import Reader
 from semantic_retriever.ledger.rows import Tenant
 from semantic_retriever.segments.arrays import Ragged, distinct, inverted, owners_of, starts_of
-from semantic_retriever.segments.build import as_filtered
 from semantic_retriever.segments.cache import Cache
 from semantic_retriever.segments.columns import LONGEST_STRING, Columns
 from semantic_retriever.segments.format import size_of
@@ -246,7 +245,8 @@ class SegmentTable(Table):
         stored = self._reader.existing(self._tenant.key, self._segment.serials[rows].tolist())
         for row, document in zip(rows.tolist(), stored, strict=True):
             if document:
-                yield row, as_filtered(document, self._tenant)
+                name, source, parent, _ = document.parsed()
+                yield row, filterable(source, name, parent, self._tenant.name)
 
     def remember(self, name: Hashable, load: Callable[[], tuple[T, int]]) -> T:
         entry: tuple[int, T] | None = self._cache.get(self._segment.token, name)

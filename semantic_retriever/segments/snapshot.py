@@ -3,14 +3,15 @@
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property
+from functools import cached_property
+from itertools import repeat
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from pydantic_core import from_json
 
-from semantic_retriever.documents import Ints, Mask
+from semantic_retriever.documents import Ints, Json, Mask
 from semantic_retriever.ledger import Reader
 from semantic_retriever.ledger.rows import Tenant, checksum
 from semantic_retriever.segments.columns import Columns
@@ -133,10 +134,15 @@ def _catch_up(reader: Reader, snapshot: Snapshot, since: int) -> None:
 
 
 def _edited(segment: Segment, rows: Ints, serials: Ints, edits: list[bytes]) -> Segment:
-    parsed, rows_by_name = list(map(cache(from_json), edits)), defaultdict(list)
-    for row, (names, _) in zip(rows.tolist(), parsed, strict=True):
+    rows_by_edit, rows_by_name = defaultdict(list), defaultdict[str, list[int]](list)
+    documents: list[tuple[int, Json]] = []
+    for row, edit in zip(rows.tolist(), edits, strict=True):
+        rows_by_edit[edit].append(row)
+    for edit, own in rows_by_edit.items():
+        names, values = from_json(edit)
+        documents += zip(own, repeat(values))
         for name in names:
-            rows_by_name[name].append(row)
-    values = Columns.of_documents(zip(rows.tolist(), (edit[1] for edit in parsed), strict=True))
+            rows_by_name[name] += own
+    added = Columns.of_documents(documents)
     (latest := segment.serials.copy())[rows] = serials
-    return replace(segment, serials=latest, columns=segment.columns.edited(rows_by_name, values))
+    return replace(segment, serials=latest, columns=segment.columns.edited(rows_by_name, added))

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import regex
 
 # Parsing is slow, and most text has no heading, code fence or table.
-_STRUCTURE = re.compile(r"^[ \t\ufeff]*+(?:#{1,6}[ \t]|```|~~~|[-=|:][-=|: ]*+\r?$)", re.MULTILINE)
+_STRUCTURE = re.compile(r"\n[ \t\ufeff]*+(?:#{1,6}[ \t]|```|~~~|[-=|:][-=|: ]*+\r?$)", re.M)
 _LINE_END = re.compile(r"\r\n?|\n")
 #: A letter, a digit or an emoji. A span with none, such as a rule, means nothing on its own.
 WORD_CHARACTER = regex.compile(r"[\p{L}\p{N}\p{Extended_Pictographic}]")
@@ -113,9 +113,13 @@ class Outline(NamedTuple):
         return found
 
 
+def may_have_structure(text: str) -> bool:
+    return ("\n" in text or text[:1] == "#") and bool(_STRUCTURE.search(f"\n{text}"))
+
+
 def outline_of(text: str) -> Outline:
     outline = Outline(text, [], [])
-    if ("\n" not in text and not text.startswith("#")) or not _STRUCTURE.search(text):
+    if not may_have_structure(text):
         return outline
     lines = [0, *(found.end() for found in _LINE_END.finditer(text)), len(text)]
     source = text.removeprefix("\ufeff")
