@@ -13,6 +13,7 @@ from semantic_retriever.text.tokenizers import tokens
 from semantic_retriever.text.unicode import normalized
 
 _FEW_WORDS = 16
+_PLAIN_WORD = re.compile("[a-z]{1,64}")
 
 #: "present" holds for any entry, even an empty list, and "filled" for any value but null.
 #: "flag" reads true, false and null. "period" reads a year or a month as its first instant.
@@ -287,8 +288,13 @@ def matches(node: Node, document: Json) -> bool:
 
 def has_written(words: OneOf, document: Json) -> bool:
     """Whether one of the words stands in the text as it is, apart from case."""
-    chunks: Iterable[str] = normalized(" ".join(strings_at(document, words.column.path))).split(" ")
-    if len(words.keys) <= _FEW_WORDS:  # Looking for each is far quicker than tokenising all.
+    text = normalized(" ".join(["", *strings_at(document, words.column.path), ""]))
+    if few := len(words.keys) <= _FEW_WORDS:  # Looking for each is far quicker than tokenising all.
+        for word in words.keys:
+            if f" {word} " in text and _PLAIN_WORD.fullmatch(word):
+                return True
+    chunks: Iterable[str] = text.split(" ")
+    if few:
         chunks = (chunk for chunk in chunks for word in words.keys if word in chunk.lower())
     return any(token.lower() in words.keys for chunk in chunks for token in tokens(chunk))
 

@@ -188,11 +188,17 @@ class Ranking:
             return gained
         owners = documents.at(None, numbered).searchsorted(passages.at(None, numbered))
         legs = [leg_of(passages, leg.query) for leg in self.legs]
-        totals = total(legs, self._scales(legs), np.arange(passages.size))
-        contenders = _best_of_each(owners, totals, constants.CONTENDERS)
+        fused = Sum(legs, self._scales(legs), None)
+        contenders = _best_of_each(owners, fused.known, constants.CONTENDERS)
+        if fused.rough is not None:  # Only what can reach those that promise most is measured.
+            least = np.full(len(places), np.inf, np.float32)
+            np.minimum.at(least, owners.take(contenders), fused.scores(contenders))
+            close = (fused.known >= least.take(owners)).nonzero()[0]
+            scores = fused.scores(close)
+            contenders = close[_best_of_each(owners.take(close), scores, constants.CONTENDERS)]
         located, owners = passages.locate(contenders), owners.take(contenders)
         np.maximum.at(gained, owners, bonus := _bonuses(self._rewarding(legs), located))
-        for winner in _best_of_each(owners, totals.take(contenders) + bonus, 1).tolist():
+        for winner in _best_of_each(owners, fused.known.take(contenders) + bonus, 1).tolist():
             self._shown[places.item(owners[winner])] = located[winner]
         return gained
 

@@ -1,6 +1,7 @@
 """The array shapes that segments are made of."""
 
-from collections.abc import Iterable, Sequence
+from bisect import bisect
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -13,6 +14,7 @@ from semantic_retriever.documents import Ints, Mask
 
 Array = NDArray[Any]
 _SAMPLING = 16
+_CASE_BIT = 32
 _LOW_BITS = 2**12 - 1
 
 
@@ -50,6 +52,14 @@ class Ragged:
         starts = self.starts[first : last + 1]
         data = self.values[starts[0] : starts[-1]].tobytes()
         return [data[start:end] for start, end in pairwise((starts - starts[0]).tolist())]
+
+    def rows_with(self, clue: bytes, first: int, last: int) -> Iterator[int]:
+        """At least those of some rows of bytes that hold `clue`, whatever its letters' case."""
+        starts = (self.starts[first : last + 1] - self.starts[first]).tolist()
+        data = (self.values[self.starts[first] : self.starts[last]] | _CASE_BIT).tobytes()
+        clue, row = bytes([byte | _CASE_BIT for byte in clue]), 0
+        while row < last - first and (found := data.find(clue, starts[row])) >= 0:
+            yield first + (row := bisect(starts, found, row)) - 1
 
     def kept(self, rows: Mask | None) -> "Ragged":
         if rows is None:

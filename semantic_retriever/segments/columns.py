@@ -176,8 +176,8 @@ class Columns:
                 yield first, last
                 return
             skipped = len(_prefix(column.path, column.kind))
-            for at, name in enumerate(self.names.slice(first, last), first):
-                if predicate.clue in name.lower() and predicate.admits(name[skipped:].decode()):
+            for at in self.names.rows_with(predicate.clue, first, last):
+                if predicate.admits(self.names[at][skipped:].decode()):
                     yield at, at + 1
 
     def _positions(self, names: set[bytes], first: int, last: int) -> list[int]:

@@ -18,14 +18,16 @@ from semantic_retriever.segments.columns import Columns
 from semantic_retriever.segments.postings import Postings
 from semantic_retriever.segments.segment import FieldData, Keywords, Segment
 from semantic_retriever.segments.vectors import Quantized, Vectors, is_checked_by_row
+from semantic_retriever.threads import cores, helpers
 
 #: Raise this when anything changes in what a segment holds.
-LAYOUT = 4
+LAYOUT = 5
 
-#: The header's size, where the last part starts and ends, and the checksums before and of that.
-#: The last part has the large matrices, of which a search reads and checks only a few rows.
-_PREAMBLE = struct.Struct("<5Q")
+#: The header's size and checksum, and the file's size. The header has each array's checksum.
+_PREAMBLE = struct.Struct("<3Q")
 _ALIGNMENT = 64
+#: From this size on, a file is checked by several threads.
+_SHARED_BYTES = 2**23
 #: A map costs a file descriptor for as long as it lives. So a small file is read whole, and so is
 #: any but a large one once maps have taken their share of the descriptors.
 _LEAST_MAPPED, _ALWAYS_MAPPED, _DESCRIPTORS_A_MAP = 2**18, 2**25, 4
@@ -56,14 +58,9 @@ class _Flattened:
     def __init__(self, root: object) -> None:
         self.nodes: list[Any] = []
         self._numbers: dict[int, int] = {}
-        self._arrays: list[tuple[Array, list[Any]]] = []
-        self._add(root)
+        self.arrays: list[Array] = []
         self.size = 0
-        self.parts: tuple[list[Array], list[Array]] = [], []
-        for array, node in sorted(self._arrays, key=lambda pair: is_checked_by_row(pair[0])):
-            self.parts[is_checked_by_row(array)].append(array)
-            node.append(self.size)
-            self.size += _aligned(array.nbytes)
+        self._add(root)
 
     def _add(self, value: Any) -> Any:
         if isinstance(value, dict):
@@ -72,8 +69,9 @@ class _Flattened:
             return value
         if id(value) not in self._numbers:
             if isinstance(value, np.ndarray):
-                node = ["array", value.dtype.str, value.shape]
-                self._arrays.append((value, node))
+                self.arrays.append(raw := value.ravel().view(np.uint8))
+                node = ["array", value.dtype.str, value.shape, self.size, _checksum(raw)]
+                self.size += _aligned(value.nbytes)
             else:
                 members = [self._add(getattr(value, field.name)) for field in fields(value)]
                 node = [type(value).__name__, *members]
@@ -103,48 +101,50 @@ def write(segment: Segment, path: Path) -> None:
     flat = _Flattened(segment)
     header = orjson.dumps(flat.nodes)
     header = header.ljust(_aligned(_PREAMBLE.size + len(header)) - _PREAMBLE.size)
-    unfinished, ends, checksums = path.with_suffix(".new"), [], []
+    size = _PREAMBLE.size + len(header) + flat.size
+    unfinished = path.with_suffix(".new")
     try:
         with unfinished.open("wb") as file:
-            file.seek(_PREAMBLE.size)
-            for opening, arrays in zip((header, b""), flat.parts, strict=True):
-                pieces: list[Any] = [opening]
-                for array in arrays:
-                    pieces += array.ravel().view(np.uint8), bytes(-array.nbytes % _ALIGNMENT)
-                checksum = xxh3_64()
-                for piece in pieces:
-                    file.write(piece)
-                    checksum.update(piece)
-                ends.append(file.tell())
-                checksums.append(checksum.intdigest())
-            file.seek(0)
-            file.write(_PREAMBLE.pack(len(header), *ends, *checksums))
+            file.write(_PREAMBLE.pack(len(header), xxh3_64_intdigest(header), size) + header)
+            for array in flat.arrays:
+                file.writelines([array.data, bytes(-len(array) % _ALIGNMENT)])
         unfinished.replace(path)
     finally:
         unfinished.unlink(missing_ok=True)
 
 
 def read(path: str, check: Literal["nothing", "usual", "all"] = "usual") -> SegmentFile | None:
-    """None if the file is missing or damaged."""
+    """None if the file is missing or damaged. A large matrix is usually checked row by row."""
     try:
         with open(path, "rb", buffering=0) as file:
             status = os.fstat(file.fileno())
             if mapped := _may_map(status.st_size):
                 _maps.add(content := mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
             data = memoryview(content if mapped else file.read())
-        header_size, middle, size, first, second = _PREAMBLE.unpack_from(data)
-        body = data[_PREAMBLE.size :]
-        if (
-            size != len(data)
-            or (check != "nothing" and xxh3_64_intdigest(data[_PREAMBLE.size : middle]) != first)
-            or (check == "all" and xxh3_64_intdigest(data[middle:]) != second)
-        ):
+        header_size, checksum, size = _PREAMBLE.unpack_from(data)
+        header = data[_PREAMBLE.size : (start := _PREAMBLE.size + header_size)]
+        if size != len(data) or xxh3_64_intdigest(header) != checksum:
             return None
-        segment = _restored(orjson.loads(body[:header_size]), body[header_size:])
+        segment, arrays = _restored(orjson.loads(header), data[start:])
+        if check != "nothing":
+            due = [it for it in arrays if check == "all" or not is_checked_by_row(it[0])]
+            due.sort(key=lambda it: -it[0].nbytes)
+            helpers.share(_verify, due, cores() if size >= _SHARED_BYTES else 1)
     except (FileNotFoundError, ValueError, TypeError, LookupError, struct.error):
         return None
     _sizes[segment] = size
     return SegmentFile(segment, path, (size, status.st_mtime_ns, status.st_ino), mapped)
+
+
+def _verify(stored: tuple[Array, int]) -> None:
+    if _checksum(stored[0]) != stored[1]:
+        raise ValueError("an array has changed")
+
+
+def _checksum(array: Array) -> int:
+    digest = xxh3_64()
+    digest.update(array.data)  # Unlike the one-step function, this lets other threads run.
+    return digest.intdigest()
 
 
 def stamp_of(path: str) -> Stamp | None:
@@ -161,8 +161,10 @@ def _may_map(size: int) -> bool:
     return len(_maps) < min(os.sysconf("SC_OPEN_MAX") // _DESCRIPTORS_A_MAP, 2**13)
 
 
-def _restored(nodes: list[Any], data: memoryview) -> Any:
+def _restored(nodes: list[Any], data: memoryview) -> tuple[Any, list[tuple[Array, int]]]:
+    """The segment, and each of its arrays with the checksum that it should have."""
     made: list[Any] = []
+    arrays = []
 
     def resolved(member: Any) -> Any:
         if isinstance(member, dict):
@@ -171,15 +173,16 @@ def _restored(nodes: list[Any], data: memoryview) -> Any:
 
     for kind, *members in nodes:
         if kind == "array":
-            dtype, shape, offset = members
+            dtype, shape, offset, checksum = members
             if np.dtype(dtype).kind not in "iuf":
                 raise ValueError("a segment holds nothing but numbers")
             made.append(np.ndarray(shape, dtype, data, offset))
+            arrays.append((made[-1], checksum))
         else:
             made.append(_CLASSES[kind](*map(resolved, members)))
     segment = made[-1]
     made.clear()  # The function above refers to itself, and that cycle would keep the file mapped.
-    return segment
+    return segment, arrays
 
 
 def _aligned(size: int) -> int:
