@@ -14,6 +14,9 @@ from base64 import b64decode, b64encode
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from functools import partial
+from itertools import chain
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, TextIO
 from uuid import uuid4
@@ -21,11 +24,12 @@ from uuid import uuid4
 from pydantic import TypeAdapter, ValidationError
 from xxhash import xxh3_64_hexdigest
 
+from semantic_retriever.access import ALL_ROLES, Access
 from semantic_retriever.documents import ROLES_KEY, Json, Record, strings_at
 from semantic_retriever.encoders.fingerprints import HOSTED_TOLERANCE, ModelFingerprint
 from semantic_retriever.encoders.registry import Models
 from semantic_retriever.engine import Engine
-from semantic_retriever.errors import StorageError, brief
+from semantic_retriever.errors import MappingError, StorageError, brief
 from semantic_retriever.files.lines import (
     COUNT_KEY,
     EMBEDDINGS_KEY,
@@ -38,17 +42,20 @@ from semantic_retriever.files.lines import (
 from semantic_retriever.files.messages import counted
 from semantic_retriever.ingest.cataloguing import catalog_for
 from semantic_retriever.ingest.encode import EncodedDocument
-from semantic_retriever.ledger import Ledger
-from semantic_retriever.ledger.rows import Passages
+from semantic_retriever.ledger import Ledger, Reader
+from semantic_retriever.ledger.reader import pages
+from semantic_retriever.ledger.rows import DocumentRef, Passages
 from semantic_retriever.schema.catalog import Catalog, IndexedField
 from semantic_retriever.schema.changes import require_same
 from semantic_retriever.schema.mapping import parse_mapping
 from semantic_retriever.schema.validation import misspelt_access_keys
-from semantic_retriever.search.listing import with_passages
+from semantic_retriever.search.listing import visible
 from semantic_retriever.text.unicode import json_line
 
 _log = logging.getLogger(__name__)
 
+#: A record, its passages by field id, and the roles that `update` took away if it changed any.
+_Exported = tuple[Record, dict[int, Passages], list[str] | None]
 _FINGERPRINTS = TypeAdapter(dict[str, ModelFingerprint])
 _INDEX_FILES = re.compile(r"ledger\.sqlite.*|segments|chroma(\.\w+)?(?<!\.jsonl)", re.IGNORECASE)
 
@@ -59,7 +66,7 @@ def export(engine: Engine, body: Json, tenants: list[str], file: TextIO) -> int:
     fields = [f for f in catalog.fields.values() if f.fingerprint and f.fingerprint.supplied]
     with tempfile.TemporaryFile("w+", encoding="utf-8") as lines:
         for tenant in tenants:
-            for record, passages, revoked in with_passages(engine, tenant, fields):
+            for record, passages, revoked in _exported(engine, tenant, fields):
                 vectors = {f.path: _dumped(record, f, passages[f.id], catalog) for f in fields}
                 extras = {EMBEDDINGS_KEY: vectors or None, REVOKED_KEY: revoked}
                 print(json_line(line_of(record, tenant, **extras)), file=lines)
@@ -78,6 +85,33 @@ def export(engine: Engine, body: Json, tenants: list[str], file: TextIO) -> int:
             '{"type": "keyword"} to the properties on the first line.'
         )
     return count
+
+
+def _exported(engine: Engine, tenant: str, fields: list[IndexedField]) -> Iterator[_Exported]:
+    """All of a tenant's documents in the order of their ids."""
+
+    def choose(reader: Reader) -> list[DocumentRef]:
+        refs = chain.from_iterable(reader.pages_after(reader.tenant(tenant).key, 0))
+        return sorted(refs, key=attrgetter("id"))
+
+    def read(ids: list[bytes], reader: Reader) -> list[_Exported]:
+        key, operator = reader.tenant(tenant).key, Access(tenant, ALL_ROLES, with_expired=True)
+        if any(field.id not in reader.catalog.field_ids.values() for field in fields):
+            raise MappingError("A field was given another model meanwhile. Start again.")
+        refs = reader.refs_by_id(key, ids)
+        records = visible(reader, operator, key, reader.load(key, refs))
+        stored = {field.id: reader.passages(key, field.id, refs) for field in fields}
+        return [
+            (
+                records[ref.id],
+                {field: passages[at] for field, passages in stored.items()},
+                None if ref.revoked is None else json.loads(ref.revoked),
+            )
+            for at, ref in enumerate(refs)
+        ]
+
+    for page in pages(engine.ledger.read(choose)):
+        yield from engine.ledger.read(partial(read, [ref.id for ref in page]))
 
 
 @contextmanager

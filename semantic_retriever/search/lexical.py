@@ -15,7 +15,6 @@ from semantic_retriever.search.constants import K1, B
 from semantic_retriever.search.queries import LegQuery, priors_of
 from semantic_retriever.segments.arrays import Array, distinct
 from semantic_retriever.segments.postings import Found, Postings
-from semantic_retriever.segments.segment import Keywords
 from semantic_retriever.segments.view import Part
 from semantic_retriever.text.analyzers import KeywordQuery
 from semantic_retriever.text.term_vectors import term_vector
@@ -90,11 +89,6 @@ class KeywordLeg(Leg):
         lost = sum([boost - self.telling[term] for (term, count), boost in pairs if not count])
         return 1 - lost / self.highest if lost and not self.constant else 1
 
-    def index(self, part: Part) -> Keywords:
-        keywords = part.segment.fields[self.query.field.path].keywords
-        assert keywords
-        return keywords
-
     def _scored(self, boosts: list[float], block: Block, rows: Ints | None) -> Floats:
         if block.field and block.field is not self.query.field:
             return np.zeros(block.size if rows is None else len(rows), np.float32)
@@ -120,7 +114,7 @@ class KeywordLeg(Leg):
         keywords, data = self.keywords, part.segment.fields[self.query.field.path]
         found, synonyms = [], [(other, 1) for _, other in keywords.synonyms]
         for phrase, count in [*zip(keywords.phrases, repeat(_SATURATING)), *synonyms]:
-            rows = self.index(part).passages_with(phrase)
+            rows = data.words.passages_with(phrase)
             rows = distinct(data.owners.take(rows)) if self._candidates.by_document else rows
             found.append((rows, np.full(len(rows), count)))
         return found
@@ -133,7 +127,7 @@ class KeywordLeg(Leg):
         return phrases + [constants.SYNONYM * word for word in words]
 
     def _postings(self, part: Part) -> Postings:
-        keywords = self.index(part)
+        keywords = part.segment.fields[self.query.field.path].words
         return keywords.documents if self._candidates.by_document else keywords.passages
 
     def _statistics(self) -> _Statistics:

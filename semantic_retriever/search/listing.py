@@ -5,22 +5,19 @@ from array import array
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import chain, repeat
-from operator import attrgetter, itemgetter
-from typing import Any, NamedTuple
+from itertools import repeat
+from operator import itemgetter
+from typing import Any
 
 import numpy as np
-import orjson
 
-from semantic_retriever.access import ALL_ROLES, Access
+from semantic_retriever.access import Access
 from semantic_retriever.documents import Record
 from semantic_retriever.engine import Engine, require_tenant
-from semantic_retriever.errors import MappingError
 from semantic_retriever.filters.tree import EVERYTHING, Node
 from semantic_retriever.ledger import Reader
-from semantic_retriever.ledger.reader import PAGE_BYTES, pages
-from semantic_retriever.ledger.rows import DocumentRef, Passages, StoredDocument, Tenant
-from semantic_retriever.schema.catalog import IndexedField
+from semantic_retriever.ledger.reader import PAGE_BYTES
+from semantic_retriever.ledger.rows import StoredDocument, Tenant
 from semantic_retriever.search.request import checked_key, whole_number
 from semantic_retriever.segments.values import KeyValues
 from semantic_retriever.segments.view import Part, View
@@ -30,14 +27,6 @@ _PAGE = 1000
 _Listed = tuple[bytes, int, int]
 
 
-class Exported(NamedTuple):
-    """`passages` is by field id. `revoked` is None unless `update` has changed the roles."""
-
-    record: Record
-    passages: dict[int, Passages]
-    revoked: list[str] | None
-
-
 def get(engine: Engine, access: Access, ids: list[bytes]) -> list[Record]:
     def read(reader: Reader) -> list[Record]:
         require_tenant(reader, access)
@@ -45,7 +34,7 @@ def get(engine: Engine, access: Access, ids: list[bytes]) -> list[Record]:
         for tenant in (access, *access.shared):
             key = reader.tenant(tenant.tenant).key
             refs = reader.refs_by_id(key, [wanted for wanted in ids if wanted not in found])
-            found |= _visible(reader, tenant, key, reader.load(key, refs))
+            found |= visible(reader, tenant, key, reader.load(key, refs))
         return [found[wanted] for wanted in ids if wanted in found]
 
     if any(tenant.pinned for tenant in (access, *access.shared)):
@@ -124,34 +113,6 @@ def scan(
     return _pages(engine, tenants, node, *engine.view(access, choose))
 
 
-def with_passages(engine: Engine, tenant: str, fields: list[IndexedField]) -> Iterator[Exported]:
-    """All of a tenant's documents in the order of their ids."""
-
-    def choose(reader: Reader) -> list[DocumentRef]:
-        refs = chain.from_iterable(reader.pages_after(reader.tenant(tenant).key, 0))
-        return sorted(refs, key=attrgetter("id"))
-
-    def read(ids: list[bytes], reader: Reader) -> list[Exported]:
-        key = reader.tenant(tenant).key
-        if any(field.id not in reader.catalog.field_ids.values() for field in fields):
-            raise MappingError("A field was given another model meanwhile. Start again.")
-        refs = reader.refs_by_id(key, ids)
-        operator = Access(tenant, ALL_ROLES, with_expired=True)
-        records = _visible(reader, operator, key, reader.load(key, refs)).values()
-        stored = {field.id: reader.passages(key, field.id, refs) for field in fields}
-        return [
-            Exported(
-                record,
-                {field: passages[at] for field, passages in stored.items()},
-                None if ref.revoked is None else orjson.loads(ref.revoked),
-            )
-            for at, (ref, record) in enumerate(zip(refs, records, strict=True))
-        ]
-
-    for page in pages(engine.ledger.read(choose)):
-        yield from engine.ledger.read(partial(read, [ref.id for ref in page]))
-
-
 def _pages(
     engine: Engine, tenants: list[Access], node: Node, listed: list[_Listed], then: set[Tenant]
 ) -> Iterator[Record]:
@@ -185,16 +146,17 @@ def _page(
                 break
     records = [
         # One that has not changed since it was chosen is known to pass the filter.
-        _visible(reader, access, tenant.key, same)
-        | (_visible(reader, access.pinning(node), tenant.key, changed) if changed else {})
+        visible(reader, access, tenant.key, same)
+        | (visible(reader, access.pinning(node), tenant.key, changed) if changed else {})
         for access, tenant, (same, changed) in zip(tenants, now, read, strict=True)
     ]
     return [records[number].get(name) for name, number, _ in listed[:count]]
 
 
-def _visible(
+def visible(
     reader: Reader, access: Access, key: int, documents: Iterable[StoredDocument]
 ) -> dict[bytes, Record]:
+    """By id, the records of those that a scope sees, with any external vector."""
     sees, tenant = access.unexpired(reader.catalog).sees, access.tenant
     records = {it.id: record for it in documents if sees(record := it.record(tenant))}
     if external := reader.catalog.external:

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
@@ -27,16 +26,8 @@ _BY_OTHER_LEGS = 1000
 Answers = dict[str, dict[int, Nearest]]
 
 
-class Question(NamedTuple):
-    query: LegQuery
-    tenant: Tenant
-
-
 class NeedsChroma(Exception):
-    """Chroma is asked outside the snapshot, and the search then starts again."""
-
-    def __init__(self, questions: list[Question]) -> None:
-        self.questions = questions
+    """Holds the legs and tenants to ask Chroma about. The search then starts again."""
 
 
 def consider_chroma(
@@ -54,20 +45,18 @@ def consider_chroma(
                 scanned = min(1, size / len(segment) / GATHER_SHARE)
                 passages = len(segment.fields[query.field.path]) * scanned
                 values[tenant] = values.get(tenant, 0) + passages * query.field.dimension
-            questions += [Question(query, it) for it, count in values.items() if count >= least]
+            questions += [(query, it) for it, count in values.items() if count >= least]
     if questions and request.plan == "auto":
         depth = 0 if request.fusion.method == "auto" else request.fusion.depth
         needed, passing = _SPARE * max(request.fetched.stop, depth), Counter[Tenant]()
         for part in selected:
             passing[part.tenant] += part.size
-        questions = [
-            it for it in questions if passing[it.tenant] * QUOTA >= needed * it.tenant.size
-        ]
+        questions = [(leg, it) for leg, it in questions if passing[it] * QUOTA >= needed * it.size]
     if questions and request.fetched.stop <= QUOTA:
         raise NeedsChroma(questions)
 
 
-def ask(follower: Follower, request: Request, questions: list[Question]) -> Answers:
+def ask(follower: Follower, request: Request, questions: list[tuple[LegQuery, Tenant]]) -> Answers:
     answers: Answers = {}
     for query, tenant in questions:
         assert isinstance(query.embedding, np.ndarray)
@@ -75,9 +64,8 @@ def ask(follower: Follower, request: Request, questions: list[Question]) -> Answ
         # While most of a tenant is still to be sent, the scan alone is quicker.
         if not patient and 2 * follower.coverage(tenant, query.field).records < tenant.size:
             continue
-        if found := follower.nearest(
-            tenant.key, query.field, query.embedding, QUOTA, patient=patient
-        ):
+        found = follower.nearest(tenant.key, query.field, query.embedding, QUOTA, patient=patient)
+        if found:
             answers.setdefault(query.field.path, {})[tenant.key] = found
     return answers
 

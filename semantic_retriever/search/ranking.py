@@ -226,7 +226,7 @@ def _bonuses(rewarding: list[tuple[KeywordLeg, float]], located: list[Located]) 
     for leg, weight in rewarding:
         own = leg.query.field
         rows = [
-            part.segment.fields[own.path].tokens[row] if not field or field is own else b""
+            part.segment.fields[own.path].words.tokens[row] if (field or own) is own else b""
             for part, _, field, row in located
         ]
         summed += weight * bonuses(leg, rows)

@@ -10,7 +10,6 @@ from semantic_retriever.documents import Hit
 from semantic_retriever.engine import Engine
 from semantic_retriever.errors import FilterError, MappingError, QueryError
 from semantic_retriever.filters.parse import parse_filter
-from semantic_retriever.filters.tree import Node
 from semantic_retriever.schema.catalog import Catalog
 from semantic_retriever.search import plans
 from semantic_retriever.search.hits import Loaded, load
@@ -49,7 +48,7 @@ def search(
 def _search(
     engine: Engine, access: Access, request: Request, embedded: Embedded | None, catalog: Catalog
 ) -> Found:
-    """Models and Chroma are called between snapshots, so that no connection waits for them."""
+    """Models and Chroma are called between views, so that no connection waits for them."""
     node = parse_filter(request.filter, catalog.mapping.fields)
     if words := suspects(request):
         request = request._replace(query=engine.view(access, partial(corrected, request, words)))
@@ -57,47 +56,40 @@ def _search(
     tracing.stage_done("encode")
     if request.plan == "chroma":
         engine.follower.require()
-    retrieve = partial(_retrieve, request, catalog, node, queries)
-    answers: plans.Answers = {}
+    answers: plans.Answers | None = None
+
+    def retrieve(view: View) -> tuple[list[Loaded], int, int]:
+        if view.reader.catalog.revision != catalog.revision:
+            raise CatalogChanged
+        selected = view.select(node)
+        tracing.stage_done("filter")
+        matching = sum([part.size for part in selected])
+        key = view.tenant.key if view.parts and view.parts[0].tenant is view.tenant else 0
+        if answers is None:
+            plans.consider_chroma(request, view, selected, queries)
+        elif answers:
+            shortlist, reach = plans.shortlist(request, view, selected, queries, answers)
+            if reach >= request.fetched.stop:
+                loaded, depth = _page(request, queries, view, shortlist)
+                if depth <= reach:
+                    return loaded, matching, key
+        return _page(request, queries, view, selected)[0], matching, key
+
     try:
-        loaded, matching, tenant_key = engine.view(access, partial(retrieve, None))
+        loaded, matching, tenant_key = engine.view(access, retrieve)
     except plans.NeedsChroma as need:
-        answers = plans.ask(engine.follower, request, need.questions)
+        answers = plans.ask(engine.follower, request, *need.args)
         tracing.stage_done("chroma")
-        loaded, matching, tenant_key = engine.view(access, partial(retrieve, answers))
-    if request.window:
+        loaded, matching, tenant_key = engine.view(access, retrieve)
+    if request.rerank or request.mmr:
         loaded = reordered(request, loaded, engine.models)
         tracing.stage_done("reorder")
     hits = widened(loaded) if request.context else [entry.hit for entry in loaded]
-    dense = [query.field.path for query in queries if query.dense and matching]
-    ran = {path: "chroma" if path in answers else "exact" for path in dense}
+    dense = [query.field.path for query in queries if query.dense]
+    ran = dict.fromkeys(dense, "exact") | dict.fromkeys(answers or (), "chroma")
     plan = "chroma" if answers else "exact"
     tracing.note(mode=request.mode, plan=plan, k=request.k, matching=matching, hits=len(hits))
-    return Found(hits, request.query, ran, matching, tenant_key)
-
-
-def _retrieve(
-    request: Request,
-    catalog: Catalog,
-    node: Node,
-    queries: list[LegQuery],
-    answers: plans.Answers | None,
-    view: View,
-) -> tuple[list[Loaded], int, int]:
-    """The hits, how many documents pass the filter, and the tenant's key if any of it is seen."""
-    if view.reader.catalog.revision != catalog.revision:
-        raise CatalogChanged
-    selected = view.select(node)
-    tracing.stage_done("filter")
-    matching, page = sum([part.size for part in selected]), partial(_page, request, queries, view)
-    key = view.tenant.key if view.parts and view.parts[0].tenant is view.tenant else 0
-    if answers is None:
-        plans.consider_chroma(request, view, selected, queries)
-    elif answers:
-        shortlist, reach = plans.shortlist(request, view, selected, queries, answers)
-        if reach >= request.fetched.stop and (found := page(shortlist))[1] <= reach:
-            return found[0], matching, key
-    return page(selected)[0], matching, key
+    return Found(hits, request.query, ran if matching else {}, matching, tenant_key)
 
 
 def _page(
@@ -107,21 +99,18 @@ def _page(
     if not (candidates := candidates_of(request, view, selected, queries)).size:
         return [], 0
     ranking, wanted = Ranking(request, candidates, queries), request.fetched
-    depth = wanted.stop
+    depth, skipped = wanted.stop, 0 if request.distinct else wanted.start
     while True:
         ranked = ranking.first(depth)
         tracing.stage_done("rank")
+        loaded = load(request, ranking, ranked.take(slice(skipped, None)) if skipped else ranked)
+        tracing.stage_done("load")
         if not request.distinct:
-            page = ranked.take(slice(wanted.start, None)) if wanted.start else ranked
-            loaded = load(request, ranking, page)
-            break
-        loaded = unrepeated(load(request, ranking, ranked), request.distinct)
+            return loaded, ranking.depth
+        loaded = unrepeated(loaded, request.distinct)
         if len(loaded) >= wanted.stop or len(ranked.places) < depth:
-            loaded = loaded[wanted.start : wanted.stop]
-            break
+            return loaded[wanted.start : wanted.stop], ranking.depth
         depth *= 2
-    tracing.stage_done("load")
-    return loaded, ranking.depth
 
 
 def for_catalog(engine: Engine, work: Callable[[Catalog], T]) -> T:

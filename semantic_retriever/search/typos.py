@@ -4,7 +4,7 @@ Segments hold only hashes of terms, so the slips are tried one by one. Nothing h
 """
 
 import math
-from itertools import chain, filterfalse
+from itertools import chain, compress, filterfalse
 
 import regex
 
@@ -15,15 +15,8 @@ from semantic_retriever.search.queries import searched_fields
 from semantic_retriever.search.request import Request
 from semantic_retriever.segments.arrays import Array
 from semantic_retriever.segments.view import Part, View
+from semantic_retriever.text import typos
 from semantic_retriever.text.analyzers import analyzer
-from semantic_retriever.text.typos import (
-    has_letters,
-    is_listed,
-    respelt,
-    slips_of,
-    stems_of,
-    unlisted,
-)
 from semantic_retriever.text.unicode import normalized
 
 #: A slip of this length hardly ever has a visible stem by chance.
@@ -35,7 +28,7 @@ def suspects(request: Request) -> list[str]:
     if not (request.typos and request.query and request.mode != "semantic"):
         return []
     spared = " ".join(request.synonyms or ()).casefold().split()
-    return list(filterfalse({*spared}.__contains__, unlisted(request.query)))
+    return list(filterfalse({*spared}.__contains__, typos.unlisted(request.query)))
 
 
 def corrected(request: Request, words: list[str], view: View) -> str | None:
@@ -46,12 +39,12 @@ def corrected(request: Request, words: list[str], view: View) -> str | None:
             words = lexicon.lacking(words)
     replacements = {word: _correction(word, lexicons) for word in words[:_MOST_WORDS]}
     query = request.query
-    return respelt(query, replacements) if query and any(replacements.values()) else query
+    return typos.respelt(query, replacements) if query and any(replacements.values()) else query
 
 
 def _correction(word: str, lexicons: list["_Lexicon"]) -> str | None:
     """A Korean word is tried again without each ending, and is left alone once it is found."""
-    for stem in stems_of(word):
+    for stem in typos.stems_of(word):
         if not all(lexicon.lacking([stem]) for lexicon in lexicons):
             return None
         for lexicon in lexicons:
@@ -73,24 +66,24 @@ class _Lexicon:
 
     def nearest(self, word: str) -> str | None:
         """A slip can share its stem with a visible word by chance, so real words come first."""
-        slips = list({*slips_of(word)} - {word, ""})
+        slips = list({*typos.slips_of(word)} - {word, ""})
         terms = self._analyzer.sequences(slips)
         present = self._present([term for own in terms for term in own])
         pairs = zip(slips, terms, strict=True)
         held = [(it, self._holders(own)) for it, own in pairs if own and present.issuperset(own)]
         held.sort(key=lambda pair: (-_likelihood(word, *pair), pair[0]))
         tried = [(slip, holders) for slip, holders in held[:_MOST_TRIED] if holders]
-        words = (slip for slip, own in tried if is_listed(slip) or self._is_written(slip, own))
+        words = (
+            slip for slip, own in tried if typos.is_listed(slip) or self._is_written(slip, own)
+        )
         return next(chain(words, (slip for slip, _ in tried if len(slip) >= _LONG)), None)
 
     def _present(self, terms: list[int]) -> set[int]:
         """A quick first test, which does not yet ask who may see them."""
         present: set[int] = set()
         for part in self._view.parts:
-            keywords = part.segment.fields[self._field.path].keywords
-            assert keywords
-            spans = zip(terms, keywords.passages.find(terms), strict=True)
-            present.update([term for term, span in spans if span.start < span.stop])
+            spans = part.segment.fields[self._field.path].words.passages.find(terms)
+            present.update(compress(terms, [span.start < span.stop for span in spans]))
         return present
 
     def _holders(self, terms: list[int]) -> list[tuple[Part, Array]]:
@@ -98,11 +91,10 @@ class _Lexicon:
         found = []
         for part in self._view.parts:
             data = part.segment.fields[self._field.path]
-            assert data.keywords
-            rows = data.keywords.passages_with_all(terms)
-            if len(
-                rows := rows if part.mask is None else rows[part.mask.take(data.owners.take(rows))]
-            ):
+            rows = data.words.passages_with_all(terms)
+            if part.mask is not None:
+                rows = rows[part.mask.take(data.owners.take(rows))]
+            if len(rows):
                 found.append((part, rows))
         return found
 
@@ -131,4 +123,4 @@ class _Lexicon:
 def _likelihood(typed: str, meant: str, holders: list[tuple[Part, Array]]) -> float:
     """Common words are likelier, and so are those that need no letter which was not typed."""
     count = sum([len(rows) for _, rows in holders])
-    return math.log1p(count) * (20 if has_letters(meant, typed) else 1)
+    return math.log1p(count) * (20 if typos.has_letters(meant, typed) else 1)

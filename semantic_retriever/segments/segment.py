@@ -72,10 +72,10 @@ class FieldData:
         return self.dense
 
     @cached_property
-    def tokens(self) -> Ragged:
-        """For a field that is known to have keywords."""
+    def words(self) -> Keywords:
+        """For a field that is known to have an analyzer."""
         assert self.keywords
-        return self.keywords.tokens
+        return self.keywords
 
     def headings_of(self, row: int) -> tuple[str, ...]:
         return tuple(lines.decode().split("\n")) if (lines := self.headings[row]) else ()

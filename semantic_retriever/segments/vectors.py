@@ -155,10 +155,12 @@ def _integer_dots(codes: Array, query: Array) -> Floats:
     if (threads := min(_THREADS, codes.size // _VALUES_A_THREAD)) < 2:
         numkong.cdist(query, codes, "dot", out=dots)
         return dots.ravel()
-    step = len(codes) // threads + 1
+    # The caller has the first part, and a head start while the others wake.
+    ahead = _VALUES_A_THREAD // codes.shape[1]
+    ends = [ahead + (len(codes) - ahead) * n // threads for n in range(1, threads + 1)]
 
-    def multiply(start: int) -> None:
-        numkong.cdist(query, codes[start : start + step], "dot", out=dots[:, start : start + step])
+    def multiply(rows: slice) -> None:
+        numkong.cdist(query, codes[rows], "dot", out=dots[:, rows])
 
-    helpers.share(multiply, range(0, len(codes), step), threads)
+    helpers.share(multiply, list(map(slice, [0, *ends], ends)), threads)
     return dots.ravel()
