@@ -40,17 +40,6 @@ _ANSWER_SECONDS = 0.25
 _ABANDONED_DAYS = 7
 
 
-class Coverage(NamedTuple):
-    """The graph holds the tenant's passages whose content number is at most `upto`.
-
-    `records` includes deleted ones. Unless it is `ready`, a search gets no answer without waiting.
-    """
-
-    upto: int
-    records: int
-    ready: bool
-
-
 class Nearest(NamedTuple):
     """The content numbers of the nearest records, deleted ones too, among those up to `upto`."""
 
@@ -105,13 +94,16 @@ class Follower(ForkAware):
                 else needs_extra("plan='chroma'", "chroma")
             )
 
-    def coverage(self, tenant: Tenant, field: IndexedField) -> Coverage:
-        """Also has Chroma catch up with what other machines have written."""
+    def records(self, tenant: Tenant, field: IndexedField) -> int:
+        """How many the tenant's graph has, deleted ones included.
+
+        Asking also has Chroma catch up with what other machines have written.
+        """
         if not (placement := self._placement(tenant.key, field)):
-            return Coverage(0, 0, False)
+            return 0
         if not self._thread and (placement.upto < tenant.version or placement.day < today()):
             self.notify(BACKLOG_SECONDS)
-        return Coverage(placement.upto, placement.sent, self._is_ready())
+        return placement.sent
 
     def nearest(
         self, tenant_key: int, field: IndexedField, vector: Floats, count: int, *, patient: bool

@@ -98,7 +98,8 @@ class KeywordLeg(Leg):
         slope, base = K1 * B / (self.mean_length or 1), K1 * (1 - B)
         shares = found.weights / (lengths.take(found.rows) * slope + base + found.weights)
         shares *= np.array(boosts, np.float32).repeat(found.sizes)
-        np.add.at(totals := np.zeros(len(lengths), np.float32), found.rows, shares)
+        # In float64 the order of the terms leaves no trace, so equal texts tie in any segment.
+        totals = np.bincount(found.rows, shares, len(lengths)).astype(float, copy=False)
         totals = totals if rows is None else totals.take(rows)
         if found.common:
             norms = (lengths if rows is None else lengths.take(rows)) * slope + base
@@ -107,7 +108,7 @@ class KeywordLeg(Leg):
                 shares /= norms + shares
                 shares *= boosts[number]
                 totals += shares
-        return np.sign(totals) if self.constant else totals
+        return (np.sign(totals) if self.constant else totals).astype(np.float32)
 
     def _phrases(self, part: Part) -> list[tuple[Array, Array]]:
         """Each quoted phrase and each synonym is one more term, with these rows and counts."""

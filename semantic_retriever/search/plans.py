@@ -62,7 +62,7 @@ def ask(follower: Follower, request: Request, questions: list[tuple[LegQuery, Te
         assert isinstance(query.embedding, np.ndarray)
         patient = request.plan == "chroma"
         # While most of a tenant is still to be sent, the scan alone is quicker.
-        if not patient and 2 * follower.coverage(tenant, query.field).records < tenant.size:
+        if not patient and 2 * follower.records(tenant, query.field) < tenant.size:
             continue
         found = follower.nearest(tenant.key, query.field, query.embedding, QUOTA, patient=patient)
         if found:

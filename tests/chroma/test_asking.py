@@ -16,12 +16,12 @@ from tests.production.notes import assert_sound, best, notes
 
 
 def questions(index, encoder):
-    """`coverage` and `nearest` for the tenant acme, as a search on the plan `auto` calls them."""
+    """`records` and `nearest` for the tenant acme, as a search on the plan `auto` calls them."""
     engine, vector = index._engine, encoder.vector("note7").astype("<f4")
     tenant = engine.ledger.read(lambda reader: reader.tenant("acme"))
     field = engine.ledger.catalog().fields["text"]
     return (
-        lambda: engine.follower.coverage(tenant, field),
+        lambda: engine.follower.records(tenant, field),
         lambda: engine.follower.nearest(tenant.key, field, vector, 5, patient=False),
     )
 
@@ -32,21 +32,21 @@ def test_a_search_does_not_wait_for_the_worker_and_then_keeps_its_connection(
     with open_index() as index:
         index.upsert(notes(range(20)) + notes(range(20), "globex"))
         index.optimize()
-    coverage, nearest = questions(open_index(), encoder)
+    records, nearest = questions(open_index(), encoder)
     assert nearest() is nearest() is None
-    assert (coverage()[1:], chroma_workers(tmp_path / "index")) == ((20, False), [])
+    assert (records(), chroma_workers(tmp_path / "index")) == (20, [])
     assert nearest() is None
-    wait_for(lambda: coverage().ready and nearest(), "the worker", 60)
+    wait_for(nearest, "the worker", 60)
     (worker,) = chroma_workers(tmp_path / "index")
     sockets = set(worker.net_connections("unix"))
     answers = list(filter(None, (nearest() for _ in range(20))))
     assert set(worker.net_connections("unix")) == sockets
     upto, contents = answers[-1]
-    assert (upto, upto - (20 - 7) in contents, len(contents)) == (coverage().upto, True, 5)
+    assert (upto - (20 - 7) in contents, len(contents)) == (True, 5)
 
     worker.suspend()
     try:
-        assert (nearest(), coverage().ready, nearest()) == (None, False, None)
+        assert nearest() is nearest() is None
     finally:
         worker.resume()
     wait_for(nearest, "the worker", 60)
@@ -58,9 +58,9 @@ def test_searching_has_chroma_take_in_what_others_wrote(
     index = open_index(chroma=chroma_server.new_database())
     open_index(chroma=False).upsert(notes(range(20)))
     monkeypatch.setattr(follower, "BACKLOG_SECONDS", 0)
-    coverage, _ = questions(index, encoder)
-    assert coverage()[:2] == (0, 0)
-    wait_for(lambda: coverage().records == 20, "Chroma", 60)
+    records, _ = questions(index, encoder)
+    assert records() == 0
+    wait_for(lambda: records() == 20, "Chroma", 60)
 
 
 def test_a_graph_outlasts_a_killed_worker(index, tmp_path):
