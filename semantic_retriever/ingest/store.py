@@ -44,7 +44,7 @@ _log = logging.getLogger(__name__)
 _BATCH_DOCUMENTS, _BATCH_BYTES, _BATCH_SECONDS = 1000, 2**20, 10.0
 # Each tenant in a transaction costs statements and index pages of its own, so a batch grows by its
 # usual size for every so many tenants, up to a number of times.
-_TENANTS_A_STEP, _MOST_STEPS = 16, 5
+_TENANTS_A_STEP, _MOST_STEPS = 32, 5
 _NONE: EncodedDocument = {}
 
 
@@ -152,6 +152,8 @@ class _Stream:
                 size += len(entry.document.source) + len(entry.document.attachment or b"")
                 if time.monotonic() > deadline:
                     break
+        except StopIteration:  # Its traceback would keep the batch in memory.
+            return batch, StopIteration()
         except Exception as error:
             return batch, error
         return batch, None

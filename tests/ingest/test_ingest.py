@@ -133,5 +133,5 @@ def test_a_batch_grows_with_its_number_of_tenants(index, monkeypatch):
     monkeypatch.setattr(
         index._engine, "note_write", lambda *w: sizes.append(w[1]) or note_write(*w)
     )
-    index.upsert({"_id": n, "tenant_id": n % 20, "text": "x"} for n in range(2500))
-    assert sizes == [100] * 20 + [25] * 20
+    index.upsert({"_id": n, "tenant_id": n % 40, "text": "x"} for n in range(2400))
+    assert sizes == [50] * 40 + [10] * 40

@@ -15,7 +15,7 @@ from semantic_retriever import DocumentError, QueryError
 from semantic_retriever.locks import with_file_lock
 from semantic_retriever.search import dense
 from semantic_retriever.segments import postings
-from semantic_retriever.segments.arrays import leading
+from semantic_retriever.segments.arrays import Ragged, leading
 from semantic_retriever.segments.vectors import Vectors
 from tests.fakes import PARAGRAPHS, WordEncoder, field
 
@@ -218,3 +218,21 @@ def test_a_shared_scan_gives_the_same_bounds(monkeypatch):
     alone = stored.quantized.upper_bounds(stored.matrix[0], None)
     monkeypatch.setattr("semantic_retriever.segments.vectors._VALUES_A_THREAD", 3200)
     assert np.array_equal(stored.quantized.upper_bounds(stored.matrix[0], None), alone)
+
+
+def test_equal_texts_tie_whether_or_not_their_terms_are_common(index, monkeypatch):
+    monkeypatch.setattr(postings, "_LEAST_COMMON", 20)
+    rng, scope = np.random.default_rng(0), index.scope()
+    texts = [" ".join(f"w{n}" for n in rng.zipf(1.3, 30) % 50) for _ in range(300)]
+    scope.upsert({"_id": f"{n}a", "text": text} for n, text in enumerate(texts))
+    scope.upsert({"_id": f"{n}b", "text": text} for n, text in enumerate(texts[:15]))
+    for n, text in enumerate(texts[:15]):
+        found = {hit.id: hit.score for hit in scope.search(text, 400, mode="keyword", fusion="l2")}
+        assert found[f"{n}a"] == found[f"{n}b"]
+
+
+@given(st.lists(st.binary(min_size=1, max_size=6), min_size=2), st.binary(max_size=2))
+def test_a_clue_misses_no_row(rows, clue):
+    found = list(Ragged.of_bytes(rows).rows_with(clue, 1, len(rows)))
+    holders = {n for n, row in enumerate(rows) if n and clue.lower() in row.lower()}
+    assert holders <= {*found} <= {*range(1, len(rows))} and found == sorted({*found})
