@@ -19,13 +19,13 @@ from semantic_retriever.errors import DocumentError, ModelError, SemanticRetriev
 from semantic_retriever.ledger.rows import SPAN, Passages, packed_spans
 from semantic_retriever.schema.catalog import IndexedField
 from semantic_retriever.schema.validation import OwnVectors, refused
-from semantic_retriever.schema.values import is_searchable, passages_at, texts
+from semantic_retriever.schema.values import is_searchable, texts
 from semantic_retriever.segments.build import digests
 from semantic_retriever.segments.view import View
 from semantic_retriever.text.chunking import check_passage_count, chunk_spans
-from semantic_retriever.text.markdown import WORD_CHARACTER
+from semantic_retriever.text.markdown import WORD_CHARACTER, Outline, outline_of
 from semantic_retriever.text.pruning import Pruning
-from semantic_retriever.text.splitting import split, with_context
+from semantic_retriever.text.splitting import split_along, with_context
 from semantic_retriever.text.term_vectors import term_vector
 from semantic_retriever.text.unicode import is_blank
 
@@ -55,23 +55,23 @@ class _Cuts:
         self.vectors: list[bytes | None] = []
 
     def add(self, record: Record) -> None:
-        field, given, spans = self.field, record.vector, []
+        field, given = self.field, record.vector
         if isinstance(given, OwnVectors):
             given = given.get(field.id)
         elif not field.external:
             given = None
-        for item, string in enumerate(strings := texts(field, record.source)):
-            pieces = [(0, len(string))] if given is not None else _pieces(field, self.model, string)
-            for start, end in pieces:
-                if is_searchable(field, string[start:end]):
-                    spans.append((item, start, end))
-            check_passage_count(len(spans))
         vector = None if given is None else np.asarray(given, "<f4").tobytes()
-        for text, _, context in passages_at(strings, spans):
-            self.texts.append(text)
-            self.contexts.append(context)
-            self.vectors.append(vector)
-        self.spans += spans
+        for item, string in enumerate(texts(field, record.source)):
+            outline = outline_of(string) if vector is None else Outline(string, [], [])
+            for start, end in (
+                _pieces(field, self.model, outline) if vector is None else [(0, len(string))]
+            ):
+                if is_searchable(field, text := string[start:end]):
+                    self.spans.append((item, start, end))
+                    self.texts.append(text)
+                    self.contexts.append(outline.context(start, end)[1])
+                    self.vectors.append(vector)
+            check_passage_count(len(self.spans) - self.starts[-1])
         self.starts.append(len(self.spans))
 
     def inputs(self, first: int, last: int) -> dict[int, str]:
@@ -163,13 +163,15 @@ def _by_document(due: list[tuple[_Cuts, dict[int, str]]]) -> list[str]:
     return list(dict.fromkeys(map(itemgetter(1), sorted(numbered, key=itemgetter(0)))))
 
 
-def _pieces(field: IndexedField, model: Model | None, text: str) -> Iterable[tuple[int, int]]:
+def _pieces(
+    field: IndexedField, model: Model | None, outline: Outline
+) -> Iterable[tuple[int, int]]:
     assert field.semantic
-    stages = () if field.external else field.semantic.chunking
+    text, stages = outline.text, () if field.external else field.semantic.chunking
     if model is None or (field.external and is_blank(text)):
         return []
     if stages is None:
-        return model.own_split(text) if model.own_split else split(text, model.window)
+        return model.own_split(text) if model.own_split else split_along(outline, model.window)
     if not stages:
         return [(0, len(text))]
     fitted = model.own_split or model.full_window.split

@@ -14,8 +14,8 @@ from semantic_retriever.segments.arrays import (
     distinct,
     kth_best,
     leading,
+    owners_of,
     spanned,
-    starts_of,
 )
 from semantic_retriever.segments.view import Part, View
 
@@ -69,12 +69,9 @@ class Block:
         if self.field is field or (data.one_each and not self.field):
             return score(rows)
         best = np.full(self.size if rows is None else len(rows), -np.inf, np.float32)
-        if not self.field:
-            passages, sizes = (
-                (None, np.diff(data.starts)) if rows is None else spanned(data.starts, rows)
-            )
-            if (filled := sizes > 0).any():
-                best[filled] = np.maximum.reduceat(score(passages), starts_of(sizes)[:-1][filled])
+        if not self.field and len(data):
+            passages, sizes = (None, None) if rows is None else spanned(data.starts, rows)
+            np.maximum.at(best, data.owners if sizes is None else owners_of(sizes), score(passages))
         return best
 
 

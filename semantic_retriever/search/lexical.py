@@ -19,6 +19,8 @@ from semantic_retriever.segments.view import Part
 from semantic_retriever.text.analyzers import KeywordQuery
 from semantic_retriever.text.term_vectors import term_vector
 
+#: From this many on, it pays to drop the postings of other rows before the rest are scored.
+_MANY_POSTINGS = 1500
 _SATURATING = 2**16 - 1
 
 
@@ -96,10 +98,15 @@ class KeywordLeg(Leg):
             boosts = boosts + self._phrase_boosts(dict(zip(self._holders, boosts, strict=True)))
         lengths, found = self._found[block.number]
         slope, base = K1 * B / (self.mean_length or 1), K1 * (1 - B)
-        shares = found.weights / (lengths.take(found.rows) * slope + base + found.weights)
-        shares *= np.array(boosts, np.float32).repeat(found.sizes)
+        held, counts = found.rows, found.weights
+        factors = np.array(boosts, np.float32).repeat(found.sizes)
+        if rows is not None and len(held) > _MANY_POSTINGS and 4 * len(rows) < len(lengths):
+            (wanted := np.zeros(len(lengths), bool))[rows] = True
+            own = wanted.take(held).nonzero()[0]
+            held, counts, factors = held.take(own), counts.take(own), factors.take(own)
+        shares = counts / (lengths.take(held) * slope + base + counts) * factors
         # In float64 the order of the terms leaves no trace, so equal texts tie in any segment.
-        totals = np.bincount(found.rows, shares, len(lengths)).astype(float, copy=False)
+        totals = np.bincount(held, shares, len(lengths)).astype(float, copy=False)
         totals = totals if rows is None else totals.take(rows)
         if found.common:
             norms = (lengths if rows is None else lengths.take(rows)) * slope + base

@@ -4,8 +4,9 @@ Segments hold only hashes of terms, so the slips are tried one by one. Nothing h
 """
 
 import math
-from itertools import chain, compress, filterfalse
+from itertools import chain, filterfalse
 
+import numpy as np
 import regex
 
 from semantic_retriever.schema.catalog import IndexedField
@@ -68,7 +69,10 @@ class _Lexicon:
         """A slip can share its stem with a visible word by chance, so real words come first."""
         slips = list({*typos.slips_of(word)} - {word, ""})
         terms = self._analyzer.sequences(slips)
-        present = self._present([term for own in terms for term in own])
+        # This quick first test does not yet ask who may see them.
+        wanted, path = np.fromiter(chain.from_iterable(terms), np.uint64), self._field.path
+        postings = [part.segment.fields[path].words.passages for part in self._view.parts]
+        present = {term for own in postings for term in own.among(wanted).tolist()}
         pairs = zip(slips, terms, strict=True)
         held = [(it, self._holders(own)) for it, own in pairs if own and present.issuperset(own)]
         held.sort(key=lambda pair: (-_likelihood(word, *pair), pair[0]))
@@ -77,14 +81,6 @@ class _Lexicon:
             slip for slip, own in tried if typos.is_listed(slip) or self._is_written(slip, own)
         )
         return next(chain(words, (slip for slip, _ in tried if len(slip) >= _LONG)), None)
-
-    def _present(self, terms: list[int]) -> set[int]:
-        """A quick first test, which does not yet ask who may see them."""
-        present: set[int] = set()
-        for part in self._view.parts:
-            spans = part.segment.fields[self._field.path].words.passages.find(terms)
-            present.update(compress(terms, [span.start < span.stop for span in spans]))
-        return present
 
     def _holders(self, terms: list[int]) -> list[tuple[Part, Array]]:
         """The visible passages that have all of these terms."""

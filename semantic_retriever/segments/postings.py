@@ -104,6 +104,13 @@ class Postings:
         ends = self.rows.starts.take(self.terms.searchsorted(wanted)).tolist()
         return list(map(slice, ends, ends[len(terms) :]))
 
+    def among(self, terms: Array) -> Array:
+        """Those of many terms that occur here."""
+        places = self.terms.searchsorted(terms)
+        return (
+            terms[self.terms.take(places, mode="clip") == terms] if len(self.terms) else terms[:0]
+        )
+
     def gather(self, terms: list[int], more: Iterable[tuple[Array, Array]] = ()) -> Found:
         """`more` has the rows and weights of further terms."""
         spans, common = [*self.find(terms), slice(0)], {}

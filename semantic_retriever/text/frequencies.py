@@ -3,7 +3,6 @@
 A frequency is the log10 of a word's uses in a billion words. The lists go down to 3.
 """
 
-import unicodedata
 from collections.abc import Sequence
 from functools import cache, lru_cache
 from itertools import chain, compress
@@ -12,7 +11,7 @@ import numpy as np
 import regex
 from numpy.typing import NDArray
 
-from semantic_retriever.text.unicode import normalized
+from semantic_retriever.text.unicode import normalized, script_of
 from semantic_retriever.text.word_lists import words_by_frequency
 
 #: By the first word of a letter's Unicode name, the languages to try, most used first.
@@ -60,11 +59,6 @@ def foreign_script(text: str) -> str | None:
 @lru_cache(maxsize=2**12)
 def frequency(word: str, language: str) -> float:
     return _looked_up([word], (language,)).item()
-
-
-@lru_cache(maxsize=2**14)
-def script_of(word: str) -> str:
-    return unicodedata.name(word[:1] or " ", "").partition(" ")[0]
 
 
 def _by_script(words: Sequence[str]) -> dict[str, tuple[str, ...]]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 
-from semantic_retriever.text.markdown import WORD_CHARACTER, Outline, may_have_structure, outline_of
+from semantic_retriever.text.markdown import WORD_CHARACTER, Outline, outline_of
 from semantic_retriever.text.window import Window, fit_window, natural_cut
 
 #: Headings and a table's header may take this share of a window.
@@ -13,12 +13,15 @@ _CONTEXT_SHARE = 1 / 3
 
 def split(text: str, window: Window) -> Iterable[tuple[int, int]]:
     """Adjoining spans that cover `text`, each of which leaves the window room for its context."""
-    fits = window.surely_fits(text)
-    if fits and not may_have_structure(text):
-        return [(0, len(text))]
-    if (outline := outline_of(text)).headings or outline.blocks:
+    return split_along(outline_of(text), window)
+
+
+def split_along(outline: Outline, window: Window) -> Iterable[tuple[int, int]]:
+    if outline.headings or outline.blocks:
         return _sections(outline, window)
-    return [(0, len(text))] if fits else _fitted(outline, 0, len(text), window)
+    if window.surely_fits(outline.text):
+        return [(0, len(outline.text))]
+    return _fitted(outline, 0, len(outline.text), window)
 
 
 def with_context(context: str, text: str, window: Window) -> str:

@@ -7,8 +7,8 @@ from itertools import compress
 import regex
 
 from semantic_retriever.text.analyzers import QUOTED
-from semantic_retriever.text.frequencies import frequencies, frequency, script_of
-from semantic_retriever.text.unicode import normalized
+from semantic_retriever.text.frequencies import frequencies, frequency
+from semantic_retriever.text.unicode import normalized, script_of
 
 _ALPHABETS = {
     "LATIN": string.ascii_lowercase,

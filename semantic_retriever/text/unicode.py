@@ -2,6 +2,7 @@
 
 import json
 import unicodedata
+from functools import lru_cache
 from typing import Any, Literal
 
 import regex
@@ -24,6 +25,12 @@ def json_line(value: Any) -> str:
 
 def is_blank(text: str) -> bool:
     return not (text[:1].isalpha() or _VISIBLE.search(text))
+
+
+@lru_cache(maxsize=2**14)
+def script_of(word: str) -> str:
+    """The first word of its first letter's Unicode name."""
+    return unicodedata.name(word[:1] or " ", "").partition(" ")[0]
 
 
 def normalized(text: str, form: Literal["NFC", "NFD", "NFKC"] = "NFC") -> str:

@@ -1,15 +1,14 @@
 """How the default analyzer reads words: stems, the parts of names and codes, character pairs."""
 
-import unicodedata
 from collections.abc import Iterable, Iterator
-from functools import cache, partial
-from itertools import combinations
+from functools import cache, lru_cache, partial
+from itertools import combinations, filterfalse
 from typing import Any, NamedTuple
 
 import regex
 import Stemmer
 
-from semantic_retriever.text.unicode import normalized
+from semantic_retriever.text.unicode import normalized, script_of
 
 
 class Word(NamedTuple):
@@ -153,7 +152,8 @@ def words(chunk: str, language: str | None) -> Iterator[Word]:
     for run in _RUNS.finditer(cleaned(chunk)):
         match run.lastgroup:
             case "spaced":
-                yield _spaced(run["spaced"], language)
+                short = len(written := run["spaced"]) <= LONGEST_STEMMED
+                yield (_remembered if short else _spaced)(written, language)
             case "korean":
                 yield from _korean(run[0])
             case "ideographs":
@@ -170,7 +170,7 @@ def _spaced(written: str, language: str | None) -> Word:
 
     Only documents are indexed by their parts, so that a search for `A4` does not find `B4`.
     """
-    if written.isascii() and written.isalpha() and written[1:].islower():
+    if written.isascii() and written.isalpha() and (written[1:].islower() or written.isupper()):
         return Word((_term(written, language),))
     written = _THOUSANDS.sub(lambda number: number[0].replace(",", ""), written)
     names = [_PIECE.findall(name) for name in _NAME.findall(written)]
@@ -178,13 +178,14 @@ def _spaced(written: str, language: str | None) -> Word:
     terms = tuple(_term(piece, language) for piece in pieces)
     whole = _term("".join(pieces), language).removeprefix("v" if _VERSION.match(written) else "")
     spellings = [terms, (whole,)]
-    variants = [*(_term("".join(name), language) for name in names), whole]
+    variants = [*(_term("".join(name), language) for name in names if len(name) > 1), whole]
     if language is None and not written.isascii():
         variants += [_term(piece, language, fold=False) for piece in pieces]
     if written[0] == "." or written[-1] in "+#":
         whole = written.casefold()
         variants, spellings = [*variants, whole], [(whole,)]
-    indexed = [_term(part, language) for name in names for part in _parts(name)]
+    parts = [part for name in names for part in _parts(name)]
+    indexed = [_term(part, language) for part in _new(parts, pieces)]
     indexed += [part.casefold() for part in _parts_with_signs(written, names)]
     return Word(
         terms,
@@ -193,6 +194,10 @@ def _spaced(written: str, language: str | None) -> Word:
         tuple(dict.fromkeys(spellings)),
         whole if _CODE.search(written) else None,
     )
+
+
+#: A name recurs with other signs around it, and inside addresses and paths.
+_remembered = lru_cache(2**13)(_spaced)
 
 
 def _parts(name: list[str]) -> Iterator[str]:
@@ -220,7 +225,7 @@ def _parts_with_signs(written: str, names: list[list[str]]) -> Iterator[str]:
 
 def _new(terms: list[str], known: Iterable[str]) -> tuple[str, ...]:
     seen = set(known)
-    return tuple(term for term in dict.fromkeys(terms) if term not in seen)
+    return tuple(filterfalse(seen.__contains__, dict.fromkeys(terms)))
 
 
 def _korean(run: str) -> Iterator[Word]:
@@ -245,7 +250,7 @@ def _term(word: str, language: str | None, *, fold: bool = True) -> str:
     if language is None:
         if fold and not word.isascii():
             word = normalized(_ACCENTS.sub("", normalized(word, "NFD"))).translate(_PLAIN_LETTERS)
-        language = _STEMMER_BY_SCRIPT.get(unicodedata.name(word[0], "").partition(" ")[0])
+        language = _STEMMER_BY_SCRIPT.get(script_of(word[0]))
     if language is None or len(word) > LONGEST_STEMMED:
         return word
     if language == "arabic" and word[-1] == "ه":  # The stemmer knows this ending as "ة".
