@@ -12,11 +12,12 @@ from semantic_retriever.files.sources import SourceFile
 
 #: An export's first line has a create-index body, fingerprints of models, and its length.
 MAPPING_KEY, MODELS_KEY, COUNT_KEY = "_mapping", "_models", "_count"
-EMBEDDINGS_KEY, REVOKED_KEY = "_embeddings", "_revoked"
+EMBEDDINGS_KEY, REVOKED_KEY, WHOLE_KEY = "_embeddings", "_revoked", "_whole_hash"
 BESIDE_TENANT, _SOURCE, _ATTACHMENT = "_tenant", "_source", "_attachment"
 _ENVELOPE = {ID_KEY, PARENT_KEY, VECTOR_KEY, BESIDE_TENANT, _SOURCE, _ATTACHMENT}
-_ENVELOPE |= {EMBEDDINGS_KEY, REVOKED_KEY}
+_ENVELOPE |= {EMBEDDINGS_KEY, REVOKED_KEY, WHOLE_KEY}
 _OPENSEARCH_HIT = {"_index", "_type", "_score", "_routing", "sort"}
+_HASH = re.compile("0x[0-7][0-9a-f]{15}")
 #: What follows a file's id in that of a page or row.
 PART = re.compile(r"#(?:page=|row=|sheet=.*&row=)\d+$")
 
@@ -41,6 +42,7 @@ class Entry(NamedTuple):
     tenant: str | None = None
     embeddings: Any = None
     revoked: list[str] | None = None
+    whole_hash: int | None = None
 
 
 def line_of(record: Record, tenant: str, **extras: Any) -> Json:
@@ -71,13 +73,15 @@ def entry_of(line: Any, place: str, file: SourceFile, part: str, id_field: str |
         raise ValueError(f"{BESIDE_TENANT!r} must be a string, not {brief(tenant)}")
     if revoked is not None and (type(revoked) is not list or {*map(type, revoked)} - {str}):
         raise ValueError(f"{REVOKED_KEY!r} must be a list of roles, not {brief(revoked)}")
+    if (hashed := line.get(WHOLE_KEY)) is not None and not _HASH.fullmatch(str(hashed)):
+        raise ValueError(f"{WHOLE_KEY!r} is not as export wrote it")
     name: Any = file.id + part if own is None else name_of(own)
     # A page or row of an export is a part of its file again.
     whole = PART.sub("", name) if own is None or (type(own) is str and PART.search(own)) else None
     extras = line.get(PARENT_KEY), line.get(_ATTACHMENT)
     record = Record(name, source, *extras, vector=line.get(VECTOR_KEY), whole=whole or None)
-    embeddings = line.get(EMBEDDINGS_KEY)
-    return Entry(place, file, record, part if own is None else None, tenant, embeddings, revoked)
+    exported = line.get(EMBEDDINGS_KEY), revoked, hashed and int(hashed, 16)
+    return Entry(place, file, record, part if own is None else None, tenant, *exported)
 
 
 def parsed(text: str | bytes, name: str, line: int = 0, advice: str = "") -> Any:

@@ -27,14 +27,15 @@ from semantic_retriever.text.unicode import normalized
 class FromFile(NamedTuple):
     """A document with the file that it was read from.
 
-    An export gives `passages`, for which no model is needed, and the roles that were `revoked`.
-    `formerly` has the ids of stored documents whose roles it takes over.
+    An export gives `passages`, for which no model is needed, the roles that were `revoked`, and a
+    `whole_hash`. `formerly` has the ids of stored documents whose roles it takes over.
     """
 
     document: object
     origin: bytes | None = None
     passages: EncodedDocument | None = None
     revoked: Sequence[str] | None = None
+    whole_hash: int | None = None
     formerly: Sequence[bytes] = ()
 
 

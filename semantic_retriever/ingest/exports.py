@@ -35,7 +35,9 @@ from semantic_retriever.files.lines import (
     EMBEDDINGS_KEY,
     MAPPING_KEY,
     MODELS_KEY,
+    PART,
     REVOKED_KEY,
+    WHOLE_KEY,
     ExportHeader,
     line_of,
 )
@@ -44,7 +46,7 @@ from semantic_retriever.ingest.cataloguing import catalog_for
 from semantic_retriever.ingest.encode import EncodedDocument
 from semantic_retriever.ledger import Ledger, Reader
 from semantic_retriever.ledger.reader import pages
-from semantic_retriever.ledger.rows import DocumentRef, Passages
+from semantic_retriever.ledger.rows import DocumentRef, Passages, id_hash
 from semantic_retriever.schema.catalog import Catalog, IndexedField
 from semantic_retriever.schema.changes import require_same
 from semantic_retriever.schema.mapping import parse_mapping
@@ -54,8 +56,8 @@ from semantic_retriever.text.unicode import json_line
 
 _log = logging.getLogger(__name__)
 
-#: A record, its passages by field id, and the roles that `update` took away if it changed any.
-_Exported = tuple[Record, dict[int, Passages], list[str] | None]
+#: A record, its passages by field id, and its ref.
+_Exported = tuple[Record, dict[int, Passages], DocumentRef]
 _FINGERPRINTS = TypeAdapter(dict[str, ModelFingerprint])
 _INDEX_FILES = re.compile(r"ledger\.sqlite.*|segments|chroma(\.\w+)?(?<!\.jsonl)", re.IGNORECASE)
 
@@ -66,9 +68,13 @@ def export(engine: Engine, body: Json, tenants: list[str], file: TextIO) -> int:
     fields = [f for f in catalog.fields.values() if f.fingerprint and f.fingerprint.supplied]
     with tempfile.TemporaryFile("w+", encoding="utf-8") as lines:
         for tenant in tenants:
-            for record, passages, revoked in _exported(engine, tenant, fields):
+            for record, passages, ref in _exported(engine, tenant, fields):
                 vectors = {f.path: _dumped(record, f, passages[f.id], catalog) for f in fields}
-                extras = {EMBEDDINGS_KEY: vectors or None, REVOKED_KEY: revoked}
+                extras = {
+                    EMBEDDINGS_KEY: vectors or None,
+                    REVOKED_KEY: ref.revoked and json.loads(ref.revoked),
+                    WHOLE_KEY: _whole_hash(record, ref),
+                }
                 print(json_line(line_of(record, tenant, **extras)), file=lines)
                 misspelt.update({*dict(misspelt_access_keys(record.source, catalog, scoped=True))})
                 count += 1
@@ -102,11 +108,7 @@ def _exported(engine: Engine, tenant: str, fields: list[IndexedField]) -> Iterat
         records = visible(reader, operator, key, reader.load(key, refs))
         stored = {field.id: reader.passages(key, field.id, refs) for field in fields}
         return [
-            (
-                records[ref.id],
-                {field: passages[at] for field, passages in stored.items()},
-                None if ref.revoked is None else json.loads(ref.revoked),
-            )
+            (records[ref.id], {field: passages[at] for field, passages in stored.items()}, ref)
             for at, ref in enumerate(refs)
         ]
 
@@ -180,6 +182,12 @@ class ExportedVectors:
                 "the export unchanged, or have the text embedded again with --model"
             ) from None
         return encoded
+
+
+def _whole_hash(record: Record, ref: DocumentRef) -> str | None:
+    """Needed where the id and the parent do not tell whose roles the next version takes over."""
+    told = [id_hash(name.encode()) for name in (PART.sub("", record.id), record.parent) if name]
+    return None if ref.whole in (None, *told) else f"{ref.whole:#018x}"
 
 
 def _dumped(record: Record, field: IndexedField, passages: Passages, catalog: Catalog) -> Json:

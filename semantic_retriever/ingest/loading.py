@@ -172,7 +172,8 @@ class Loading:
         self._seen.add((home, record.id))
         given = entry.embeddings is not None and not self.embed_again
         passages = self._vectors.passages(record, entry.embeddings) if given else None
-        document = FromFile(record, origin and json.dumps(origin).encode(), passages, entry.revoked)
+        recorded = origin and json.dumps(origin).encode()
+        document = FromFile(record, recorded, passages, entry.revoked, entry.whole_hash)
         return _Placed(entry._replace(record=record, tenant=tenant), home, document, doubtful)
 
     def _new_origin(self, file: SourceFile, home: str, own_id: bool) -> Origin:

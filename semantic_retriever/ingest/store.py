@@ -29,7 +29,7 @@ from semantic_retriever.ingest.admission import (
 from semantic_retriever.ingest.encode import EncodedDocument, encode
 from semantic_retriever.ingest.progress import progress_bar
 from semantic_retriever.ledger import Reader, Writer
-from semantic_retriever.ledger.rows import NO_EDITS, NewDocument, Tenant
+from semantic_retriever.ledger.rows import NO_EDITS, NewDocument, Tenant, id_hash
 from semantic_retriever.schema.catalog import Catalog
 from semantic_retriever.schema.fields import EXTERNAL
 from semantic_retriever.schema.validation import refused, validate
@@ -287,7 +287,7 @@ class _Stream:
                 entry.file.origin,
                 old,
                 revoked,
-                None if record.whole is None else record.whole.encode(),
+                id_hash(record.whole.encode()) if record.whole else entry.file.whole_hash,
                 (entry.seen.edits or NO_EDITS) if entry.seen else None,
             )
         lists = [(tenants[name], list(new.values())) for name, new in added.items()]

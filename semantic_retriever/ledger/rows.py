@@ -114,8 +114,13 @@ class NewDocument(NamedTuple):
     origin: bytes | None = None
     replaces: DocumentRef | None = None
     revoked: bytes | None = None
-    whole: bytes | None = None
+    whole: int | None = None
     edits: bytes | None = None
+
+    @property
+    def named_whole(self) -> int | None:
+        """The hash of the whole that it names. A parent counts as one."""
+        return self.whole or (id_hash(self.parent) if self.parent else None)
 
 
 def packed_spans(spans: Iterable[tuple[int, int, int]], vector_bytes: Iterable[int]) -> bytes:

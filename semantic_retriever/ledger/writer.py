@@ -85,7 +85,7 @@ class Writer(Reader):
         if gone := [ref.serial for ref in (*deleted, *replaced)]:
             self._run(f"{_EMPTY_DOCUMENTS} AND serial {AMONG}", version, tenant.key, listed(gone))
         self.insert(tenant.key, dict(enumerate(added, first)))
-        if wholes := {id_hash(name) for new in added if (name := new.whole or new.parent)}:
+        if wholes := {new.named_whole for new in added if new.whole or new.parent}:
             self._note_removal(
                 self._run(f"{_DROP_KEPT} AND whole {AMONG}", tenant.key, listed(wholes))
             )
@@ -117,7 +117,7 @@ class Writer(Reader):
             if old and whole is None and (new is None or parent is None):
                 whole_hash = old.whole
             else:
-                whole_hash = id_hash(named) if (named := whole or parent) else None
+                whole_hash = document.named_whole
             origin = origin or (old.origin if old else None)
             row = (key, serial, content, id_hash(name), whole_hash, weight, name, parent, origin)
             rows.append((*row, revoked, edits, source, attachment))
