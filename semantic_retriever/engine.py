@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from copy import copy
 from functools import partial
 from typing import TypeVar
@@ -15,7 +16,7 @@ from semantic_retriever.encoders.profiles import profile_of
 from semantic_retriever.encoders.registry import Models
 from semantic_retriever.errors import ScopeError, StorageError
 from semantic_retriever.ledger import Ledger, Reader
-from semantic_retriever.ledger.glance import Glance
+from semantic_retriever.ledger.glance import Glance, NeedsTransaction
 from semantic_retriever.ledger.rows import Tenant
 from semantic_retriever.schema.catalog import Catalog, IndexedField
 from semantic_retriever.schema.fields import EXTERNAL
@@ -88,16 +89,12 @@ class Engine:
 
     def _read(self, access: Access, work: Callable[[View], T], tended: Collection[str]) -> T:
         """Where a transaction would be much of the cost, the last snapshot is tried without one."""
-        ledger, catalog = self.ledger, self.ledger.latest_catalog
+        ledger, catalog, cache = self.ledger, self.ledger.latest_catalog, self.segments.cache
         alone = not (access.shared or access.implicit)
         if alone and (snapshot := self.segments.latest_if_small(access.tenant, catalog)):
             glance = Glance(ledger.database, catalog, snapshot.tenant)
-            try:
-                result = work(View(glance, self.segments.cache, [(access, snapshot)]))
-                glance.confirm()
-                return result
-            except Exception:  # Even a refusal may be due to a version that is out of date.
-                pass
+            with suppress(NeedsTransaction):
+                return glance.run(lambda: work(View(glance, cache, [(access, snapshot)])))
         return ledger.read(lambda reader: work(self.view_in(reader, access, tended)))
 
     def view_in(self, reader: Reader, access: Access, tended: Collection[str]) -> View:

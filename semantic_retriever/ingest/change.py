@@ -82,8 +82,8 @@ def update(engine: Engine, selection: Selection, edits: list[Edit]) -> int:
             if (dumped := to_json(source)) == old:
                 return None
             check_size(source, dumped, attachment, catalog)
-            listed, dotted = edited_names(ref.edits)
-            values = {k: v for k, v in source.items() if k in listed or k.startswith(dotted)}
+            listed, touched = edited_names(ref.edits)
+            values = {k: v for k, v in source.items() if k.partition(".")[0] in touched}
             if (recorded := to_json([listed, values])) != passed:
                 check_keys(values, catalog)
                 passed = recorded
@@ -107,12 +107,10 @@ def update(engine: Engine, selection: Selection, edits: list[Edit]) -> int:
     return selected
 
 
-def _edited_names(
-    names: frozenset[str], earlier: bytes | None
-) -> tuple[list[str], tuple[str, ...]]:
-    """These and those of a document's earlier edits, and how the keys under them start."""
-    listed = sorted(names.union(from_json(earlier)[0] if earlier else ()))
-    return listed, tuple([f"{name}." for name in listed])
+def _edited_names(names: frozenset[str], earlier: bytes | None) -> tuple[list[str], frozenset[str]]:
+    """These and those of a document's earlier edits, in order and as a set."""
+    names = names.union(from_json(earlier)[0]) if earlier else names
+    return sorted(names), names
 
 
 def _change(

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import takewhile
+from operator import attrgetter
 
 import numpy as np
 
@@ -45,6 +46,7 @@ _BATCH_DOCUMENTS, _BATCH_BYTES, _BATCH_SECONDS = 1000, 2**20, 10.0
 # Each tenant in a transaction costs statements and index pages of its own, so a batch grows by its
 # usual size for every so many tenants, up to a number of times.
 _TENANTS_A_STEP, _MOST_STEPS = 32, 5
+_SPANS = attrgetter("spans")
 _NONE: EncodedDocument = {}
 
 
@@ -226,9 +228,8 @@ class _Stream:
         for entry in batch:
             record = entry.document.record
             (self.outcome.unchanged if entry.seen else self.outcome.stored).append(record.id)
-            if not (
-                entry.seen or record.attachment or any(map(any, (entry.passages or _NONE).values()))
-            ):
+            has_passages = entry.passages and any(map(_SPANS, entry.passages.values()))
+            if not (entry.seen or has_passages or record.attachment):
                 searched = (t for it in catalog.fields.values() for t in texts(it, record.source))
                 if not any(map(str.strip, searched)):
                     self.textless.append(record.id)

@@ -1,12 +1,14 @@
 """Reading without a transaction, for work on a version that was the latest a moment ago."""
 
-from collections.abc import Collection
-from typing import Any
+from collections.abc import Callable, Collection
+from typing import Any, TypeVar
 
 from semantic_retriever.ledger.database import Database
 from semantic_retriever.ledger.reader import DOCUMENTS, Reader, by_serial
 from semantic_retriever.ledger.rows import StoredDocument, Tenant, listed
 from semantic_retriever.schema.catalog import Catalog
+
+T = TypeVar("T")
 
 _STILL = """
     (SELECT revision FROM sr_state) = ? AND (SELECT version FROM sr_tenants WHERE key = ?) = ?"""
@@ -18,7 +20,7 @@ class NeedsTransaction(Exception):
 
 
 class Glance(Reader):
-    """Takes a catalog and a tenant for current. Work on it counts only once `confirm` has passed.
+    """Takes a catalog and a tenant for current. Work on it has to go through `run`.
 
     All that it can read is documents, in a statement that finds none if the version has moved.
     """
@@ -27,13 +29,23 @@ class Glance(Reader):
         self._database, self.catalog, self._confirmed = database, catalog, False
         self._state_seen = catalog.revision, tenant.key, tenant.version
 
-    def documents(self, key: int, serials: Collection[int]) -> list[StoredDocument]:
-        found = by_serial(self._if_still(_DOCUMENTS, (key, listed(serials), *self._state_seen)))
-        return list(map(found.__getitem__, serials))
-
-    def confirm(self) -> None:
+    def run(self, work: Callable[[], T]) -> T:
+        """Neither a result nor an error counts unless the version is still the latest."""
+        try:
+            result = work()
+        except Exception:
+            self._if_still(_CONFIRM, self._state_seen)
+            raise
         if not self._confirmed:
             self._if_still(_CONFIRM, self._state_seen)
+        return result
+
+    def documents(self, key: int, serials: Collection[int]) -> list[StoredDocument]:
+        found = by_serial(self._if_still(_DOCUMENTS, (key, listed(serials), *self._state_seen)))
+        try:
+            return list(map(found.__getitem__, serials))
+        except KeyError:
+            raise NeedsTransaction from None
 
     def _if_still(self, statement: str, parameters: tuple[Any, ...]) -> list[Any]:
         if not (rows := self._database.query(statement, parameters)):

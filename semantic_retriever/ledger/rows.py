@@ -76,7 +76,10 @@ class StoredDocument(NamedTuple):
             "source": source,
             "parent": parent,
             "attachment": attachment,
+            "vector": None,
             "tenant": tenant,
+            "whole": None,
+            "loose": False,
         }
         return made(Record, members)
 

@@ -69,10 +69,12 @@ class DenseLeg(Leg):
 
     @property
     def sample(self) -> _Sample:
-        self._drawn = self._drawn or self._candidates.view.remember(self._field.id, self._sample)
+        name = "sample", self._field.id, len(self._probe.vector)  # The field may have no size yet.
+        self._drawn = self._drawn or self._candidates.view.remember(name, self._sample)
         return self._drawn
 
     def _scanned(self, block: Block, rows: Ints | None) -> Floats:
+        """Of many passages it gives only upper bounds, and then marks the leg as rough."""
         vectors = block.part.segment.fields[self._field.path].vectors
 
         def score(passages: Ints | None) -> Floats:

@@ -30,18 +30,18 @@ class Sum(Leg):
 
 def total(legs: Sequence[Leg], scales: Scales, places: Ints | None) -> Floats:
     """At some places, or at all as far as it is known."""
-    shares, missing = [], []
+    shares, matches = [], []
     for leg, (floor, slope) in zip(legs, scales, strict=True):
         scores = leg.known if places is None else leg.scores(places)
-        if not leg.nothing:
-            missing.append(scores)
-        elif np.count_nonzero(lacking := scores == leg.nothing):
-            missing.append(~lacking)
-            scores = np.where(lacking, np.float32(floor), scores)
+        if leg.nothing == 0:
+            matches.append(scores)
+        elif np.count_nonzero(unmatched := scores == leg.nothing):
+            matches.append(~unmatched)
+            scores = np.where(unmatched, np.float32(floor), scores)
         shares.append((scores - floor if floor else scores) * slope)
     summed: Floats = reduce(np.add, shares)
-    if len(missing) == len(legs):
-        summed[reduce(np.add, missing) == 0] = -np.inf
+    if len(matches) == len(legs):  # Otherwise one of the legs matches every candidate.
+        summed[~reduce(np.logical_or, matches).astype(bool)] = -np.inf
     return summed
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import repeat
 from math import inf
 
 import numpy as np
@@ -38,12 +37,13 @@ def load(request: Request, ranking: Ranking, ranked: Ranked) -> list[Loaded]:
         own = (leg.plain_scores if isinstance(leg, KeywordLeg) else leg.scores)(places).tolist()
         own = [0.0 if it == -inf else it for it in own] if -inf in own else own
         by_leg[f"{kind}:{leg.query.field.path}" if kinds.count(kind) > 1 else kind] = own
-    scores = map(dict, map(zip, repeat(by_leg), zip(*by_leg.values(), strict=True)))
+    scores = [dict(zip(by_leg, own, strict=True)) for own in zip(*by_leg.values(), strict=True)]
     columns = zip(ranked.scores.tolist(), ranked.relevance.tolist(), scores, strict=True)
     hits = hits_of(ranking.candidates.view, shown := ranking.shown(places), columns)
     loaded = list(map(Loaded, hits))
-    for entry, located in zip(loaded, shown, strict=True) if request.context else ():
-        entry.around = _around(entry.hit, located, request.context)
+    if request.context:
+        for entry, located in zip(loaded, shown, strict=True):
+            entry.around = _around(entry.hit, located, request.context)
     if request.mmr:
         dense = next(leg for leg in ranking.legs if isinstance(leg, DenseLeg))
         for entry, located, cosine in zip(loaded, shown, dense.cosines(places), strict=True):

@@ -21,6 +21,7 @@ from semantic_retriever.text.term_vectors import term_vector
 
 #: From this many on, it pays to drop the postings of other rows before the rest are scored.
 _MANY_POSTINGS = 1500
+#: A phrase counts as if it occurred this often, so that it gives all of its weight.
 _SATURATING = 2**16 - 1
 
 

@@ -55,7 +55,7 @@ def ids(engine: Engine, access: Access, node: Node) -> list[bytes]:
 
 
 def records(engine: Engine, access: Access, ids: Iterable[bytes]) -> Iterator[Record]:
-    """The visible ones among these documents of the scope's own tenant, a page at a time."""
+    """The visible ones among these distinct ids of the scope's own tenant, a page at a time."""
     return _pages(engine, [access], EVERYTHING, [(name, 0, 0) for name in ids], set())
 
 
@@ -140,7 +140,8 @@ def _page(
     for _, number, serial in listed:
         count += 1
         if stored := next(streams[number]):
-            read[number][stored.serial != serial].append(stored)
+            same, changed = read[number]
+            (same if stored.serial == serial else changed).append(stored)
             room -= len(stored.source) + len(stored.attachment or b"")
             if (room := room - (4 * external.dimension if external else 0)) < 0:
                 break

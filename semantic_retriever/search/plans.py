@@ -27,7 +27,10 @@ Answers = dict[str, dict[int, Nearest]]
 
 
 class NeedsChroma(Exception):
-    """Holds the legs and tenants to ask Chroma about. The search then starts again."""
+    """Chroma is asked outside the view, about these legs and tenants. The search then goes on."""
+
+    def __init__(self, questions: list[tuple[LegQuery, Tenant]]) -> None:
+        self.questions = questions
 
 
 def consider_chroma(

@@ -106,7 +106,7 @@ def leg_queries(
 def fluency(name: str, model: Model | None, query: str, embedding: object) -> float:
     """From 0 to 1, how far a model can be trusted with a query."""
     if model and (stated := model.fluency(query)) is not None:
-        return stated
+        return float(stated)
     if not (script := foreign_script(query)) or is_literate(name, model, query, script, embedding):
         return 1
     return constants.ILLITERATE_IN_LATIN if script == "LATIN" else constants.ILLITERATE

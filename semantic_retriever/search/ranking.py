@@ -54,7 +54,8 @@ class Ranking:
         self._factors = recency_factors(candidates, request.recency) if request.recency else None
         #: Whether legs are put on one scale. Legs of one kind just add up their own scores.
         self._scaled = self._hybrid or request.recency is not None
-        shares = tuple(map((request.fusion.weights or {}).get, _KINDS, (1, 1)))
+        named = request.fusion.weights
+        shares = tuple([float(named[kind]) for kind in _KINDS]) if named else (1, 1)
         given = tuple(map(_WEIGHING, queries))
         self._weights, self._balanced = _weights(given, shares, by_document=candidates.by_document)
         #: Whether each candidate is a passage, or a document of one passage.

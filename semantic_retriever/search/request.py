@@ -4,8 +4,6 @@ from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
-from itertools import compress, repeat
-from operator import is_not
 from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
@@ -165,11 +163,10 @@ class Request(NamedTuple):
 
 
 def parse_request(query: Any, k: Any, **options: Any) -> Request:
-    checked, given = {}, map(is_not, options.values(), map(_DEFAULTS.get, options, repeat(...)))
-    for name in compress(options, given):
-        if name not in _CHECKS:
-            raise QueryError(f"{brief(name)} is not an option of a search.")
-        checked[name] = _CHECKS[name](name, options[name])
+    if not options.keys() <= _CHECKS.keys():
+        unknown = next(name for name in options if name not in _CHECKS)
+        raise QueryError(f"{brief(unknown)} is not an option of a search.")
+    checked = {n: _CHECKS[n](n, value) for n, value in options.items() if value is not _DEFAULTS[n]}
     if query is not None and len(instance("query", query, str, "a string")) > limits.QUERY_CHARS:
         raise QueryError(
             f"The query is longer than the limit of {limits.QUERY_CHARS:,} characters."

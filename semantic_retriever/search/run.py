@@ -78,7 +78,7 @@ def _search(
     try:
         loaded, matching, tenant_key = engine.view(access, retrieve)
     except plans.NeedsChroma as need:
-        answers = plans.ask(engine.follower, request, *need.args)
+        answers = plans.ask(engine.follower, request, need.questions)
         tracing.stage_done("chroma")
         loaded, matching, tenant_key = engine.view(access, retrieve)
     if request.rerank or request.mmr:

@@ -59,7 +59,8 @@ class Ragged:
         data = (self.values[self.starts[first] : self.starts[last]] | _CASE_BIT).tobytes()
         clue, row = bytes([byte | _CASE_BIT for byte in clue]), 0
         while row < last - first and (found := data.find(clue, starts[row])) >= 0:
-            yield first + (row := bisect(starts, found, row)) - 1
+            row = bisect(starts, found, row)  # The search goes on in the next row.
+            yield first + row - 1
 
     def kept(self, rows: Mask | None) -> "Ragged":
         if rows is None:

@@ -113,7 +113,7 @@ def write(segment: Segment, path: Path) -> None:
         unfinished.unlink(missing_ok=True)
 
 
-def read(path: str, check: Literal["nothing", "usual", "all"] = "usual") -> SegmentFile | None:
+def read(path: str, check: Literal["header", "usual", "all"] = "usual") -> SegmentFile | None:
     """None if the file is missing or damaged. A large matrix is usually checked row by row."""
     try:
         with open(path, "rb", buffering=0) as file:
@@ -126,7 +126,7 @@ def read(path: str, check: Literal["nothing", "usual", "all"] = "usual") -> Segm
         if size != len(data) or xxh3_64_intdigest(header) != checksum:
             return None
         segment, arrays = _restored(orjson.loads(header), data[start:])
-        if check != "nothing":
+        if check != "header":
             due = [it for it in arrays if check == "all" or not is_checked_by_row(it[0])]
             due.sort(key=lambda it: -it[0].nbytes)
             helpers.share(_verify, due, cores() if size >= _SHARED_BYTES else 1)

@@ -99,7 +99,7 @@ class Postings:
         return cls.of(terms, rows, weights, vectors.sizes.astype(np.float32))
 
     def find(self, terms: list[int]) -> list[slice]:
-        """Where each term's postings lie. An unknown term has none."""
+        """Where each term's postings lie. They end where those of the next hash would start."""
         wanted = np.array([*terms, *map(add, terms, repeat(1))], np.uint64)
         ends = self.rows.starts.take(self.terms.searchsorted(wanted)).tolist()
         return list(map(slice, ends, ends[len(terms) :]))
@@ -113,7 +113,7 @@ class Postings:
 
     def gather(self, terms: list[int], more: Iterable[tuple[Array, Array]] = ()) -> Found:
         """`more` has the rows and weights of further terms."""
-        spans, common = [*self.find(terms), slice(0)], {}
+        spans, common = [*self.find(terms), slice(0)], {}  # NumPy cannot join no arrays at all.
         for number, term in enumerate(terms) if self._lines else ():
             if term in self._lines:
                 common[number], spans[number] = self._lines[term], slice(0)

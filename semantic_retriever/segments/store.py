@@ -208,7 +208,7 @@ class SegmentStore:
             return snapshot
 
         def open_file(path: str) -> format.SegmentFile | None:
-            return _opened(path, "nothing" if format.stamp_of(path) in sound else "usual")
+            return _opened(path, "header" if format.stamp_of(path) in sound else "usual")
 
         assemble(reader, snapshot, self._folder(tenant), open_file)
         if snapshot.chain:
@@ -224,7 +224,7 @@ class SegmentStore:
     def _write(self, snapshot: Snapshot, segment: Segment) -> format.SegmentFile | None:
         path = self._folder(snapshot.tenant) / file_name(snapshot.layout, segment)
         format.write(segment, path)
-        return format.read(str(path), "nothing")
+        return format.read(str(path), "header")
 
     def _keep(self, snapshot: Snapshot, known: Snapshot | None) -> None:
         if known:
@@ -287,7 +287,7 @@ def _cost(live: Live) -> int:
 
 
 def _opened(
-    path: str, check: Literal["nothing", "usual", "all"] = "usual"
+    path: str, check: Literal["header", "usual", "all"] = "usual"
 ) -> format.SegmentFile | None:
     with suppress(OSError):
         if file := format.read(path, check):

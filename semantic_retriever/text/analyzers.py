@@ -126,6 +126,7 @@ class Analyzer:
 
     def query(self, text: str, synonyms: Sequence[tuple[str, str]] = ()) -> KeywordQuery:
         parts = map(self._query_parts.__getitem__, self._split(text))
+        # Each of the four is joined over all chunks, of which there may be none.
         terms, sequence, codes, respelt = map(list, map(_flat, zip(_NO_PART, *parts, strict=True)))
         weights: dict[int, float] = {}
         words: dict[int, str] = {}

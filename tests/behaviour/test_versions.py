@@ -78,3 +78,10 @@ def test_a_scan_keeps_its_order_over_large_changed_and_deleted_documents(open_in
     found = [first, *scan]
     assert ids(found) == [name for name in names if name not in ("050", "051", "060", "061")]
     assert [it.id for it in found if "seen" in it.source] == ["069", "070"]
+
+
+def test_the_callers_own_error_is_raised_without_a_second_try(scopes):
+    seen = []
+    with pytest.raises(ZeroDivisionError):
+        scopes[0].search("salary", distinct=lambda hit: seen.append(hit) or 1 / 0)
+    assert len(seen) == 1

@@ -236,3 +236,19 @@ def test_a_clue_misses_no_row(rows, clue):
     found = list(Ragged.of_bytes(rows).rows_with(clue, 1, len(rows)))
     holders = {n for n, row in enumerate(rows) if n and clue.lower() in row.lower()}
     assert holders <= {*found} <= {*range(1, len(rows))} and found == sorted({*found})
+
+
+def test_an_external_field_with_no_vector_yet_takes_a_query_of_any_size(open_index):
+    mapping = field(model_id="external")
+    scope = open_index({"properties": mapping["properties"] | {"title": {"type": "text"}}}).scope()
+    scope.upsert([{"_id": "a", "title": "cat"}])
+    assert [len(scope.search("cat", vector=[1] * size)) for size in (3, 2)] == [1, 1]
+
+
+@pytest.mark.parametrize("count", [255, 256, 65_535, 65_536])
+def test_postings_hold_their_last_row_and_highest_count(count):
+    tokens = Ragged.of_bytes(
+        [np.uint64(2).tobytes()] * (count - 1) + [np.full(count, 4, "u8").tobytes()], np.uint64
+    )
+    found = postings.Postings.of_tokens(tokens).gather([2])
+    assert (found.rows.tolist(), found.weights.tolist()) == ([count - 1], [min(count, 65_535)])
