@@ -44,6 +44,8 @@ class Graph(ForkAware):
         self._lock = threading.Lock()
         self._callers: set[int] = set()
         self._cores = _cores()
+        # More queries at once than there are cores would only hold up whoever has the GIL.
+        self._free_cores = threading.Semaphore(self._cores)
         self._query_threads = min(self._cores, _MOST_QUERY_THREADS) if remake else 1
         metadata = self._session(self._query_threads).get_modelmeta().custom_metadata_map
         self.facts = Facts(**json.loads(metadata["facts"]))
@@ -54,6 +56,7 @@ class Graph(ForkAware):
     def after_fork(self) -> None:
         abandon(self._sessions)  # Their worker threads stayed in the parent.
         self._sessions, self._lock, self._query_threads = {}, threading.Lock(), 1
+        self._free_cores = threading.Semaphore(self._cores)
 
     def embed(self, prefix: str, texts: list[str]) -> list[Floats]:
         self._callers.add(caller := threading.get_ident())
@@ -62,7 +65,8 @@ class Graph(ForkAware):
             if len(ids) == 1:
                 # Calls that overlap get a core each, rather than compete for one set of threads.
                 threads = self._query_threads if len(self._callers) == 1 else 1
-                return list(_run(self._session(threads), ids))
+                with self._free_cores:
+                    return list(_run(self._session(threads), ids))
             vectors: dict[int, Floats] = {}
 
             def embed_batch(batch: list[int]) -> None:
