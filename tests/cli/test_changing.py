@@ -124,13 +124,13 @@ def test_a_backup_opens_as_an_index_and_overwrites_none(run):
 
 
 def test_an_interrupted_export_leaves_the_earlier_file(run, monkeypatch):
-    def interrupted(*arguments, original=exports.with_passages):
+    def interrupted(*arguments, original=exports._exported):
         yield next(original(*arguments))
         raise KeyboardInterrupt
 
     run("export index -o all.jsonl")
     earlier = Path("all.jsonl").read_bytes()
-    monkeypatch.setattr(exports, "with_passages", interrupted)
+    monkeypatch.setattr(exports, "_exported", interrupted)
     run("export index -o all.jsonl", status=130)
     assert Path("all.jsonl").read_bytes() == earlier
     assert sorted(path.name for path in Path().iterdir()) == ["all.jsonl", "index"]
