@@ -103,12 +103,15 @@ class KeywordLeg(Leg):
         factors = np.array(boosts, np.float32).repeat(found.sizes)
         if rows is not None and len(held) > _MANY_POSTINGS and 4 * len(rows) < len(lengths):
             (wanted := np.zeros(len(lengths), bool))[rows] = True
-            own = wanted.take(held).nonzero()[0]
+            own, order = wanted.take(held).nonzero()[0], rows.argsort(kind="stable")
             held, counts, factors = held.take(own), counts.take(own), factors.take(own)
+            slots, size, kept = order.take(rows.take(order).searchsorted(held)), len(rows), None
+        else:
+            slots, size, kept = held, len(lengths), rows
         shares = counts / (lengths.take(held) * slope + base + counts) * factors
         # In float64 the order of the terms leaves no trace, so equal texts tie in any segment.
-        totals = np.bincount(held, shares, len(lengths)).astype(float, copy=False)
-        totals = totals if rows is None else totals.take(rows)
+        totals = np.bincount(slots, shares, size).astype(float, copy=False)
+        totals = totals if kept is None else totals.take(kept)
         if found.common:
             norms = (lengths if rows is None else lengths.take(rows)) * slope + base
             for number, line in found.common.items():

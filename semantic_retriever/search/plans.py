@@ -20,7 +20,7 @@ LEAST_VALUES = 100_000_000
 #: A graph's answer has a recall of 0.99 if this many times the needed hits pass the filter.
 _SPARE = 4
 #: A hit that is fairly good in every leg may be among the best of none, so these look further.
-_BY_OTHER_LEGS = 1000
+_BY_OTHER_LEGS = 3000
 
 #: What Chroma said, by field path and tenant key.
 Answers = dict[str, dict[int, Nearest]]
