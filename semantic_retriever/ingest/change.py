@@ -1,15 +1,14 @@
 """Deleting stored documents, and changing their metadata."""
 
 from collections.abc import Callable
-from functools import lru_cache, partial
-from itertools import chain, filterfalse
+from itertools import filterfalse
 from typing import NamedTuple
 
 from pydantic_core import from_json, to_json
 
 from semantic_retriever import tracing
 from semantic_retriever.access import Access
-from semantic_retriever.documents import ROLES_KEY, Record
+from semantic_retriever.documents import ROLES_KEY, Json, Record
 from semantic_retriever.engine import Engine, require_tenant
 from semantic_retriever.errors import DocumentError, ScopeError
 from semantic_retriever.filters.tree import EVERYTHING, Node
@@ -19,7 +18,7 @@ from semantic_retriever.ledger import Writer
 from semantic_retriever.ledger.reader import pages
 from semantic_retriever.ledger.rows import DocumentRef, NewDocument, StoredDocument, Tenant
 from semantic_retriever.schema.catalog import Catalog
-from semantic_retriever.schema.validation import check_access_keys, check_keys, check_size, refused
+from semantic_retriever.schema.validation import check_access_keys, refused, serialised
 from semantic_retriever.segments.store import weight_of_changes
 from semantic_retriever.segments.view import View
 
@@ -49,7 +48,7 @@ _Decide = Callable[[DocumentRef, StoredDocument, Record, Catalog], NewDocument |
 
 
 def delete(
-    engine: Engine, selection: Selection, keep: Callable[[DocumentRef], bool] | None = None
+    engine: Engine, selection: Selection, keep: Callable[[DocumentRef], bool] = lambda _: False
 ) -> int:
     count = _change(engine, selection, lambda ref, *_: ref, keep).changed
     tracing.note(deleted=count)
@@ -62,62 +61,54 @@ def update(engine: Engine, selection: Selection, edits: list[Edit]) -> int:
     check_edits(edits, checked := engine.ledger.catalog())
     given = {edit.path: edit.value for edit in edits if edit.operation != "unset"}
 
-    names = frozenset(edit.path.partition(".")[0] for edit in edits)
-    edited_names = lru_cache(16)(partial(_edited_names, names))
-    passed = b""  # Most documents end up with the same values as the one before.
+    names = {edit.path.partition(".")[0] for edit in edits}
 
     def edited(
         ref: DocumentRef, stored: StoredDocument, record: Record, catalog: Catalog
     ) -> NewDocument | None:
-        nonlocal checked, passed
+        nonlocal checked
         if catalog is not checked:
             check_edits(edits, checked := catalog)
-            passed = b""
-        _, name, parent, old, attachment = stored
-        revoked, source = ref.revoked, record.source
-        before = Roles.of(source, revoked) if ROLES_KEY in names else None
+        revoked = ref.revoked
+        before = Roles.of(record.source, revoked) if ROLES_KEY in names else None
         try:
             for edit in edits:
-                apply(edit, source)
-            if (dumped := to_json(source)) == old:
-                return None
-            check_size(source, dumped, attachment, catalog)
-            listed, touched = edited_names(ref.edits)
-            values = {k: v for k, v in source.items() if k.partition(".")[0] in touched}
-            if (recorded := to_json([listed, values])) != passed:
-                check_keys(values, catalog)
-                passed = recorded
+                apply(edit, record.source)
+            source = serialised(record, catalog).source
         except ValueError as error:
             raise DocumentError(f"{refused(record.id, error)} Nothing was changed.") from None
+        if source == stored.source:
+            return None
         if not access.sees(record):
             cause = "the scope could no longer read it; to do that, use a scope with ALL_ROLES"
             raise ScopeError(f"{refused(record.id, cause)} Nothing was changed.")
         if before:
-            revoked = after_update(before, source).record
+            revoked = after_update(before, record.source).record
         # Segments can take over new metadata, but text that they search has to be analysed again.
-        kept = recorded if names.isdisjoint(catalog.searched_names) else None
-        return NewDocument(name, parent, dumped, attachment, None, None, ref, revoked, None, kept)
+        recorded = None if names & catalog.searched_names else _recorded(names, ref, record.source)
+        _, name, parent, _, attachment = stored
+        return NewDocument(
+            name, parent, source, attachment, None, None, ref, revoked, None, recorded
+        )
 
     try:
         check_access_keys(given, engine.ledger.latest_catalog, scoped=True)
     except ValueError as error:
         raise DocumentError(f"update() was refused: {error}.") from None
-    selected, changed, _ = _change(engine, selection, edited)
+    selected, changed, _ = _change(engine, selection, edited, lambda _: False)
     tracing.note(matching=selected, stored=changed)
     return selected
 
 
-def _edited_names(names: frozenset[str], earlier: bytes | None) -> tuple[list[str], frozenset[str]]:
-    """These and those of a document's earlier edits, in order and as a set."""
-    names = names.union(from_json(earlier)[0]) if earlier else names
-    return sorted(names), names
+def _recorded(names: set[str], ref: DocumentRef, source: Json) -> bytes:
+    """These edits, and the earlier ones since the document's content was written."""
+    names = names.union(from_json(ref.edits)[0]) if ref.edits else names
+    values = {key: value for key, value in source.items() if key.partition(".")[0] in names}
+    return to_json([sorted(names), values])
 
 
 def _change(
-    engine: Engine,
-    selection: Selection,
-    decide: _Decide,
-    spared: Callable[[DocumentRef], bool] | None = None,
+    engine: Engine, selection: Selection, decide: _Decide, spared: Callable[[DocumentRef], bool]
 ) -> _Counts:
     """One transaction. Segments only put documents forward. The ledger's row decides on access."""
     access, ids, node = selection.access.own, selection.ids, selection.filter
@@ -136,12 +127,10 @@ def _change(
             refs = writer.refs_by_serial(tenant.key, serials)
         else:
             refs, judge = writer.refs_by_id(tenant.key, ids), judge.pinning(node)
-        for page in pages(filterfalse(spared, refs) if spared else refs):
+        for page in pages(filterfalse(spared, refs)):
             decisions = [
                 decide(ref, stored, record, catalog)
-                for ref, stored in zip(
-                    page, writer.documents(tenant.key, [r.serial for r in page]), strict=True
-                )
+                for ref, stored in zip(page, writer.load(tenant.key, page), strict=True)
                 if judge.sees(record := stored.record())
             ]
             added = [new for new in decisions if type(new) is NewDocument]
@@ -163,4 +152,4 @@ def _change(
 
 
 def _serials(node: Node, view: View) -> list[int]:
-    return list(chain(*[part.segment.serials[part.rows].tolist() for part in view.select(node)]))
+    return [n for part in view.select(node) for n in part.segment.serials[part.rows].tolist()]

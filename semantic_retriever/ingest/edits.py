@@ -59,9 +59,6 @@ def check_edits(edits: list[Edit], catalog: Catalog) -> None:
 
 def apply(edit: Edit, source: Json) -> None:
     """Change a source in place, wherever a filter would find the path. Raises a ValueError."""
-    if edit.operation == "set" and "." not in edit.path:
-        source[edit.path] = edit.value
-        return
     places = list(_places(source, edit.path))
     if not places and (edit.operation == "set" or (edit.operation == "add" and edit.value)):
         places = [_new_place(source, edit.path)]

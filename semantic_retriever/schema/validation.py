@@ -69,20 +69,15 @@ def serialised(record: Record, catalog: Catalog) -> ValidatedDocument:
     """For a record that is plain JSON already. Raises a ValueError."""
     source = to_json(record.source)
     attachment = None if record.attachment is None else to_json(record.attachment)
-    check_size(record.source, source, attachment, catalog)
-    check_keys(record.source, catalog)
+    _check_size(record.source, len(source), len(attachment or b""), catalog)
+    if ROLES_KEY in record.source:
+        _check_roles(record.source[ROLES_KEY])
+    check_values(catalog.mapping, record.source)
+    if path := catalog.settings.expiry_field:
+        _check_expiry(path, record.source)
     named = TENANT_KEY in record.source
     tenant = checked_name(record.source[TENANT_KEY], "'tenant_id'") if named else None
     return ValidatedDocument(record, tenant, source, attachment)
-
-
-def check_keys(source: Json, catalog: Catalog) -> None:
-    """Each top-level name is judged by itself, so `source` may have only some of them."""
-    if ROLES_KEY in source:
-        _check_roles(source[ROLES_KEY])
-    check_values(catalog.mapping, source)
-    if path := catalog.settings.expiry_field:
-        _check_expiry(path, source)
 
 
 def as_record(given: Any) -> Record:
@@ -146,8 +141,8 @@ def _vector(raw: Record, source: Json, catalog: Catalog, embedding: bool) -> Any
     return vector
 
 
-def check_size(source: Json, dumped: bytes, attachment: bytes | None, catalog: Catalog) -> None:
-    if (size := len(dumped)) + len(attachment or b"") > limits.DOCUMENT_BYTES:
+def _check_size(source: Json, size: int, attached: int, catalog: Catalog) -> None:
+    if size + attached > limits.DOCUMENT_BYTES:
         raise ValueError(f"it is larger than the limit of {limits.DOCUMENT_BYTES:,} bytes")
     if size > limits.METADATA_BYTES:
         paths = {field.source_path for field in catalog.mapping.fields.values() if field.searchable}
