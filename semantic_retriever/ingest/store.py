@@ -273,7 +273,7 @@ class _Stream:
             if entry.implicit and crowded:
                 count, refusal = at, ScopeError(refused(record.id, TENANT_NEEDED))
                 break
-            if catalog.external and (misfit := _check_dimension(writer, entry)):
+            if misfit := _check_dimension(writer, entry):
                 count, refusal = at, misfit
                 break
             if entry.seen and entry.seen != old:  # Someone else's later write stands.

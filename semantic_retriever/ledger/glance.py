@@ -1,11 +1,11 @@
 """Reading without a transaction, for work on a version that was the latest a moment ago."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from semantic_retriever.ledger.database import Database
-from semantic_retriever.ledger.reader import DOCUMENTS, Reader, by_serial
-from semantic_retriever.ledger.rows import StoredDocument, Tenant, listed
+from semantic_retriever.ledger.reader import DOCUMENTS, Reader
+from semantic_retriever.ledger.rows import Tenant
 from semantic_retriever.schema.catalog import Catalog
 
 T = TypeVar("T")
@@ -40,13 +40,6 @@ class Glance(Reader):
             self._if_still(_CONFIRM, self._state_seen)
         return result
 
-    def documents(self, key: int, serials: Collection[int]) -> list[StoredDocument]:
-        found = by_serial(self._if_still(_DOCUMENTS, (key, listed(serials), *self._state_seen)))
-        try:
-            return list(map(found.__getitem__, serials))
-        except KeyError:
-            raise NeedsTransaction from None
-
     def _if_still(self, statement: str, parameters: tuple[Any, ...]) -> list[Any]:
         if not (rows := self._database.query(statement, parameters)):
             raise NeedsTransaction
@@ -54,4 +47,6 @@ class Glance(Reader):
         return rows
 
     def _all(self, statement: str, *parameters: Any) -> list[Any]:
-        raise NeedsTransaction
+        if statement != DOCUMENTS:
+            raise NeedsTransaction
+        return self._if_still(_DOCUMENTS, (*parameters, *self._state_seen))

@@ -119,7 +119,7 @@ class Reader:
 
     def documents(self, key: int, serials: Collection[int]) -> list[StoredDocument]:
         """Documents that this snapshot is known to have, in the order of `serials`."""
-        found = by_serial(self._all(DOCUMENTS, key, listed(serials)))
+        found = _by_serial(self._all(DOCUMENTS, key, listed(serials)))
         try:
             return list(map(found.__getitem__, serials))
         except KeyError:
@@ -129,7 +129,7 @@ class Reader:
         """For each serial its document, or None if that has gone. Large ones are read in pages."""
         for start in range(0, len(serials), PAGE_BYTES // _LIGHT_BYTES):
             run = serials[start : start + PAGE_BYTES // _LIGHT_BYTES]
-            found = by_serial(self._all(_LIGHT_DOCUMENTS, key, listed(run)))
+            found = _by_serial(self._all(_LIGHT_DOCUMENTS, key, listed(run)))
             if len(found) == len(run):
                 yield from map(found.get, run)
                 continue
@@ -202,7 +202,7 @@ class Reader:
         return rows[0]
 
 
-def by_serial(rows: list[Any]) -> dict[int, StoredDocument]:
+def _by_serial(rows: list[Any]) -> dict[int, StoredDocument]:
     return dict(zip(map(_FIRST, rows), map(_as_stored, rows), strict=True))
 
 

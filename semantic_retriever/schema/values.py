@@ -16,7 +16,7 @@ from semantic_retriever.documents import (
 from semantic_retriever.errors import brief
 from semantic_retriever.schema.fields import DATE_TYPES, FLOAT_TYPES, INTEGER_RANGES
 from semantic_retriever.schema.mapping import FieldMapping, Mapping
-from semantic_retriever.text.markdown import Outline, may_have_structure, outline_of
+from semantic_retriever.text.markdown import Outline, outline_of
 from semantic_retriever.text.unicode import is_blank
 
 #: A passage's text, its headings, and the headings and table header that apply and lie outside it.
@@ -36,15 +36,12 @@ def decoded(field: FieldMapping, string: str) -> str:
 
 def passages_at(strings: list[str], spans: Iterable[Sequence[int]]) -> list[Passage]:
     """The passages at spans of (item, start, end)."""
-    outlines: dict[int, Outline | None] = {}
-    passages: list[Passage] = []
+    outlines: dict[int, Outline] = {}
+    passages = []
     for item, start, end in spans:
-        text = strings[item]
         if item not in outlines:
-            outlines[item] = outline_of(text) if may_have_structure(text) else None
-        outline = outlines[item]
-        headings, context = outline.context(start, end) if outline else ((), "")
-        passages.append((text[start:end], headings, context))
+            outlines[item] = outline_of(strings[item])
+        passages.append((strings[item][start:end], *outlines[item].context(start, end)))
     return passages
 
 

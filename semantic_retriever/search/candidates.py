@@ -57,6 +57,9 @@ class Block:
     rows: Ints | None
     size: int
 
+    def rows_at(self, places: Ints) -> Ints:
+        return places if self.rows is None else self.rows.take(places)
+
     def documents(self, rows: Ints) -> Ints:
         owners: Ints = rows
         return self.part.segment.fields[self.field.path].owners.take(rows) if self.field else owners
@@ -118,10 +121,8 @@ class Candidates:
     def at(self, places: Ints | None, compute: Callable[[Block, Ints | None], Array]) -> Array:
         """What `compute` gives for each block's rows: at some places in their order, or at all."""
         if len(self.blocks) == 1:
-            rows = (block := self.blocks[0]).rows
-            if places is not None:
-                rows = places if rows is None else rows.take(places)
-            return compute(block, rows)
+            (block,) = self.blocks
+            return compute(block, block.rows if places is None else block.rows_at(places))
         if places is None:
             return np.concatenate([compute(block, block.rows) for block in self.blocks])
         found = [(compute(block, rows), own) for block, rows, own in self.split(places)]
@@ -135,8 +136,7 @@ class Candidates:
         found, numbers = [], np.array(self.starts[1:]).searchsorted(places, "right")
         for number in sorted({*numbers.tolist()}) or [0]:
             block, own = self.blocks[number], (numbers == number).nonzero()[0]
-            local = places.take(own) - self.starts[number]
-            found.append((block, local if block.rows is None else block.rows.take(local), own))
+            found.append((block, block.rows_at(places.take(own) - self.starts[number]), own))
         return found
 
     def locate(self, places: Ints, shown_by: IndexedField | None = None) -> list[Located]:
@@ -148,7 +148,7 @@ class Candidates:
 
         if len(self.blocks) == 1:
             block = self.blocks[0]
-            return list(located(block, places if block.rows is None else block.rows.take(places)))
+            return list(located(block, block.rows_at(places)))
         found: dict[int, Located] = {}
         for block, rows, own in self.split(places):
             found.update(zip(own.tolist(), located(block, rows), strict=True))
@@ -171,8 +171,7 @@ class Candidates:
         """Best first. Ties break by id, tenant, field and offset."""
         if len(self.blocks) == 1:
             (block,) = self.blocks
-            rows = places if block.rows is None else block.rows.take(places)
-            ranks = block.part.segment.id_ranks.take(block.documents(rows) if block.field else rows)
+            ranks = block.part.segment.id_ranks.take(block.documents(block.rows_at(places)))
             return np.lexsort((places, ranks, -scores))
         order = np.lexsort((places, -scores))
         ranked = scores.take(order)

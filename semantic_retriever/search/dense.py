@@ -11,7 +11,7 @@ from semantic_retriever.search import constants
 from semantic_retriever.search.candidates import Block, Candidates, Leg
 from semantic_retriever.search.queries import LegQuery
 from semantic_retriever.segments.arrays import spanned
-from semantic_retriever.segments.vectors import Probe, norms_of
+from semantic_retriever.segments.vectors import Target, norms_of
 
 #: From this many values on, a first pass over a quarter of the bytes saves more than it costs.
 _MANY_VALUES = 600_000
@@ -38,30 +38,30 @@ class DenseLeg(Leg):
         assert query.field.fingerprint and isinstance(vector, np.ndarray)
         self.query, self._candidates, self._field = query, candidates, query.field
         norm = math.sqrt(vector.dot(vector))
-        self._probe = Probe(query.field.fingerprint.space, vector, vector / (norm or 1), norm)
+        self._target = Target(query.field.fingerprint.space, vector, vector / (norm or 1), norm)
         self.known = candidates.at(None, self._scanned)
 
-    def measure(self, places: Ints, probe: Probe | None = None) -> Floats:
+    def measure(self, places: Ints, target: Target | None = None) -> Floats:
         def measured(block: Block, rows: Ints | None) -> Floats:
             vectors = block.part.segment.fields[self._field.path].vectors
-            return block.best(self._field, rows, partial(vectors.scores, probe or self._probe))
+            return block.best(self._field, rows, partial(vectors.scores, target or self._target))
 
         return self._candidates.at(places, measured)
 
     def cosines(self, places: Ints) -> Floats:
-        if self._probe.space == "cosinesimil":
+        if self._target.space == "cosinesimil":
             return self.scores(places)
-        return self.measure(places, self._probe._replace(space="cosinesimil"))
+        return self.measure(places, self._target._replace(space="cosinesimil"))
 
     def scale(self) -> tuple[float, float]:
         """The floor and slope that give the average passage 0, and the query's own vector 1."""
-        mean, *unrelated = np.vecdot(self.sample.directions, self._probe.direction).tolist()
+        mean, *unrelated = np.vecdot(self.sample.directions, self._target.direction).tolist()
         for far in unrelated:
             mean = min(mean, far + constants.NEAREST_AVERAGE * (1 - far))
         slope = 1 / max(1e-3, 1 - mean)
-        if self._probe.space == "cosinesimil":
+        if self._target.space == "cosinesimil":
             return mean, slope
-        scores, cosines = self._of_sample(self._probe.space), self._of_sample("cosinesimil")
+        scores, cosines = self._of_sample(self._target.space), self._of_sample("cosinesimil")
         if not len(scores) or not scores.std():
             return 0, 1 / (abs(float(scores.sum())) / max(1, len(scores)) or 1)
         ratio = max(1e-3, float(cosines.std())) / float(scores.std())
@@ -69,7 +69,7 @@ class DenseLeg(Leg):
 
     @property
     def sample(self) -> _Sample:
-        name = "sample", self._field.id, len(self._probe.vector)  # The field may have no size yet.
+        name = "sample", self._field.id, len(self._target.vector)  # The field may have no size yet.
         self._drawn = self._drawn or self._candidates.view.remember(name, self._sample)
         return self._drawn
 
@@ -79,18 +79,18 @@ class DenseLeg(Leg):
 
         def score(passages: Ints | None) -> Floats:
             count = len(vectors.norms if passages is None else passages)
-            if count * len(self._probe.vector) < _MANY_VALUES:
-                return vectors.scores(self._probe, passages)
+            if count * len(self._target.vector) < _MANY_VALUES:
+                return vectors.scores(self._target, passages)
             self.rough = np.ones(self._candidates.size, bool)
-            return vectors.upper_bounds(self._probe, passages)
+            return vectors.upper_bounds(self._target, passages)
 
         return block.best(self._field, rows, score)
 
     def _of_sample(self, space: str) -> Floats:
         pairs = zip(self._candidates.view.parts, self.sample.rows, strict=True)
         drawn = [(part.segment.fields[self._field.path].vectors, rows) for part, rows in pairs]
-        probe = self._probe._replace(space=space)
-        return np.concatenate([vectors.scores(probe, rows) for vectors, rows in drawn])
+        target = self._target._replace(space=space)
+        return np.concatenate([vectors.scores(target, rows) for vectors, rows in drawn])
 
     def _sample(self) -> _Sample:
         """It is drawn by hash, so that nothing outside the scope sways the draw."""
@@ -109,7 +109,7 @@ class DenseLeg(Leg):
         chosen = [rows[lots <= cut] for _, rows, lots in drawn]
         # An external field has no probe, and is taken to find unrelated texts at right angles.
         probes = self._field.fingerprint.probes if self._field.fingerprint else []
-        unrelated = np.array(probes[:1], np.float32).reshape(-1, len(self._probe.vector))
+        unrelated = np.array(probes[:1], np.float32).reshape(-1, len(self._target.vector))
         unrelated /= np.maximum(norms_of(unrelated), 1e-30)[:, None]
         total, count = constants.UNRELATED_TEXTS * unrelated.sum(0), constants.UNRELATED_TEXTS
         for (vectors, _, _), rows in zip(drawn, chosen, strict=True):

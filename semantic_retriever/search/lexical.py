@@ -14,7 +14,7 @@ from semantic_retriever.search.candidates import Block, Candidates, Leg
 from semantic_retriever.search.constants import K1, B
 from semantic_retriever.search.queries import LegQuery, priors_of
 from semantic_retriever.segments.arrays import Array, distinct
-from semantic_retriever.segments.postings import Found, Postings
+from semantic_retriever.segments.postings import Gathered, Postings
 from semantic_retriever.segments.view import Part
 from semantic_retriever.text.analyzers import KeywordQuery
 from semantic_retriever.text.term_vectors import term_vector
@@ -47,7 +47,7 @@ class KeywordLeg(Leg):
         view, terms = candidates.view, list(keywords.weights)
         name = query.field.id, candidates.by_document
         self.size, self.mean_length, masks, _ = view.remember(name, self._statistics)
-        self._found: list[tuple[Floats, Found]] = []
+        self._found: list[tuple[Floats, Gathered]] = []
         held, self._phrased = [0] * len(terms), bool(keywords.phrases or keywords.synonyms)
         for part, visible in zip(view.parts, masks, strict=True):
             postings = self._postings(part)
@@ -61,12 +61,13 @@ class KeywordLeg(Leg):
             for weight, count in zip(keywords.weights.values(), held, strict=True)
         ]
         if keywords.priors:
-            self.boosts = list(map(mul, self._plain, keywords.priors))
             # Where texts have "wifi", nothing is lacking of "Wi-Fi", although none has "wi".
+            moot = set[int]()
             for own, others in keywords.respelt:
                 if any(map(counts.get, others)) or all(map(counts.get, own)):
-                    for term in filterfalse(counts.get, own + others):
-                        self.boosts[terms.index(term)] = 0
+                    moot.update(filterfalse(counts.get, own + others))
+            triples = zip(terms, self._plain, keywords.priors, strict=True)
+            self.boosts = [boost * prior * (term not in moot) for term, boost, prior in triples]
         #: The score that the query's words can approach.
         self.highest = 1 if self.constant else sum(self.boosts)
         self.known = candidates.at(None, partial(self._scored, self.boosts))

@@ -59,9 +59,9 @@ class Ranking:
         given = tuple(map(_WEIGHING, queries))
         self._weights, self._balanced = _weights(given, shares, by_document=candidates.by_document)
         #: Whether each candidate is a passage, or a document of one passage.
-        self._whole = not candidates.by_document or len(self._fields) == 1
+        self._unsplit = not candidates.by_document or len(self._fields) == 1
         for block in candidates.blocks if candidates.by_document else ():
-            self._whole &= block.part.segment.fields[self._fields[0].path].one_each
+            self._unsplit &= block.part.segment.fields[self._fields[0].path].one_each
         #: By place, the passages that have been chosen to show documents.
         self._shown: dict[int, Located] = {}
 
@@ -76,7 +76,7 @@ class Ranking:
 
     def shown(self, places: Ints) -> list[Located]:
         """Each candidate with the passage that shows it, if it has one."""
-        if self._whole:
+        if self._unsplit:
             return self.candidates.locate(places, self._fields[0])
         if unknown := [place for place in places.tolist() if place not in self._shown]:
             self._choose_passages(np.sort(unknown))
@@ -99,7 +99,7 @@ class Ranking:
             for leg, _ in rewarding:
                 best.update(candidates.top(leg, constants.RESCORED_BY_KEYWORD)[0].tolist())
             rescored = np.array(sorted(best))
-            if self._whole:
+            if self._unsplit:
                 bonus = _bonuses(rewarding, candidates.locate(rescored))
             else:
                 bonus = self._choose_passages(rescored)

@@ -25,7 +25,7 @@ _COMMON_SHARE, _LEAST_COMMON = 0.2, 2000
 
 
 @dataclass(slots=True)
-class Found:
+class Gathered:
     """The postings of a query's terms, end to end. `sizes` says how many each term has there.
 
     Those in `common` have none, and in their place a weight for every row, by the term's number.
@@ -111,7 +111,7 @@ class Postings:
             terms[self.terms.take(places, mode="clip") == terms] if len(self.terms) else terms[:0]
         )
 
-    def gather(self, terms: list[int], more: Iterable[tuple[Array, Array]] = ()) -> Found:
+    def gather(self, terms: list[int], more: Iterable[tuple[Array, Array]] = ()) -> Gathered:
         """`more` has the rows and weights of further terms."""
         spans, common = [*self.find(terms), slice(0)], {}  # NumPy cannot join no arrays at all.
         for number, term in enumerate(terms) if self._lines else ():
@@ -123,7 +123,7 @@ class Postings:
             rows.append(own)
             weights.append(counts)
         joined = np.concatenate([*rows, no_rows], dtype=np.intp)
-        return Found(
+        return Gathered(
             joined, np.concatenate(weights, dtype=np.float32), list(map(len, rows)), common
         )
 

@@ -39,7 +39,7 @@ DOCUMENT_BYTES = 4096
 #: Files of another analyzer may be in use by another version of its library, during an upgrade.
 _GRACE_SECONDS = 3600
 _NEVER = 2**62
-#: A search of a tenant within both of these takes about a millisecond.
+#: A search of a tenant within both of these takes a few milliseconds at most.
 _SMALL_DOCUMENTS, _SMALL_VALUES = 20_000, 5_000_000
 
 
@@ -109,12 +109,9 @@ class SegmentStore:
         if not known or known.tenant.size > _SMALL_DOCUMENTS or known.dense_values > _SMALL_VALUES:
             return None
         written = self._written.get(name)
-        outdated = written and written[0].version > known.tenant.version
-        return (
-            known
-            if not outdated and known.is_current(known.tenant, self._layout_of(catalog))
-            else None
-        )
+        if written and written[0].version > known.tenant.version:
+            return None
+        return known if known.is_current(known.tenant, self._layout_of(catalog)) else None
 
     def note_write(self, tenant: Tenant, size: float) -> None:
         _, before = self._written.get(tenant.name, (tenant, 0))

@@ -27,7 +27,7 @@ _TINY = np.float32(1e-30)
 _LARGE_BYTES = 2**22
 
 # Until glibc has seen a large block freed, it gives a search's working memory back each time, and
-# the page faults take as long as the scan. This block is never touched.
+# every search pays for the page faults. This block is never touched.
 np.empty(_LARGE_BYTES, np.uint8)
 
 
@@ -35,7 +35,7 @@ class Damaged(Exception):
     """What a segment says differs from its checksum, or from the ledger."""
 
 
-class Probe(NamedTuple):
+class Target(NamedTuple):
     """A query's vector, which is `direction` times `norm`, and the space that compares it."""
 
     space: str
@@ -104,33 +104,33 @@ class Vectors:
             raise Damaged
         return taken
 
-    def scores(self, probe: Probe, rows: Ints | None) -> Floats:
+    def scores(self, target: Target, rows: Ints | None) -> Floats:
         """Of these rows or all. A row's score does not depend on where it lies."""
         matrix, norms = self.matrix, self.norms
         if (rows is not None and 2 * len(rows) < len(norms)) or is_checked_by_row(matrix):
             rows = np.arange(len(norms)) if rows is None else rows
             if len(rows) > _MOST_TAKEN:
                 runs = np.split(rows, range(_MOST_TAKEN, len(rows), _MOST_TAKEN))
-                return np.concatenate([self.scores(probe, run) for run in runs])
+                return np.concatenate([self.scores(target, run) for run in runs])
             matrix, norms, rows = self.take(rows), norms.take(rows), None
-        if probe.space == "l2":
-            gaps = matrix - probe.vector  # Far from the origin, dot products lose small distances.
+        if target.space == "l2":
+            gaps = matrix - target.vector  # Far from the origin, dot products lose small distances.
             scores: Floats = 1 / (1 + np.vecdot(gaps, gaps))
         else:
-            scores = np.vecdot(matrix, probe.direction)  # A matrix product rounds rows unequally.
-            scores = scores / norms if probe.space == "cosinesimil" else scores * probe.norm
+            scores = np.vecdot(matrix, target.direction)  # A matrix product rounds rows unequally.
+            scores = scores / norms if target.space == "cosinesimil" else scores * target.norm
         return scores if rows is None else scores.take(rows)
 
-    def upper_bounds(self, probe: Probe, rows: Ints | None) -> Floats:
+    def upper_bounds(self, target: Target, rows: Ints | None) -> Floats:
         """A little more than `scores`, never less, from a quarter of the bytes."""
-        cosines = self.quantized.upper_bounds(probe.direction, rows)
-        if probe.space == "cosinesimil":
+        cosines = self.quantized.upper_bounds(target.direction, rows)
+        if target.space == "cosinesimil":
             return cosines
         norms = self.norms if rows is None else self.norms.take(rows)
-        dots: Floats = cosines * norms * probe.norm
-        if probe.space == "innerproduct":
+        dots: Floats = cosines * norms * target.norm
+        if target.space == "innerproduct":
             return dots
-        squares = (norms * norms + probe.norm * probe.norm) * np.float32(1 - 1e-5)
+        squares = (norms * norms + target.norm * target.norm) * np.float32(1 - 1e-5)
         bounds: Floats = 1 / (1 + np.maximum(squares - 2 * dots, 0))
         return bounds
 

@@ -113,13 +113,9 @@ class Outline(NamedTuple):
         return found
 
 
-def may_have_structure(text: str) -> bool:
-    return ("\n" in text or text[:1] == "#") and bool(_STRUCTURE.search(f"\n{text}"))
-
-
 def outline_of(text: str) -> Outline:
     outline = Outline(text, [], [])
-    if not may_have_structure(text):
+    if ("\n" not in text and not text.startswith("#")) or not _STRUCTURE.search(f"\n{text}"):
         return outline
     lines = [0, *(found.end() for found in _LINE_END.finditer(text)), len(text)]
     source = text.removeprefix("\ufeff")
