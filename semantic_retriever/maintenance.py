@@ -15,7 +15,7 @@ from semantic_retriever.filters.tree import NOTHING
 from semantic_retriever.ingest.change import Selection, delete
 from semantic_retriever.ledger import Reader, Writer
 from semantic_retriever.ledger.placements import Totals
-from semantic_retriever.ledger.rows import DAMAGE_ADVICE, Tenant, checksum
+from semantic_retriever.ledger.rows import DAMAGE_ADVICE, Tenant, checksum_of
 from semantic_retriever.schema.values import texts
 from semantic_retriever.segments.store import OPTIMIZING
 
@@ -85,9 +85,9 @@ def check(engine: Engine) -> Report:
 def _check_tenant(name: str, reader: Reader) -> tuple[int, list[str]]:
     """Read every row of a tenant. Returns its number of passages, and what is wrong with it."""
     tenant, fields = reader.tenant(name), reader.catalog.fields.values()
-    passages, serials = 0, []
+    passages = count = total = 0
     for page in reader.pages_after(tenant.key, 0):
-        serials += [ref.serial for ref in page]
+        count, total = count + len(page), total + checksum_of(page)
         sources = [stored.record().source for stored in reader.load(tenant.key, page)]
         for field in fields:
             if field.semantic:
@@ -96,11 +96,11 @@ def _check_tenant(name: str, reader: Reader) -> tuple[int, list[str]]:
                 )
             else:
                 passages += sum(len(texts(field, source)) for source in sources)
-    return passages, list(_tenant_problems(reader, tenant, serials))
+    return passages, list(_tenant_problems(reader, tenant, count, total % 2**63))
 
 
-def _tenant_problems(reader: Reader, tenant: Tenant, serials: list[int]) -> Iterator[str]:
-    if (len(serials), checksum(serials)) != (tenant.size, tenant.checksum):
+def _tenant_problems(reader: Reader, tenant: Tenant, count: int, total: int) -> Iterator[str]:
+    if (count, total) != (tenant.size, tenant.checksum):
         yield f"The ledger has lost documents of tenant {brief(tenant.name)}. {DAMAGE_ADVICE}"
     for path, field in reader.catalog.fields.items():
         if field.semantic and reader.refs_lacking(tenant.key, field.id, 0, 1):
@@ -152,6 +152,8 @@ def repair(engine: Engine) -> None:
         follower.alone(forget_doubtful_collections)
     except ChromaUnavailable as error:
         _log.warning("%s", error)
+    for tenant in engine.ledger.read(Reader.tenants):
+        engine.ledger.fold_edits(tenant)
     engine.ledger.reclaim(0.25)
     tenants = engine.ledger.read(Reader.tenants)
     for tenant in tenants:

@@ -16,7 +16,7 @@ from semantic_retriever.evaluation import Evaluation, evaluate
 from semantic_retriever.filters.parse import parse_filter
 from semantic_retriever.filters.tree import EVERYTHING, Node
 from semantic_retriever.ingest.change import Selection, delete, update
-from semantic_retriever.ingest.edits import parse_edits
+from semantic_retriever.ingest.operations import parse_operations
 from semantic_retriever.ingest.store import Options, upsert
 from semantic_retriever.ingest.sync import SyncReport, sync
 from semantic_retriever.schema.catalog import Catalog
@@ -295,8 +295,8 @@ class Scope:
             remove: By key, members to remove from a list.
         """
         selection = self._selection(ids, filter, "update() needs ids or a condition.")
-        edits = parse_edits(set, unset, add, remove)
-        return traced("update", self.tenant, partial(update, self._engine, selection, edits))
+        operations = parse_operations(set, unset, add, remove)
+        return traced("update", self.tenant, partial(update, self._engine, selection, operations))
 
     def sync(
         self,

@@ -27,8 +27,8 @@ TIMEOUT_SECONDS = 10.0
 CONNECT_SECONDS = 3.0
 
 _EMBEDDED_BATCH = 5400
-#: A record's id is this, in hexadecimal: the tenant's key, the content number and the ordinal.
-_ID = np.dtype([("tenant", ">i8"), ("content", ">i8"), ("ordinal", ">u4")])
+#: A record's id is this, in hexadecimal: the tenant's key, the serial and the ordinal.
+_ID = np.dtype([("tenant", ">i8"), ("serial", ">i8"), ("ordinal", ">u4")])
 _HEX_ID = re.compile("[0-9a-f]{40}")
 
 
@@ -51,8 +51,8 @@ def tenant_where(key: int) -> Json:
 
 def records_of(key: int, vectors: Mapping[int, bytes], dimension: int) -> Records:
     ids = [
-        f"{key:016x}{content:016x}{ordinal:08x}"
-        for content, values in vectors.items()
+        f"{key:016x}{serial:016x}{ordinal:08x}"
+        for serial, values in vectors.items()
         for ordinal in range(len(values) // (4 * dimension))
     ]
     matrix = np.frombuffer(b"".join(vectors.values()), "<f4").reshape(-1, dimension)
@@ -60,9 +60,9 @@ def records_of(key: int, vectors: Mapping[int, bytes], dimension: int) -> Record
 
 
 def contents_of(key: int, ids: list[str]) -> Ints:
-    """The distinct content numbers of a tenant's records. Someone may have added others."""
+    """The distinct serials of a tenant's records. Someone may have added others."""
     parsed = np.frombuffer(bytes.fromhex("".join(filter(_HEX_ID.fullmatch, ids))), _ID)
-    return np.unique(parsed[parsed["tenant"] == key]["content"].astype(np.int64))
+    return np.unique(parsed[parsed["tenant"] == key]["serial"].astype(np.int64))
 
 
 class Client:

@@ -88,7 +88,7 @@ def fill_round(ledger: Transactions, store: Folder | Server, field: IndexedField
 def next_records(
     key: int, field: IndexedField, after: int, upto: int, reader: Reader
 ) -> tuple[Records, int]:
-    """About a round's worth from a range of content numbers, and where they leave off."""
+    """About a round's worth from a range of serials, and where they leave off."""
     vectors, end = reader.placements.vectors(key, field.id, after, upto, ROUND)
     return records_of(key, vectors, field.dimension), end
 

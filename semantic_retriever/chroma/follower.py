@@ -41,10 +41,10 @@ _ABANDONED_DAYS = 7
 
 
 class Nearest(NamedTuple):
-    """The content numbers of the nearest records, deleted ones too, among those up to `upto`."""
+    """The serials of the nearest records, deleted ones too, among those up to `upto`."""
 
     upto: int
-    contents: Ints
+    serials: Ints
 
 
 class Follower(ForkAware):

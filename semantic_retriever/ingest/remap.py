@@ -19,7 +19,7 @@ from semantic_retriever.ingest.encode import EncodedDocument, encode
 from semantic_retriever.ingest.progress import progress_bar
 from semantic_retriever.ledger import Reader, Writer
 from semantic_retriever.ledger.reader import pages
-from semantic_retriever.ledger.rows import DocumentRef, NewDocument, StoredDocument, Tenant
+from semantic_retriever.ledger.rows import DocumentRef, StoredDocument, Tenant
 from semantic_retriever.schema.catalog import Catalog, IndexedField
 from semantic_retriever.schema.changes import updated
 from semantic_retriever.schema.mapping import Mapping
@@ -163,16 +163,9 @@ def _save(
     if writer.tenant(seen.name).key != seen.key:
         return
     tenant = writer.lock([seen.name])[seen.name]
-    # A change of metadata gives a document a new serial, and leaves its content as it was.
-    living = {ref.content: ref for ref in writer.refs_by_id(tenant.key, [r.id for r, _ in batch])}
-    pairs = zip(batch, encoded, strict=False)
-    kept = {ref.content: new for (ref, _), new in pairs if ref.content in living}
-    writer.add_passages(tenant.key, kept)
-    if kept and field.id in writer.catalog.field_ids.values():
+    made = dict(zip([ref.serial for ref, _ in batch], encoded, strict=False))
+    refs = writer.refs_by_serial(tenant.key, made)
+    writer.add_passages(tenant.key, {ref.serial: made[ref.serial] for ref in refs})
+    if refs and field.id in writer.catalog.field_ids.values():
         # Format 2 could switch with documents missing, which segments and Chroma must take anew.
-        refs = [living[content] for content in kept]
-        renewed = [
-            NewDocument(*stored[1:], replaces=ref, revoked=ref.revoked)
-            for ref, stored in zip(refs, writer.load(tenant.key, refs), strict=True)
-        ]
-        writer.change(tenant, renewed)
+        writer.change(tenant, list(map(StoredDocument.anew, writer.load(tenant.key, refs), refs)))

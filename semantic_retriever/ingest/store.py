@@ -30,7 +30,7 @@ from semantic_retriever.ingest.admission import (
 from semantic_retriever.ingest.encode import EncodedDocument, encode
 from semantic_retriever.ingest.progress import progress_bar
 from semantic_retriever.ledger import Reader, Writer
-from semantic_retriever.ledger.rows import NO_EDITS, NewDocument, Tenant, id_hash
+from semantic_retriever.ledger.rows import NewDocument, Tenant, id_hash
 from semantic_retriever.schema.catalog import Catalog
 from semantic_retriever.schema.fields import EXTERNAL
 from semantic_retriever.schema.validation import refused, validate
@@ -289,10 +289,14 @@ class _Stream:
                 old,
                 revoked,
                 id_hash(record.whole.encode()) if record.whole else entry.file.whole_hash,
-                (entry.seen.edits or NO_EDITS) if entry.seen else None,
             )
-        lists = [(tenants[name], list(new.values())) for name, new in added.items()]
-        return count, refusal, [(writer.change(tenant, new), new) for tenant, new in lists]
+        written = []
+        for name, by_id in added.items():
+            tenant, new = tenants[name], [it for it in by_id.values() if it.passages is not None]
+            if moved := [it for it in by_id.values() if it.passages is None]:
+                tenant = writer.rewrite(tenant, moved)
+            written.append((writer.change(tenant, new), new))
+        return count, refusal, written
 
 
 def _shared_origin(given: object, access: Access) -> str | None:

@@ -13,8 +13,8 @@ from semantic_retriever.errors import StorageError
 from semantic_retriever.ledger.database import Connection, Database
 from semantic_retriever.ledger.migration import migrate
 from semantic_retriever.ledger.postgres import BAD_URL, SCHEME, Postgres
-from semantic_retriever.ledger.reader import Reader
-from semantic_retriever.ledger.rows import damaged
+from semantic_retriever.ledger.reader import Reader, pages
+from semantic_retriever.ledger.rows import Tenant, damaged
 from semantic_retriever.ledger.schema import CREATE, CREATE_STATE, FORMAT
 from semantic_retriever.ledger.sqlite import LEDGER_FILE, Sqlite, publish
 from semantic_retriever.ledger.writer import Writer
@@ -62,6 +62,21 @@ class Ledger:
         if tombstones > max(share * documents, 1000):
             for _ in range(0, tombstones, _TOMBSTONES_AT_ONCE):
                 self.write(lambda w: w.remove_tombstones(_TOMBSTONES_AT_ONCE), "exclusive")
+
+    def fold_edits(self, seen: Tenant) -> None:
+        """Empty the rows that still hold values which an edit has replaced."""
+
+        def fold(serials: list[int], writer: Writer) -> None:
+            if writer.tenant(seen.name).key == seen.key:
+                tenant = writer.lock([seen.name])[seen.name]
+                for page in pages(writer.refs_by_serial(tenant.key, serials)):
+                    pairs = zip(page, writer.load(tenant.key, page), strict=True)
+                    if due := [it.anew(ref) for ref, it in pairs if it.source != it.written]:
+                        tenant = writer.rewrite(tenant, due)
+
+        serials = [0]
+        while serials := self.read(partial(Reader.edited, key=seen.key, serial=serials[-1])):
+            self.write(partial(fold, serials))
 
     def erase(self) -> None:
         """Leave nothing in SQLite's files of what has been deleted."""

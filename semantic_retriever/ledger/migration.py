@@ -31,13 +31,25 @@ _COPIED = ("tenants", "documents", "passages")
 _DERIVED = ("digests", "tombstones", "cursors")
 _RENAMED = {"mapping": "written", "cards": "fingerprints", "layer_ids": "field_ids"}
 _LISTING = """
-    SELECT serial, serial, length(source) + coalesce(length(attachment), 0) + coalesce((
+    SELECT serial, length(source) + coalesce(length(attachment), 0) + coalesce((
         SELECT sum(length(vectors)) FROM sr_old_passages p
-        WHERE p.tenant = d.tenant AND p.serial = d.serial), 0), id, NULL
+        WHERE p.tenant = d.tenant AND p.serial = d.serial), 0), id
     FROM sr_old_documents d WHERE tenant = ? AND serial > ? ORDER BY serial LIMIT 2000"""
 _ORIGINS = """
     SELECT tenant, serial, id, parent, origin FROM sr_documents WHERE (tenant, serial) > (?, ?)
     AND deleted IS NULL ORDER BY tenant, serial LIMIT 2000"""
+_RENUMBERED = """
+    SELECT content, serial FROM sr_documents
+    WHERE tenant = ? AND deleted IS NULL AND serial <> content"""
+_TO_FORMAT_3 = [
+    "DELETE FROM sr_documents WHERE deleted IS NOT NULL",
+    "DELETE FROM sr_passages WHERE spans IS NULL",
+    "UPDATE sr_documents SET serial = content, content = NULL",
+    "ALTER TABLE sr_documents RENAME COLUMN content TO whole",
+    "ALTER TABLE sr_documents ADD COLUMN revoked BYTEA",
+    "ALTER TABLE sr_passages RENAME COLUMN content TO serial",
+    "DROP TABLE sr_placements",  # Chroma is filled again.
+]
 #: The id of a page or row, which starts with that of its file.
 _PART = re.compile(rb"(.+?)#(?:page=|row=|sheet=.*&row=)\d+", re.DOTALL)
 
@@ -60,10 +72,13 @@ def migrate(connection: Connection) -> None:
 
 
 def _from_format_2(connection: Connection, stored: bytes) -> None:
-    for column in ("whole BIGINT", "revoked BYTEA", "edits BYTEA"):
-        connection.execute(f"ALTER TABLE sr_documents ADD COLUMN {column}")
-    connection.execute("DROP TABLE sr_placements")  # Chroma is filled again, by content.
-    for statement in CREATE:
+    """That format gave an updated document a new serial, and kept its first one as `content`."""
+    for key, total in connection.execute("SELECT key, checksum FROM sr_tenants").fetchall():
+        rows = connection.execute(_RENUMBERED, [key]).fetchall()
+        total += checksum([row[0] for row in rows]) - checksum([row[1] for row in rows])
+        statement = "UPDATE sr_tenants SET horizon = version, checksum = ? WHERE key = ?"
+        connection.execute(statement, [total % 2**63, key])
+    for statement in (*_TO_FORMAT_3, *CREATE):
         connection.execute(statement)
     # The new revision tells a running process of the earlier version to look at the format again.
     _save_state(connection, replace(Catalog.load(stored), revision=new_token()))

@@ -7,12 +7,12 @@ from semantic_retriever.ledger.database import Connection
 from semantic_retriever.ledger.rows import Passages, Tenant, damaged
 
 _LIVE = """
-    FROM sr_passages WHERE tenant = ? AND field = ? AND content > ? AND content <= ?
+    FROM sr_passages WHERE tenant = ? AND field = ? AND serial > ? AND serial <= ?
     AND spans IS NOT NULL"""
 
 
 class Placement(NamedTuple):
-    """`collection` holds a tenant's passages whose content number is at most `upto`.
+    """`collection` holds a tenant's passages whose serial is at most `upto`.
 
     A `store` is one Chroma: a server, or one machine's folder. `sent` counts the records that may
     have reached it, and `live` those of them that were not deleted when they were last counted.
@@ -82,19 +82,19 @@ class Placements:
     def vectors(
         self, tenant: int, field: int, after: int, upto: int, most: int
     ) -> tuple[dict[int, bytes], int]:
-        """By content number, about `most` vectors from a range, and where they leave off."""
-        listing = f"SELECT content, size {_LIVE} ORDER BY content LIMIT ?"
+        """By serial, about `most` vectors from a range, and where they leave off."""
+        listing = f"SELECT serial, size {_LIVE} ORDER BY serial LIMIT ?"
         room = most
-        for content, size in self._all(listing, tenant, field, after, upto, most):
+        for serial, size in self._all(listing, tenant, field, after, upto, most):
             if (room := room - max(1, size)) <= 0:
-                upto = content
+                upto = serial
                 break
-        statement = f"SELECT content, checksum, spans, vectors {_LIVE} ORDER BY content"
+        statement = f"SELECT serial, checksum, spans, vectors {_LIVE} ORDER BY serial"
         found = {}
-        for content, checksum, spans, vectors in self._all(statement, tenant, field, after, upto):
+        for serial, checksum, spans, vectors in self._all(statement, tenant, field, after, upto):
             if Passages(spans, vectors).checksum != checksum:
                 raise damaged("a document's vectors have changed on disk")
-            found[content] = vectors
+            found[serial] = vectors
         return found, upto
 
     def save(self, placements: Iterable[Placement]) -> None:

@@ -23,7 +23,8 @@ BAD_URL = (
 _PATIENCE = {"connect_timeout": "10", "keepalives_idle": "30", "tcp_user_timeout": "30000"}
 # A scan that is turned off counts as so costly that PostgreSQL would compile the statement.
 _SETTINGS = f"""SET LOCAL statement_timeout = '{WAIT_SECONDS}s'; SET LOCAL enable_seqscan = off;
-    SET LOCAL enable_bitmapscan = off; SET LOCAL jit = off"""
+    SET LOCAL enable_bitmapscan = off; SET LOCAL jit = off;
+    SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off"""
 # As a subquery, the list is read once for the statement, and the planner takes it for a short one.
 _AMONG = "= ANY((SELECT translate(?, '[]', '{}')::bigint[])::bigint[])"
 _LIVE_ROWS = " WHERE deleted IS NULL"
@@ -89,7 +90,7 @@ class Postgres(Database):
         for index in INDEXES:
             if index.endswith(_LIVE_ROWS):
                 connection.execute(f"DROP INDEX {index.split()[0]}")
-        for table in ("sr_documents", "sr_passages"):
+        for table in ("sr_documents", "sr_edits", "sr_edited", "sr_passages"):
             # Setting a column's type, even to the one that it has, removes its statistics.
             columns = re.findall(r"(\w+) BIGINT", TABLES[table])
             changes = (

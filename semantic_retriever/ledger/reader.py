@@ -7,6 +7,8 @@ from itertools import accumulate
 from operator import attrgetter, itemgetter
 from typing import Any
 
+import numpy as np
+
 from semantic_retriever.ledger.database import Connection
 from semantic_retriever.ledger.placements import Placements
 from semantic_retriever.ledger.rows import (
@@ -30,12 +32,17 @@ _as_stored, _as_ref = partial(tuple.__new__, StoredDocument), partial(tuple.__ne
 _FIRST, _NO_PASSAGES = itemgetter(0), Passages()
 
 TENANT_COLUMNS = "key, version, horizon, size, checksum"
-_LIVE = "FROM sr_documents d WHERE d.tenant = ? AND deleted IS NULL"
-_REFS = f"SELECT serial, content, weight, id, origin, whole, revoked, edits {_LIVE}"
-DOCUMENTS = f"SELECT serial, id, parent, source, attachment {_LIVE} AND serial {AMONG}"
-_BYTES = "length(source) + coalesce(length(attachment), 0)"
+_LIVE = """
+    FROM sr_documents d LEFT JOIN sr_edited USING (tenant, serial)
+    LEFT JOIN sr_edits e USING (tenant, edit) WHERE d.tenant = ? AND deleted IS NULL"""
+_REVOKED = "CASE WHEN edit IS NULL THEN d.revoked ELSE e.revoked END"
+_REFS = f"""
+    SELECT serial, weight + coalesce(length(metadata), 0), id, origin, d.whole, {_REVOKED},
+    coalesce(edit, 0) {_LIVE}"""
+DOCUMENTS = f"SELECT serial, id, parent, source, attachment, metadata {_LIVE} AND serial {AMONG}"
+_BYTES = "length(source) + coalesce(length(attachment), 0) + coalesce(length(metadata), 0)"
 _LIGHT_DOCUMENTS = f"{DOCUMENTS} AND {_BYTES} < {_LIGHT_BYTES}"
-_PASSAGES_OF = "sr_passages p WHERE p.tenant = d.tenant AND p.content = d.content AND field = ?"
+_PASSAGES_OF = "sr_passages p WHERE p.tenant = d.tenant AND p.serial = d.serial AND field = ?"
 
 
 class Reader:
@@ -81,14 +88,18 @@ class Reader:
         rows = self._all(f"{_REFS} AND serial {AMONG} ORDER BY serial", key, listed(serials))
         return list(map(_as_ref, rows))
 
-    def refs_of_whole(self, key: int, whole: int, serial: int) -> list[DocumentRef]:
-        """The parts of a whole that were written after a serial."""
-        rows = self._all(f"{_REFS} AND whole = ? AND serial > ?", key, whole, serial)
-        return list(map(_as_ref, rows))
+    def refs_of_whole(self, key: int, whole: int, version: int) -> list[DocumentRef]:
+        """The parts of a whole that were written or edited after a version."""
+        rows = self._all(f"{_REFS} AND d.whole = ? AND serial > ?", key, whole, version)
+        edited = b"".join([row[1] for row in self.edits(key, version)]) if version > 0 else b""
+        refs = self.refs_by_serial(key, np.frombuffer(edited, "<i8").tolist()) if edited else []
+        return [*map(_as_ref, rows), *(ref for ref in refs if ref.whole == whole)]
 
     def has_revoked(self, key: int, whole: int) -> bool:
-        statement = f"SELECT 1 {_LIVE} AND whole = ? AND revoked IS NOT NULL LIMIT 1"
-        return bool(self._all(statement, key, whole))
+        statement = f"""
+            SELECT 1 {_LIVE} AND d.whole = ? AND d.revoked IS NOT NULL AND {_REVOKED} IS NOT NULL
+            UNION ALL SELECT 1 FROM sr_edited WHERE tenant = ? AND whole = ? LIMIT 1"""
+        return bool(self._all(statement, key, whole, key, whole))
 
     def kept_roles(self, key: int, whole: int) -> list[tuple[bytes, bytes | None]]:
         """One row if a deleted whole has left its roles, or none."""
@@ -100,10 +111,6 @@ class Reader:
     ) -> list[DocumentRef]:
         statement = f"{_REFS} AND serial > ? AND serial <= ? ORDER BY serial LIMIT ?"
         return list(map(_as_ref, self._all(statement, key, serial, upto, most)))
-
-    def refs_by_content(self, key: int, after: int, most: int = _PAGE_ROWS) -> list[DocumentRef]:
-        statement = f"{_REFS} AND content > ? ORDER BY content LIMIT ?"
-        return list(map(_as_ref, self._all(statement, key, after, most)))
 
     def refs_lacking(self, key: int, field: int, serial: int, most: int) -> list[DocumentRef]:
         """Later documents that have not been encoded for a semantic field."""
@@ -146,15 +153,15 @@ class Reader:
         """Each document's passages in a semantic field. Format 1 stored blank ones too."""
         # Adding 0 keeps PostgreSQL from searching the index by tenant and field alone.
         statement = f"""
-            SELECT content, checksum, spans, vectors FROM sr_passages
-            WHERE tenant = ? AND content {AMONG} AND field + 0 = ?"""
+            SELECT serial, checksum, spans, vectors FROM sr_passages
+            WHERE tenant = ? AND serial {AMONG} AND field + 0 = ?"""
         found = {}
-        rows = self._all(statement, key, listed([ref.content for ref in refs]), field)
-        for content, checksum, spans, vectors in rows:
-            found[content] = passages = Passages(spans, vectors)
+        rows = self._all(statement, key, listed([ref.serial for ref in refs]), field)
+        for serial, checksum, spans, vectors in rows:
+            found[serial] = passages = Passages(spans, vectors)
             if not type(spans) is type(vectors) is bytes or passages.checksum != checksum:
                 raise damaged("a document's vectors have changed on disk")
-        return [found.get(ref.content, _NO_PASSAGES) for ref in refs]
+        return [found.get(ref.serial, _NO_PASSAGES) for ref in refs]
 
     def passages_by_serial(
         self, key: int, field: int, serials: Iterable[int]
@@ -162,19 +169,22 @@ class Reader:
         for page in pages(self.refs_by_serial(key, serials)):
             yield from zip(page, self.passages(key, field, page), strict=True)
 
-    def serials(self, key: int, content: int) -> list[int]:
-        """Those of the documents after a content number."""
-        return [row[0] for row in self._all(f"SELECT serial {_LIVE} AND content > ?", key, content)]
-
     def tombstones(self, key: int, version: int) -> list[int]:
-        """The content numbers of the rows that were deleted or replaced after a version."""
-        statement = "SELECT content FROM sr_documents WHERE tenant = ? AND deleted > ?"
-        return [content for (content,) in self._all(statement, key, version)]
+        """The serials of the documents that were deleted or replaced after a version."""
+        statement = "SELECT serial FROM sr_documents WHERE tenant = ? AND deleted > ?"
+        return [serial for (serial,) in self._all(statement, key, version)]
 
-    def edits(self, key: int, contents: Iterable[int]) -> list[Any]:
-        """(content, serial, edits) of the documents with these content numbers, in their order."""
-        statement = f"SELECT content, serial, edits {_LIVE} AND content {AMONG} ORDER BY content"
-        return self._all(statement, key, listed(contents))
+    def edits(self, key: int, version: int) -> list[tuple[int, bytes, bytes]]:
+        """In their order, the number, serials and metadata of the edits after a version."""
+        statement = """
+            SELECT edit, serials, metadata FROM sr_edits
+            WHERE tenant = ? AND edit > ? AND users > 0 ORDER BY edit"""
+        return self._all(statement, key, version)
+
+    def edited(self, key: int, serial: int) -> list[int]:
+        """The next serials of documents that have an edit."""
+        statement = "SELECT serial FROM sr_edited WHERE tenant = ? AND serial > ? ORDER BY serial"
+        return [row[0] for row in self._all(f"{statement} LIMIT {_PAGE_ROWS}", key, serial)]
 
     def usage(self, key: int) -> tuple[int, int]:
         """A tenant's number of passages, and the bytes of its documents and vectors."""
@@ -188,7 +198,8 @@ class Reader:
     def waste(self) -> tuple[int, int, bool]:
         """How many tombstones and documents there are, and whether any row has been removed."""
         tombstones, documents, moved = self._state("""
-            SELECT (SELECT count(*) FROM sr_documents WHERE deleted IS NOT NULL),
+            SELECT (SELECT count(*) FROM sr_documents WHERE deleted IS NOT NULL)
+                + (SELECT count(*) FROM sr_edits WHERE users = 0),
                 (SELECT coalesce(sum(size), 0) FROM sr_tenants), moved FROM sr_state""")
         return tombstones, int(documents), bool(moved)
 

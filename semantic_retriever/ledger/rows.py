@@ -2,11 +2,12 @@
 
 import struct
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 import orjson
-from pydantic_core import from_json
+from pydantic_core import from_json, to_json
 from xxhash import xxh3_64_intdigest
 
 from semantic_retriever.documents import Ints, Json, Record, made
@@ -14,8 +15,6 @@ from semantic_retriever.errors import StorageError, brief
 
 #: One passage: which of the field's strings it is in, where, and the bytes of its vector.
 SPAN = np.dtype([(name, "<i4") for name in ("item", "start", "end", "vector_bytes")])
-#: Edits are the names that were edited, and an object with all keys that start with those names.
-NO_EDITS = b"[[],{}]"
 DAMAGE_ADVICE = "Restore the index from a backup."
 
 _PACK_SPAN = struct.Struct("<4i").pack
@@ -25,7 +24,7 @@ _MIXER = np.uint64(0x9E3779B97F4A7C15)
 class Tenant(NamedTuple):
     """`version` rises with each write. Tombstones up to `horizon` may have been removed.
 
-    `size` counts the documents, and `checksum` is that of their serials.
+    `size` counts the documents, and `checksum` is that of their serials and edits.
     """
 
     name: str
@@ -37,37 +36,61 @@ class Tenant(NamedTuple):
 
 
 class DocumentRef(NamedTuple):
-    """A stored document without its source. `origin` is the file that it was read from."""
+    """A stored document without its source. `origin` is the file that it was read from.
+
+    `edit` is the number of its latest edit, or 0.
+    """
 
     serial: int
-    content: int
     weight: int
     id: bytes
-    origin: bytes | None
+    origin: bytes | None = None
     whole: int | None = None
     revoked: bytes | None = None
-    edits: bytes | None = None
+    edit: int = 0
+
+
+class Edit(NamedTuple):
+    """All that `update` has changed in a document since it was written.
+
+    `metadata` lists names, and then has an object of all the keys that are at or under those names.
+    """
+
+    metadata: bytes
+    revoked: bytes | None
 
 
 class StoredDocument(NamedTuple):
-    """`serial` names one version of a document. It rises within a tenant and is never reused."""
+    """`serial` rises within a tenant, and is never reused. `metadata` is that of its `Edit`."""
 
     serial: int
     id: bytes
     parent: bytes | None
-    source: bytes
+    written: bytes
     attachment: bytes | None
+    metadata: bytes | None
+
+    @property
+    def source(self) -> bytes:
+        return to_json(self.parsed()[1]) if self.metadata else self.written
 
     def parsed(self) -> tuple[str, Json, str | None, Any]:
         """Its id, source, parent and attachment."""
-        _, name, parent, source, attachment = self
+        _, name, parent, written, attachment, metadata = self
         try:
-            if type(loaded := from_json(source)) is dict:
+            if type(source := from_json(written)) is dict:
+                if metadata:
+                    lay_over(source, metadata)
                 named = parent.decode() if parent else None
-                return name.decode(), loaded, named, attachment and from_json(attachment)
+                return name.decode(), source, named, attachment and from_json(attachment)
         except (ValueError, TypeError, AttributeError):
             pass
         raise damaged(f"document {brief(name)} cannot be read")
+
+    def anew(self, ref: DocumentRef) -> "NewDocument":
+        """The same document, ready to be written again."""
+        content = self.id, self.parent, self.source, self.attachment
+        return NewDocument(*content, replaces=ref, revoked=ref.revoked)
 
     def record(self, tenant: str | None = None) -> Record:
         name, source, parent, attachment = self.parsed()
@@ -105,8 +128,7 @@ class Passages(NamedTuple):
 class NewDocument(NamedTuple):
     """A document ready to be written, with its passages by field id.
 
-    Without `passages` it has those of the version that it `replaces`. With `edits`, which say
-    what differs in its metadata, it also keeps that version's place in segments and in Chroma.
+    Without `passages` it has those of the version that it `replaces`.
     """
 
     id: bytes
@@ -118,12 +140,30 @@ class NewDocument(NamedTuple):
     replaces: DocumentRef | None = None
     revoked: bytes | None = None
     whole: int | None = None
-    edits: bytes | None = None
 
     @property
     def named_whole(self) -> int | None:
         """The hash of the whole that it names. A parent counts as one."""
         return self.whole or (id_hash(self.parent) if self.parent else None)
+
+
+def keys_under(names: Iterable[str], source: Json) -> tuple[str, ...]:
+    """Those of a source's keys that are one of these names, or start with one and a dot."""
+    return _keys_under(tuple(names), tuple(source))
+
+
+@lru_cache(maxsize=256)
+def _keys_under(names: tuple[str, ...], keys: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple([key for key in keys if key.partition(".")[0] in names])
+
+
+def lay_over(source: Json, metadata: bytes) -> None:
+    """Apply an edit's metadata. Doing so a second time changes nothing."""
+    names, values = from_json(metadata)
+    for key in keys_under(names, source):
+        if key not in values:
+            del source[key]
+    source.update(values)
 
 
 def packed_spans(spans: Iterable[tuple[int, int, int]], vector_bytes: Iterable[int]) -> bytes:
@@ -132,11 +172,15 @@ def packed_spans(spans: Iterable[tuple[int, int, int]], vector_bytes: Iterable[i
     )
 
 
-def checksum(serials: Ints | Sequence[int]) -> int:
-    """Tells sets of serials apart. Modulo 2**63, that of a union is the sum of its parts'."""
-    mixed = np.asarray(serials, np.uint64) * _MIXER
+def checksum(serials: Ints | Sequence[int], edits: Ints | Sequence[int] | int = 0) -> int:
+    """Tells sets of documents apart. Modulo 2**63, that of a union is the sum of its parts'."""
+    mixed = np.asarray(serials, np.uint64) * _MIXER + np.asarray(edits, np.uint64)
     mixed ^= mixed >> np.uint64(29)
     return int((mixed * _MIXER).sum()) % 2**63
+
+
+def checksum_of(refs: Sequence[DocumentRef]) -> int:
+    return checksum([ref.serial for ref in refs], [ref.edit for ref in refs])
 
 
 def id_hash(document_id: bytes) -> int:

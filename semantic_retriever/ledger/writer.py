@@ -2,46 +2,46 @@
 
 import secrets
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any
+
+import numpy as np
 
 from semantic_retriever.ledger.database import Connection
 from semantic_retriever.ledger.reader import TENANT_COLUMNS, Reader
 from semantic_retriever.ledger.rows import (
     DocumentRef,
+    Edit,
     NewDocument,
     Passages,
     Tenant,
     checksum,
+    checksum_of,
     id_hash,
     listed,
 )
 from semantic_retriever.ledger.schema import AMONG
 from semantic_retriever.schema.catalog import Catalog, new_token
 
-_EMPTY_DOCUMENTS = """
-    UPDATE sr_documents SET deleted = ?, id_hash = NULL, whole = NULL, weight = NULL, id = NULL,
-    parent = NULL, origin = NULL, revoked = NULL, edits = NULL, source = NULL, attachment = NULL
+_EMPTIED = """
+    deleted = ?, id_hash = NULL, whole = NULL, weight = NULL, id = NULL, parent = NULL,
+    origin = NULL, revoked = NULL, source = NULL, attachment = NULL
     WHERE tenant = ? AND deleted IS NULL"""
-_COLUMNS = [
-    "tenant",
-    "serial",
-    "content",
-    "id_hash",
-    "whole",
-    "weight",
-    "id",
-    "parent",
-    "origin",
-    "revoked",
-    "edits",
-    "source",
-    "attachment",
-]
+_EMPTY_DOCUMENTS = f"UPDATE sr_documents SET {_EMPTIED}"
+_EMPTY_EDITS = """
+    UPDATE sr_edits SET users = 0, serials = NULL, metadata = NULL, revoked = NULL
+    WHERE tenant = ?"""
+_DROP_EDITED = "DELETE FROM sr_edited WHERE tenant = ?"
+_SET_EDITED = """
+    INSERT INTO sr_edited VALUES (?, ?, ?, ?) ON CONFLICT (tenant, serial)
+    DO UPDATE SET edit = excluded.edit, whole = excluded.whole"""
+_COLUMNS = "tenant serial id_hash whole weight id parent origin revoked source attachment"
 _COPY_PASSAGES = """
     INSERT INTO sr_passages SELECT tenant, ?, field, size, checksum, spans, vectors
-    FROM sr_passages WHERE tenant = ? AND content = ?"""
+    FROM sr_passages WHERE tenant = ? AND serial = ?"""
 _EMPTY_PASSAGES = """
     UPDATE sr_passages SET checksum = NULL, spans = NULL, vectors = NULL WHERE tenant = ?"""
 _KEEP_ROLES = """
@@ -78,51 +78,73 @@ class Writer(Reader):
         self, tenant: Tenant, added: Sequence[NewDocument], deleted: Sequence[DocumentRef] = ()
     ) -> Tenant:
         """Write and delete documents of a locked tenant. Returns the tenant as it is then."""
-        # Following the clock keeps serials from being used twice after a backup is restored.
-        first = max(tenant.version + 1, time.time_ns() // 1000)
-        version = first + len(added)
-        replaced = [new.replaces for new in added if new.replaces]
-        if gone := [ref.serial for ref in (*deleted, *replaced)]:
-            self._run(f"{_EMPTY_DOCUMENTS} AND serial {AMONG}", version, tenant.key, listed(gone))
+        version = (first := _next_version(tenant)) + len(added)
+        gone = [*deleted, *[new.replaces for new in added if new.replaces]]
+        places = tenant.key, listed([ref.serial for ref in gone])
+        if gone:
+            self._run(f"{_EMPTY_DOCUMENTS} AND serial {AMONG}", version, *places)
         self.insert(tenant.key, dict(enumerate(added, first)))
         if wholes := {new.named_whole for new in added if new.whole or new.parent}:
-            self._note_removal(
-                self._run(f"{_DROP_KEPT} AND whole {AMONG}", tenant.key, listed(wholes))
-            )
-        renewed = [new.replaces for new in added if new.replaces and new.edits is None]
-        if unused := [ref.content for ref in (*deleted, *renewed)]:
-            self._run(f"{_EMPTY_PASSAGES} AND content {AMONG}", tenant.key, listed(unused))
-        total = tenant.checksum + checksum(range(first, version)) - checksum(gone)
+            dropping = f"{_DROP_KEPT} AND whole {AMONG}"
+            self._note_removal(self._run(dropping, tenant.key, listed(wholes)))
+        total = tenant.checksum + checksum(range(first, version))
+        if gone:
+            self._run(f"{_EMPTY_PASSAGES} AND serial {AMONG}", *places)
+            if self._release_edits(tenant.key, gone):
+                self._run(f"{_DROP_EDITED} AND serial {AMONG}", *places)
+            total -= checksum_of(gone)
         size = tenant.size + len(added) - len(gone)
-        changed = tenant._replace(version=version, size=size, checksum=total % 2**63)
-        self.save_tenant(changed)
-        return changed
+        return self.save_tenant(tenant._replace(version=version, size=size, checksum=total % 2**63))
+
+    def edit(self, tenant: Tenant, edited: Mapping[Edit, Sequence[DocumentRef]]) -> Tenant:
+        """Give documents of a locked tenant these edits, in place of those that they have."""
+        key, total, rows, latest = tenant.key, tenant.checksum, [], []
+        for number, (edit, refs) in enumerate(edited.items(), first := _next_version(tenant)):
+            serials = np.array([ref.serial for ref in refs], "<i8")
+            rows.append((key, number, len(refs), serials.tobytes(), *edit))
+            latest += [(key, it.serial, number, it.whole if edit.revoked else None) for it in refs]
+        self._connection.executemany("INSERT INTO sr_edits VALUES (?, ?, ?, ?, ?, ?)", rows)
+        self._connection.executemany(_SET_EDITED, latest)
+        self._release_edits(key, before := list(chain.from_iterable(edited.values())))
+        total += checksum([row[1] for row in latest], [row[2] for row in latest])
+        total -= checksum_of(before)
+        return self.save_tenant(tenant._replace(version=first + len(rows), checksum=total % 2**63))
+
+    def rewrite(self, tenant: Tenant, documents: Sequence[NewDocument]) -> Tenant:
+        """Give unchanged documents new rows. They keep their serials, passages and edits."""
+        version = (first := _next_version(tenant)) + len(documents)
+        by_serial = {new.replaces.serial: new for new in documents if new.replaces}
+        # Each old row becomes the tombstone of a serial that no document has had.
+        self._connection.executemany(
+            f"UPDATE sr_documents SET serial = ?, {_EMPTIED} AND serial = ?",
+            [(spare, version, tenant.key, serial) for spare, serial in enumerate(by_serial, first)],
+        )
+        self.insert(tenant.key, by_serial)
+        return self.save_tenant(tenant._replace(version=version))
 
     def insert(self, key: int, by_serial: Mapping[int, NewDocument]) -> None:
         """Add rows, and leave it to the caller to bring the tenant's totals up to date."""
         rows, passages, copied = [], {}, []
         for serial, document in by_serial.items():
-            name, parent, source, attachment, new, origin, old, revoked, whole, edits = document
-            content, weight = serial, len(source) + len(attachment or b"")
+            name, parent, source, attachment, new, origin, old, revoked, whole = document
+            weight = len(source) + len(attachment or b"")
             if new is not None:
                 passages[serial] = new
                 for field in new.values():
                     weight += len(field.vectors)
             elif old:
                 weight = max(weight, old.weight)
-                if edits is None:
-                    copied.append((serial, key, old.content))
-                else:
-                    content = old.content
+                if serial != old.serial:
+                    copied.append((serial, key, old.serial))
             if old and whole is None and (new is None or parent is None):
                 whole_hash = old.whole
             else:
                 whole_hash = document.named_whole
             origin = origin or (old.origin if old else None)
-            row = (key, serial, content, id_hash(name), whole_hash, weight, name, parent, origin)
-            rows.append((*row, revoked, edits, source, attachment))
+            row = (key, serial, id_hash(name), whole_hash, weight, name, parent, origin)
+            rows.append((*row, revoked, source, attachment))
         # Binding a null takes as long as any value, so a column of nothing else is left out.
-        columns = zip(_COLUMNS, zip(*rows, strict=True), strict=False)
+        columns = zip(_COLUMNS.split(), zip(*rows, strict=True), strict=False)
         if used := {name: own for name, own in columns if own.count(None) < len(own)}:
             marks = ", ".join("?" * len(used))
             statement = f"INSERT INTO sr_documents ({', '.join(used)}) VALUES ({marks})"
@@ -132,12 +154,12 @@ class Writer(Reader):
         if passages:
             self.add_passages(key, passages)
 
-    def add_passages(self, key: int, by_content: Mapping[int, Mapping[int, Passages]]) -> None:
+    def add_passages(self, key: int, by_serial: Mapping[int, Mapping[int, Passages]]) -> None:
         self._connection.executemany(
             "INSERT INTO sr_passages VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
             [
-                (key, content, field, passages.size, passages.checksum, *passages)
-                for content, fields in by_content.items()
+                (key, serial, field, passages.size, passages.checksum, *passages)
+                for serial, fields in by_serial.items()
                 for field, passages in fields.items()
             ],
         )
@@ -145,10 +167,11 @@ class Writer(Reader):
     def keep_roles(self, key: int, whole: int, allowed: bytes, revoked: bytes | None) -> None:
         self._run(_KEEP_ROLES, key, whole, allowed, revoked)
 
-    def save_tenant(self, tenant: Tenant) -> None:
+    def save_tenant(self, tenant: Tenant) -> Tenant:
         statement = """
             UPDATE sr_tenants SET version = ?, horizon = ?, size = ?, checksum = ? WHERE key = ?"""
         self._run(statement, *tenant[2:], tenant.key)
+        return tenant
 
     def insert_tenants(self, tenants: Iterable[Tenant]) -> None:
         rows = [(tenant.name.encode(), *tenant[1:]) for tenant in tenants]
@@ -157,32 +180,31 @@ class Writer(Reader):
     def drop_tenant(self, tenant: Tenant) -> None:
         """Needs an exclusive transaction."""
         self._run(_EMPTY_DOCUMENTS, tenant.version + 1, tenant.key)
-        self._run(_EMPTY_PASSAGES, tenant.key)
+        for statement in (_EMPTY_PASSAGES, _EMPTY_EDITS, _DROP_EDITED):
+            self._run(statement, tenant.key)
         self._note_removal(self._run(_DROP_KEPT, tenant.key))
         # SQLite does move the rows of this table, so only writing it anew erases a name.
         others = [other for other in self.tenants() if other.key != tenant.key]
         self._run("DELETE FROM sr_tenants")
         self.insert_tenants(others)
 
-    def remove_tombstones(self, most: int) -> bool:
-        """Give the space of some tombstones back for reuse. Returns whether there were any."""
+    def remove_tombstones(self, most: int) -> None:
+        """Give the space of some tombstones back for reuse."""
         rows = self._all(
-            """SELECT tenant, serial, content, deleted FROM sr_documents WHERE deleted IS NOT NULL
+            """SELECT tenant, serial, deleted FROM sr_documents WHERE deleted IS NOT NULL
             ORDER BY tenant, deleted LIMIT ?""",
             most,
         )
+        edits = self._all("SELECT tenant, edit FROM sr_edits WHERE users = 0 LIMIT ?", most)
+        horizons, places = {row[0]: row[2] for row in rows}, [row[:2] for row in rows]
         for statement, parameters in {
-            "UPDATE sr_tenants SET horizon = ? WHERE key = ?": [
-                (version, key) for key, version in {row[0]: row[3] for row in rows}.items()
-            ],
-            "DELETE FROM sr_documents WHERE tenant = ? AND serial = ?": [row[:2] for row in rows],
-            "DELETE FROM sr_passages WHERE tenant = ? AND content = ? AND spans IS NULL": [
-                (row[0], row[2]) for row in rows
-            ],
+            "UPDATE sr_tenants SET horizon = ? WHERE key = ?": [p[::-1] for p in horizons.items()],
+            "DELETE FROM sr_documents WHERE tenant = ? AND serial = ?": places,
+            "DELETE FROM sr_passages WHERE tenant = ? AND serial = ?": places,
+            "DELETE FROM sr_edits WHERE tenant = ? AND edit = ?": edits,
         }.items():
             self._connection.executemany(statement, parameters)
-        self._note_removal(len(rows))
-        return bool(rows)
+        self._note_removal(len(rows) + len(edits))
 
     def remove_unused_passages(self, key: int) -> None:
         """Those of fields that the catalog no longer has."""
@@ -194,9 +216,24 @@ class Writer(Reader):
         self.catalog = catalog = replace(catalog, revision=new_token())
         self._run("UPDATE sr_state SET revision = ?, catalog = ?", catalog.revision, catalog.dump())
 
+    def _release_edits(self, key: int, refs: Iterable[DocumentRef]) -> bool:
+        """Empty the edits that only these documents used. Returns whether they had any edits."""
+        if users := Counter([ref.edit for ref in refs if ref.edit]):
+            self._connection.executemany(
+                "UPDATE sr_edits SET users = users - ? WHERE tenant = ? AND edit = ?",
+                [(count, key, edit) for edit, count in users.items()],
+            )
+            self._run(f"{_EMPTY_EDITS} AND edit {AMONG} AND users + 0 = 0", key, listed(users))
+        return bool(users)
+
     def _note_removal(self, rows: int) -> None:
         if rows:
             self._run("UPDATE sr_state SET moved = 1")
 
     def _run(self, statement: str, *parameters: Any) -> int:
         return int(self._connection.execute(statement, parameters).rowcount)
+
+
+def _next_version(tenant: Tenant) -> int:
+    """Following the clock keeps numbers from being used twice after a backup is restored."""
+    return max(tenant.version + 1, time.time_ns() // 1000)

@@ -136,20 +136,18 @@ def _page(
             serials |= {ref.id: ref.serial for ref in reader.refs_by_id(tenant.key, serials)}
         streams.append(reader.existing(tenant.key, list(serials.values())))
     count, room, external = 0, PAGE_BYTES, reader.catalog.external
-    read: list[tuple[list[StoredDocument], list[StoredDocument]]] = [([], []) for _ in now]
-    for _, number, serial in listed:
+    read: list[list[StoredDocument]] = [[] for _ in now]
+    for _, number, _ in listed:
         count += 1
         if stored := next(streams[number]):
-            same, changed = read[number]
-            (same if stored.serial == serial else changed).append(stored)
-            room -= len(stored.source) + len(stored.attachment or b"")
+            read[number].append(stored)
+            room -= len(stored.written) + len(stored.attachment or b"")
             if (room := room - (4 * external.dimension if external else 0)) < 0:
                 break
     records = [
-        # One that has not changed since it was chosen is known to pass the filter.
-        visible(reader, access, tenant.key, same)
-        | (visible(reader, access.pinning(node), tenant.key, changed) if changed else {})
-        for access, tenant, (same, changed) in zip(tenants, now, read, strict=True)
+        # What has not changed since it was chosen is known to pass the filter.
+        visible(reader, access if tenant in then else access.pinning(node), tenant.key, documents)
+        for access, tenant, documents in zip(tenants, now, read, strict=True)
     ]
     return [records[number].get(name) for name, number, _ in listed[:count]]
 

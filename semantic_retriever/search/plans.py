@@ -87,9 +87,9 @@ def shortlist(
             others.append(query)
             continue
         for segment, _, tenant, mask, size in selected:
-            upto, contents = answered.get(tenant.key, (0, []))
-            listed[segment][segment.contents.searchsorted(upto, "right") :] = True
-            listed[segment][named := segment.rows_of(contents)] = True
+            upto, serials = answered.get(tenant.key, (0, []))
+            listed[segment][segment.serials.searchsorted(upto, "right") :] = True
+            listed[segment][named := segment.rows_of(serials)] = True
             if upto and size:
                 count = len(named if mask is None else named[mask[named]])
                 passing[query.field.path, tenant.key] += count

@@ -37,14 +37,14 @@ _BATCH_BYTES = 12 * 2**20
 
 
 def build_after(reader: Reader, tenant: Tenant, after: int) -> Iterator[Segment]:
-    """Segments of all documents after a content number, each of a size that suits memory."""
+    """Segments of all documents after a serial, each of a size that suits memory."""
     refs: list[DocumentRef] = []
     weight = 0
-    while later := reader.refs_by_content(tenant.key, refs[-1].content if refs else after):
+    while later := reader.refs_after(tenant.key, refs[-1].serial if refs else after):
         for ref in later:
             if weight >= _BATCH_BYTES:
-                yield _build(reader, tenant, refs, after, refs[-1].content)
-                after, refs, weight = refs[-1].content, [], 0
+                yield _build(reader, tenant, refs, after, refs[-1].serial)
+                after, refs, weight = refs[-1].serial, [], 0
             refs.append(ref)
             weight += ref.weight + 1000  # Python's objects weigh something too.
     if refs:
@@ -71,8 +71,8 @@ def _build(
         after,
         upto,
         tenant.version,
-        np.array([ref.content for ref in refs], np.int64),
         np.array([ref.serial for ref in refs], np.int64),
+        np.array([ref.edit for ref in refs], np.int64),
         *id_arrays([ref.id for ref in refs]),
         Columns.of_documents(enumerate(filtered)),
         fields,

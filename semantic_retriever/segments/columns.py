@@ -25,7 +25,14 @@ from semantic_retriever.filters.tree import (
     Predicate,
     readings,
 )
-from semantic_retriever.segments.arrays import Array, Ragged, inverted, owners_of, starts_of
+from semantic_retriever.segments.arrays import (
+    Array,
+    Ragged,
+    inverted,
+    owners_of,
+    spanned,
+    starts_of,
+)
 from semantic_retriever.text.unicode import normalized
 
 #: Longer strings are left out, and their rows are marked "long".
@@ -91,19 +98,27 @@ class Columns:
         rows = np.fromiter(chain.from_iterable(groups), np.int64, sizes.sum())
         return cls(Ragged.of_bytes(names), inverted(owners_of(sizes), rows, len(names))[0])
 
-    def edited(self, removed: Mapping[str, list[int]], added: "Columns") -> "Columns":
-        """Without some rows' values at and under each name, and with more entries.
+    def edited(self, edits: Sequence[tuple[list[str], Json]], users: Ragged) -> "Columns":
+        """With each edit's values in its `users`, in place of all at and under its names.
 
         An entry that loses its last row stays until the next merge.
         """
         starts, values, stale = self.rows.starts, self.rows.values, [np.zeros(0, np.intp)]
-        for name, rows in removed.items():
+        for name in {name for names, _ in edits for name in names}:
+            rows = users.kept(np.array([name in names for names, _ in edits])).values
             path = _extended("", name).encode(errors="surrogatepass")
             for bounds in ((b".", b"/"), (b"\xff", b"\xff\xff")):
                 first, last = (starts[self._position(path + end)] for end in bounds)
                 stale.append(first + np.isin(values[first:last], rows).nonzero()[0])
         gone = np.sort(np.concatenate(stale))
-        starts, values = starts - gone.searchsorted(starts), np.delete(values, gone)
+        kept = Ragged(np.delete(values, gone), starts - gone.searchsorted(starts))
+        new = Columns.of_documents(enumerate([values for _, values in edits]))
+        places, sizes = spanned(users.starts, new.rows.values)
+        added = Ragged(users.values.take(places), starts_of(sizes).take(new.rows.starts))
+        return Columns(self.names, kept).joined(Columns(new.names, added))
+
+    def joined(self, added: "Columns") -> "Columns":
+        starts, values = self.rows.starts, self.rows.values
         around = map(self._around, added.names.slice(0, len(added.names)))
         places, ends = np.array(list(around), np.intp).reshape(-1, 2).T
         values = np.insert(values, starts[places].repeat(added.rows.sizes), added.rows.values)

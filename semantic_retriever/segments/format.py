@@ -21,7 +21,7 @@ from semantic_retriever.segments.vectors import Quantized, Vectors, is_checked_b
 from semantic_retriever.threads import cores, helpers
 
 #: Raise this when anything changes in what a segment holds.
-LAYOUT = 5
+LAYOUT = 6
 
 #: The header's size and checksum, and the file's size. The header has each array's checksum.
 _PREAMBLE = struct.Struct("<3Q")

@@ -101,7 +101,7 @@ class Table(ABC):
                     (row, [key for key in column.keys(document) if len(key) > LONGEST_STRING])
                     for row, document in self.documents_at(long)
                 )
-                columns = self._columns.edited({}, Columns.of_column(column, lacking))
+                columns = self._columns.joined(Columns.of_column(column, lacking))
             else:
                 keys = ((row, column.keys(document)) for row, document in self._having(path))
                 columns = Columns.of_column(column, keys)

@@ -87,17 +87,17 @@ class FieldData:
 
 @dataclass(frozen=True, eq=False)
 class Segment:
-    """The documents with content numbers over `after`, up to `upto`, as they were at `version`.
+    """The documents with serials over `after`, up to `upto`, as they were at `version`.
 
-    `serials` and `columns` change with an edit. `id_ranks` has the documents' places in the order
-    of ids. `fields` is by path.
+    `edits` has the number of each one's latest edit, which changes only `columns`. `id_ranks` has
+    the documents' places in the order of ids. `fields` is by path.
     """
 
     after: int
     upto: int
     version: int
-    contents: Ints
     serials: Ints
+    edits: Ints
     ids: Ragged
     id_ranks: Array
     id_hashes: Array
@@ -114,13 +114,13 @@ class Segment:
 
     @cached_property
     def checksum(self) -> int:
-        return checksum(self.serials)
+        return checksum(self.serials, self.edits)
 
-    def rows_of(self, contents: Array | list[int]) -> Ints:
-        """The rows of those of these content numbers that are here."""
-        wanted = np.asarray(contents, np.int64)
-        rows = self.contents.searchsorted(wanted)
-        return rows[rows < self.contents.searchsorted(wanted, "right")]
+    def rows_of(self, serials: Array | list[int]) -> Ints:
+        """The rows of those of these serials that are here."""
+        wanted = np.asarray(serials, np.int64)
+        rows = self.serials.searchsorted(wanted)
+        return rows[rows < self.serials.searchsorted(wanted, "right")]
 
 
 def passage_layout(sizes: Array) -> tuple[Ints, Array, bool]:

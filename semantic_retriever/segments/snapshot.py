@@ -4,17 +4,16 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import repeat
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from pydantic_core import from_json
 
-from semantic_retriever.documents import Ints, Json, Mask
+from semantic_retriever.documents import Mask
 from semantic_retriever.ledger import Reader
 from semantic_retriever.ledger.rows import Tenant, checksum
-from semantic_retriever.segments.columns import Columns
+from semantic_retriever.segments.arrays import Ragged, inverted
 from semantic_retriever.segments.folder import Listed, list_files
 from semantic_retriever.segments.format import SegmentFile
 from semantic_retriever.segments.segment import Segment
@@ -37,7 +36,7 @@ class Live(NamedTuple):
     @property
     def outdated_share(self) -> float:
         """The share of the file's documents that have been deleted or edited."""
-        edited = self.file and np.count_nonzero(self.segment.serials != self.file.segment.serials)
+        edited = self.file and np.count_nonzero(self.segment.edits != self.file.segment.edits)
         return self.deleted_share + (edited or 0) / max(1, len(self.segment))
 
 
@@ -66,11 +65,13 @@ class Snapshot:
                 return False
         return self.tenant == tenant and self.layout == layout
 
-    def agrees_with_ledger(self, later_serials: int = 0) -> bool:
-        """False for files from before a restore. `later_serials` is the tail's checksum."""
-        total = later_serials
+    def agrees_with_ledger(self, tail: int = 0) -> bool:
+        """False for files from before a restore. `tail` is the checksum of later documents."""
+        total = tail
         for segment, alive, _ in self.chain:
-            total += segment.checksum - (0 if alive is None else checksum(segment.serials[~alive]))
+            total += segment.checksum
+            if alive is not None:
+                total -= checksum(segment.serials[~alive], segment.edits[~alive])
         return total % 2**63 == self.tenant.checksum
 
 
@@ -109,40 +110,30 @@ def assemble(
 
 def _catch_up(reader: Reader, snapshot: Snapshot, since: int) -> None:
     """Apply the deletions and the edits that came after a version."""
-    tenant = snapshot.tenant
-    if since < tenant.horizon:
-        touched = [n for live in snapshot.chain for n in live.segment.contents.tolist()]
-    elif not (touched := reader.tombstones(tenant.key, since)):  # An edit leaves one too.
-        return
-    edits = reader.edits(tenant.key, touched)
-    contents, serials = (np.array([row[at] for row in edits], np.int64) for at in (0, 1))
-    deleted = np.array(sorted({*touched}.difference(contents.tolist())), np.int64)
-    for at, (segment, alive, file) in enumerate(snapshot.chain):
-        if len(deleted) and len(rows := segment.rows_of(deleted)):
+    key, chain = snapshot.tenant.key, snapshot.chain
+    if since < snapshot.tenant.horizon:
+        left = [ref.serial for page in reader.pages_after(key, 0, snapshot.upto) for ref in page]
+        deleted = [n for live in chain for n in np.setdiff1d(live.segment.serials, left).tolist()]
+    else:
+        deleted = reader.tombstones(key, since)
+    edits = reader.edits(key, since)
+    for at, (segment, alive, file) in enumerate(chain):
+        if deleted and len(rows := segment.rows_of(deleted)):
             alive = np.ones(len(segment), bool) if alive is None else alive.copy()
             alive[rows] = False
-        if edits:
-            own = np.arange(*contents.searchsorted([segment.after, segment.upto], "right"))
-            rows = segment.contents.searchsorted(contents[own])
-            # A file from before a restore may lack some.
-            held = rows < segment.contents.searchsorted(contents[own], "right")
-            own, rows = own[held], rows[held]
-            if len(new := (segment.serials[rows] != serials[own]).nonzero()[0]):
-                recorded = [edits[number][2] for number in own[new].tolist()]
-                segment = _edited(segment, rows[new], serials[own[new]], recorded)
-        snapshot.chain[at] = Live(segment, alive, file)
+        chain[at] = Live(_edited(segment, edits) if edits else segment, alive, file)
 
 
-def _edited(segment: Segment, rows: Ints, serials: Ints, edits: list[bytes]) -> Segment:
-    rows_by_edit, rows_by_name = defaultdict(list), defaultdict[str, list[int]](list)
-    documents: list[tuple[int, Json]] = []
-    for row, edit in zip(rows.tolist(), edits, strict=True):
-        rows_by_edit[edit].append(row)
-    for edit, own in rows_by_edit.items():
-        names, values = from_json(edit)
-        documents += zip(own, repeat(values))
-        for name in names:
-            rows_by_name[name] += own
-    added = Columns.of_documents(documents)
-    (latest := segment.serials.copy())[rows] = serials
-    return replace(segment, serials=latest, columns=segment.columns.edited(rows_by_name, added))
+def _edited(segment: Segment, edits: list[tuple[int, bytes, bytes]]) -> Segment:
+    """With the latest of these edits for each of its documents."""
+    numbers, listed, metadata = zip(*edits, strict=True)
+    serials, latest = Ragged.of_bytes(listed, "<i8"), segment.edits.copy()
+    rows = segment.serials.searchsorted(serials.values)
+    held = rows < segment.serials.searchsorted(serials.values, "right")
+    np.maximum.at(latest, rows[held], np.repeat(numbers, serials.sizes)[held])
+    if not len(rows := (latest != segment.edits).nonzero()[0]):
+        return segment
+    used, which = np.unique(np.searchsorted(numbers, latest[rows]), return_inverse=True)
+    parsed = [from_json(metadata[at]) for at in used.tolist()]
+    users = inverted(which, rows, len(used))[0]
+    return replace(segment, edits=latest, columns=segment.columns.edited(parsed, users))

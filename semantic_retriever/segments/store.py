@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 
 from semantic_retriever.errors import StorageError
 from semantic_retriever.ledger import Ledger, Reader
-from semantic_retriever.ledger.rows import Tenant, checksum, damaged
+from semantic_retriever.ledger.rows import Tenant, checksum_of, damaged
 from semantic_retriever.locks import WAIT_SECONDS, with_file_lock
 from semantic_retriever.schema.catalog import Catalog
 from semantic_retriever.segments import format
@@ -209,7 +209,7 @@ class SegmentStore:
 
         assemble(reader, snapshot, self._folder(tenant), open_file)
         if snapshot.chain:
-            tail = checksum(reader.serials(tenant.key, snapshot.upto))
+            tail = sum(map(checksum_of, reader.pages_after(tenant.key, snapshot.upto)))
             snapshot.chain = snapshot.chain if snapshot.agrees_with_ledger(tail) else []
         if _tail_size(reader, snapshot) >= least:
             self._folder(tenant).mkdir(exist_ok=True)
@@ -256,7 +256,7 @@ def weight_of_changes(tenant: Tenant, count: int) -> float:
 
 def _tail_size(reader: Reader, snapshot: Snapshot) -> int:
     """In ordinary documents, and only counted up to a little over `TAIL`."""
-    refs = reader.refs_by_content(snapshot.tenant.key, snapshot.upto, TAIL + 1)
+    refs = reader.refs_after(snapshot.tenant.key, snapshot.upto, TAIL + 1)
     return max(len(refs), sum(ref.weight for ref in refs) // DOCUMENT_BYTES)
 
 

@@ -18,64 +18,66 @@ from semantic_retriever.filters.tree import readings
 from semantic_retriever.schema.catalog import Catalog
 
 
-class Edit(NamedTuple):
+class Operation(NamedTuple):
     """For "add" and "remove", `value` is a list of members."""
 
-    operation: Literal["set", "unset", "add", "remove"]
+    verb: Literal["set", "unset", "add", "remove"]
     path: str
     value: Any = None
 
 
-def parse_edits(set: object, unset: object, add: object, remove: object) -> list[Edit]:
+def parse_operations(set: object, unset: object, add: object, remove: object) -> list[Operation]:
     if set is unset is add is remove is None:
         raise DocumentError("update() needs one of set=, unset=, add= and remove=.")
     paths = [] if unset is None else [unset] if isinstance(unset, str) else unset
     if isinstance(paths, Mapping) or not isinstance(paths, Iterable):
         raise DocumentError(f"'unset' takes a list of keys, not {brief(unset)}.")
-    edits = [Edit("unset", path) for path in paths]
-    edits += [Edit("set", *pair) for pair in _values("set", set).items()]
-    edits += [Edit("remove", key, _members(v)) for key, v in _values("remove", remove).items()]
-    edits += [Edit("add", key, _members(v)) for key, v in _values("add", add).items()]
-    for edit in edits:
-        if not isinstance(edit.path, str) or not edit.path:
-            raise DocumentError(f"{brief(edit.path)} is not a key.")
-    for first, second in combinations(edits, 2):
-        alike = (first.operation, second.operation) in (("remove", "add"), ("unset", "unset"))
+    operations = [Operation("unset", path) for path in paths]
+    operations += [Operation("set", *pair) for pair in _values("set", set).items()]
+    operations += [
+        Operation("remove", key, _members(v)) for key, v in _values("remove", remove).items()
+    ]
+    operations += [Operation("add", key, _members(v)) for key, v in _values("add", add).items()]
+    for operation in operations:
+        if not isinstance(operation.path, str) or not operation.path:
+            raise DocumentError(f"{brief(operation.path)} is not a key.")
+    for first, second in combinations(operations, 2):
+        alike = (first.verb, second.verb) in (("remove", "add"), ("unset", "unset"))
         if _overlap(first.path, second.path) and not (alike and first.path == second.path):
             raise DocumentError(f"update() was given two changes to {brief(first.path)}.")
-    return edits
+    return operations
 
 
-def check_edits(edits: list[Edit], catalog: Catalog) -> None:
-    for edit in edits:
-        if edit.path.partition(".")[0] in (TENANT_KEY, ID_KEY, PARENT_KEY, VECTOR_KEY):
-            raise DocumentError(f"update() cannot change {brief(edit.path)}. Use upsert().")
+def check_operations(operations: list[Operation], catalog: Catalog) -> None:
+    for operation in operations:
+        if operation.path.partition(".")[0] in (TENANT_KEY, ID_KEY, PARENT_KEY, VECTOR_KEY):
+            raise DocumentError(f"update() cannot change {brief(operation.path)}. Use upsert().")
         for path in catalog.mapping.semantic:
-            if _overlap(edit.path, path):
+            if _overlap(operation.path, path):
                 raise DocumentError(
                     f"update() cannot change the semantic field {brief(path)}. Use upsert()."
                 )
 
 
-def apply(edit: Edit, source: Json) -> None:
+def apply(operation: Operation, source: Json) -> None:
     """Change a source in place, wherever a filter would find the path. Raises a ValueError."""
-    places = list(_places(source, edit.path))
-    if not places and (edit.operation == "set" or (edit.operation == "add" and edit.value)):
-        places = [_new_place(source, edit.path)]
+    places = list(_places(source, operation.path))
+    if not places and (operation.verb == "set" or (operation.verb == "add" and operation.value)):
+        places = [_new_place(source, operation.path)]
     for holder, key in places:
-        if edit.operation == "set":
-            holder[key] = edit.value
-        elif edit.operation == "unset":
+        if operation.verb == "set":
+            holder[key] = operation.value
+        elif operation.verb == "unset":
             del holder[key]
         else:
             held = [] if holder.get(key) is None else _members(holder[key])
-            if len(changed := _with_members(held, edit)) != len(held):
+            if len(changed := _with_members(held, operation)) != len(held):
                 holder[key] = changed
 
 
-def _with_members(held: list[Any], edit: Edit) -> list[Any]:
-    members = {_identity(member): member for member in edit.value}
-    if edit.operation == "remove":
+def _with_members(held: list[Any], operation: Operation) -> list[Any]:
+    members = {_identity(member): member for member in operation.value}
+    if operation.verb == "remove":
         return [member for member in held if _identity(member) not in members]
     known = {_identity(member) for member in held}
     return held + [member for name, member in members.items() if name not in known]
