@@ -97,11 +97,22 @@ def spanned(starts: Ints, rows: Array) -> tuple[Ints, Ints]:
 def distinct(values: Array) -> Array:
     """Like `np.unique`, which takes several times as long on a short array, and imports much."""
     values = np.sort(values)
-    first = np.empty(len(values), bool)
-    first[:1] = True
-    np.not_equal(values[1:], values[:-1], out=first[1:])
-    kept: Array = values[first]
+    kept: Array = values[firsts_of(values)]
     return kept
+
+
+def firsts_of(values: Array) -> Mask:
+    """Where each run of equal values starts."""
+    first = np.ones(len(values), bool)
+    np.not_equal(values[1:], values[:-1], out=first[1:])
+    return first
+
+
+def order_of_hashes(hashes: Array) -> Ints:
+    """A stable `argsort`, but sooner, since the places join the lowest bits in a plain sort."""
+    low = np.uint64(2 ** len(hashes).bit_length() - 1)
+    order = (np.sort(hashes & ~low | np.arange(len(hashes), dtype=np.uint64)) & low).view(np.int64)
+    return order.take(hashes.take(order).argsort(kind="stable"))
 
 
 def leading(scores: Array, k: int, nothing: float) -> Ints:

@@ -12,7 +12,8 @@ from semantic_retriever.documents import Floats, Ints, Mask
 from semantic_retriever.segments.arrays import (
     Array,
     Ragged,
-    inverted,
+    firsts_of,
+    order_of_hashes,
     owners_of,
     spanned,
     starts_of,
@@ -85,10 +86,14 @@ class Postings:
         owners, values = owners_of(tokens.sizes), tokens.values
         lengths = np.bincount(owners[values & 1 == 0], minlength=len(tokens))
         kept = values != BREAK
-        terms, numbers = np.unique(values[kept] >> 1, return_inverse=True)
-        rows, counts = inverted(numbers, owners[kept], len(terms))
-        weights = np.minimum(counts, _MOST_OCCURRENCES)
-        return cls.of(terms, rows, weights, lengths.astype(np.float32))
+        order = order_of_hashes(terms := values[kept] >> 1)
+        terms, owners = terms.take(order), owners[kept].take(order)
+        opening = firsts_of(terms)
+        pairs = (opening | firsts_of(owners)).nonzero()[0]
+        starts = np.append(opening.take(pairs).nonzero()[0], len(pairs))
+        weights = np.minimum(np.diff(pairs, append=len(terms)), _MOST_OCCURRENCES)
+        rows = Ragged(owners.take(pairs), starts)
+        return cls.of(terms[opening], rows, weights, lengths.astype(np.float32))
 
     @classmethod
     def of_term_vectors(cls, vectors: Ragged) -> "Postings":

@@ -208,15 +208,19 @@ class SegmentStore:
             return _opened(path, "header" if format.stamp_of(path) in sound else "usual")
 
         assemble(reader, snapshot, self._folder(tenant), open_file)
-        if snapshot.chain:
-            tail = sum(map(checksum_of, reader.pages_after(tenant.key, snapshot.upto)))
-            snapshot.chain = snapshot.chain if snapshot.agrees_with_ledger(tail) else []
         if _tail_size(reader, snapshot) >= least:
-            self._folder(tenant).mkdir(exist_ok=True)
-            for segment in build_after(reader, tenant, snapshot.upto):
-                file = self._write(snapshot, segment)  # A map takes no memory of our own.
-                snapshot.chain.append(Live(file.segment if file else segment, None, file))
+            self._write_files(reader, snapshot)
+        tail = sum(map(checksum_of, reader.pages_after(tenant.key, snapshot.upto)))
+        if not snapshot.agrees_with_ledger(tail):
+            snapshot.chain = []
+            self._write_files(reader, snapshot)
         return snapshot
+
+    def _write_files(self, reader: Reader, snapshot: Snapshot) -> None:
+        for segment in build_after(reader, snapshot.tenant, snapshot.upto):
+            self._folder(snapshot.tenant).mkdir(exist_ok=True)
+            file = self._write(snapshot, segment)  # A map takes no memory of our own.
+            snapshot.chain.append(Live(file.segment if file else segment, None, file))
 
     def _write(self, snapshot: Snapshot, segment: Segment) -> format.SegmentFile | None:
         path = self._folder(snapshot.tenant) / file_name(snapshot.layout, segment)
