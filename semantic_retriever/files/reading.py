@@ -101,8 +101,8 @@ class Files(Iterator[Record]):
     @cached_property
     def _records(self) -> Iterator[Record]:
         for item in (item for item in self.items if isinstance(item, Entry)):
-            if item.revoked:
-                raise DocumentError(f"{item.place}: only ingest keeps an export's revoked roles.")
+            if item.revoked is not None:
+                raise DocumentError(f"{item.place}: only ingest keeps the roles that update set.")
             # A record has no other place for a tenant that was named beside it.
             source = ({} if item.tenant is None else {TENANT_KEY: item.tenant}) | item.record.source
             yield dataclasses.replace(item.record, source=source)

@@ -38,7 +38,7 @@ _LIVE = """
 _REVOKED = "CASE WHEN edit IS NULL THEN d.revoked ELSE e.revoked END"
 _REFS = f"""
     SELECT serial, weight + coalesce(length(metadata), 0), id, origin, d.whole, {_REVOKED},
-    coalesce(edit, 0) {_LIVE}"""
+    coalesce(e.edit, 0) {_LIVE}"""
 DOCUMENTS = f"SELECT serial, id, parent, source, attachment, metadata {_LIVE} AND serial {AMONG}"
 _BYTES = "length(source) + coalesce(length(attachment), 0) + coalesce(length(metadata), 0)"
 _LIGHT_DOCUMENTS = f"{DOCUMENTS} AND {_BYTES} < {_LIGHT_BYTES}"

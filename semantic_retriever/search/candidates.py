@@ -11,7 +11,6 @@ from semantic_retriever.documents import Floats, Ints, Mask
 from semantic_retriever.schema.catalog import IndexedField
 from semantic_retriever.segments.arrays import (
     Array,
-    distinct,
     kth_best,
     leading,
     owners_of,
@@ -164,22 +163,23 @@ class Candidates:
         else:
             places = leading(leg.known, depth, leg.nothing)
         scores = leg.known.take(places)
-        order = self.order(places, scores)[:depth]
+        order = self.order(places, scores, depth)[:depth]
         return places.take(order), scores.take(order)
 
-    def order(self, places: Ints, scores: Array) -> Ints:
-        """Best first. Ties break by id, tenant, field and offset."""
+    def order(self, places: Ints, scores: Array, depth: int) -> Ints:
+        """Best first. Down to `depth`, ties break by id, tenant, field and offset."""
         if len(self.blocks) == 1:
             (block,) = self.blocks
             ranks = block.part.segment.id_ranks.take(block.documents(block.rows_at(places)))
             return np.lexsort((places, ranks, -scores))
-        order = np.lexsort((places, -scores))
-        ranked = scores.take(order)
-        if len(ties := (ranked[1:] == ranked[:-1]).nonzero()[0]):
-            tied = order.take(at := distinct(np.concatenate([ties, ties + 1])))
-            pairs = zip((-ranked.take(at)).tolist(), self.locate(places.take(tied)), strict=True)
-            keys = [
-                (it, part.segment.ids[row], part.tenant.name) for it, (part, row, _, _) in pairs
-            ]
-            order[at] = tied.take(sorted(range(len(keys)), key=keys.__getitem__))
+        order = (falling := -scores).argsort()
+        ranked = falling.take(order)
+        ranked = ranked[: ranked.searchsorted(ranked[:depth][-1], "right") if len(order) else 0]
+        if np.count_nonzero(ranked[1:] == ranked[:-1]):
+            keys: list[tuple[float, bytes, str, int, int]] = []
+            for block, rows, own in self.split(first := places.take(order[: len(ranked)])):
+                ids = block.part.segment.ids.take(block.documents(rows))
+                after = repeat(block.part.tenant.name), first[own].tolist(), order[own].tolist()
+                keys += zip(ranked.take(own).tolist(), ids, *after, strict=False)
+            order[: len(ranked)] = [key[-1] for key in sorted(keys)]
         return order

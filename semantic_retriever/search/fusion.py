@@ -83,7 +83,7 @@ def normalised(
             listed[ranked] = False
         fused = totals.take(places := listed.nonzero()[0])
         fused = fused if factors is None else fused * factors.take(places)
-        order = candidates.order(places, fused)
+        order = candidates.order(places, fused, wanted)
         if ranked is None:
             ranked, best = places.take(order), fused.take(order)
         else:

@@ -49,7 +49,7 @@ def count(engine: Engine, access: Access, node: Node) -> int:
 
 def ids(engine: Engine, access: Access, node: Node) -> list[bytes]:
     def read(view: View) -> list[bytes]:
-        return [part.segment.ids[row] for part in view.select(node) for row in part.rows.tolist()]
+        return [name for part in view.select(node) for name in part.segment.ids.take(part.rows)]
 
     return engine.view(access, read)
 
@@ -89,14 +89,17 @@ def scan(
         values = None if key is None else KeyValues(view, key)
         for part in view.select(node):
             segment, number = part.segment, tenants.index(part.access)
+            keys: Iterable[tuple[int, Any, int]]
             if values is None:
-                rows = part.rows[segment.id_ranks[part.rows].argsort()[:most]].tolist()
-                keys = list(zip(repeat(0), repeat(0), rows))
+                rows = part.rows[segment.id_ranks[part.rows].argsort()[:most]]
+                keys = zip(repeat(0), repeat(0), rows.tolist())
             else:
                 keys = values.sort_keys(part, descending, most)
+                rows = np.array([row for *_, row in keys], np.intp)
+            listed = zip(segment.ids.take(rows), repeat(number), segment.serials[rows].tolist())
             found += [
-                (order, value, (segment.ids[row], number, segment.serials.item(row)), part, row)
-                for order, value, row in keys
+                (order, value, entry, part, row)
+                for (order, value, row), entry in zip(keys, listed, strict=True)
             ]
         found.sort(key=itemgetter(2))
         if key is not None:  # Each sort is stable, so ties stay in the order of their ids.

@@ -108,7 +108,7 @@ class Ranking:
             if depth > constants.RESCORED:
                 others = ~np.isin(places, rescored)
                 rescored, totals = np.r_[rescored, places[others]], np.r_[totals, scores[others]]
-            order = candidates.order(rescored, totals)[:depth]
+            order = candidates.order(rescored, totals, depth)[:depth]
             places, scores = rescored.take(order), totals.take(order)
         if self._dense and not self._hybrid:
             return Ranked(places, scores, self._cosines(places))

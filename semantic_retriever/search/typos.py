@@ -23,6 +23,8 @@ from semantic_retriever.text.unicode import normalized
 #: A slip of this length hardly ever has a visible stem by chance.
 _LONG = 9
 _MOST_WORDS, _MOST_TRIED, _MOST_READ = 8, 20, 4
+#: A word, and then a text that has it. A pattern for each word would take longer to compile.
+_HAS_WORD = regex.compile(r"(?sV1)(\S+) .*?(?<![\p{L}--\p{Hangul}])\1(?![\p{L}--\p{Hangul}])")
 
 
 def suspects(request: Request) -> list[str]:
@@ -103,15 +105,12 @@ class _Lexicon:
             for at in part.segment.id_ranks[owners].argsort(kind="stable")[:_MOST_READ].tolist():
                 firsts.append((ids[owners[at]], part.tenant.name, part, owners.item(at), rows[at]))
         title = self._view.reader.catalog.title
-        written = regex.compile(
-            rf"(?<![\p{{L}}--\p{{Hangul}}]){word}(?![\p{{L}}--\p{{Hangul}}])", regex.V1
-        )
         for *_, part, owner, row in sorted(firsts, key=lambda first: first[:2])[:_MOST_READ]:
             (hit,) = hits_of(self._view, [(part, owner, None, 0)])
             span = part.segment.fields[self._field.path].spans[row].tolist()
             ((text, _, context),) = passages_at(texts(self._field, hit.source), [span])
             text = f"{title.text(hit.source) if title else ''} {context}{text}"
-            if written.search(normalized(text).casefold()):
+            if _HAS_WORD.match(f"{word} {normalized(text).casefold()}"):
                 return True
         return False
 

@@ -4,7 +4,7 @@ from bisect import bisect
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
@@ -47,6 +47,11 @@ class Ragged:
     def sizes(self) -> Ints:
         return self.starts[1:] - self.starts[:-1]
 
+    def take(self, rows: Array) -> list[bytes]:
+        """Several rows as bytes, sooner than one at a time."""
+        spans = map(slice, self.starts.take(rows).tolist(), self.starts[1:].take(rows).tolist())
+        return list(map(bytes, map(self._views[0].__getitem__, spans)))
+
     def slice(self, first: int, last: int) -> list[bytes]:
         """Several rows of bytes, much sooner than one at a time."""
         starts = self.starts[first : last + 1]
@@ -68,8 +73,13 @@ class Ragged:
         return Ragged(self.values[rows.repeat(self.sizes)], starts_of(self.sizes[rows]))
 
     def inserted(self, places: Array, rows: "Ragged") -> "Ragged":
-        values = np.insert(self.values, self.starts[places].repeat(rows.sizes), rows.values)
+        values = rows.spliced_into(self.values, self.starts[places])
         return Ragged(values, starts_of(np.insert(self.sizes, places, rows.sizes)))
+
+    def spliced_into(self, values: Array, positions: Array) -> Array:
+        """Each row goes before its position. `np.insert` would move the values one by one."""
+        around, own = np.split(values, positions), np.split(self.values, self.starts[1:])
+        return np.concatenate([*chain.from_iterable(zip(around, own, strict=True))])
 
     @cached_property
     def _views(self) -> tuple[memoryview, memoryview]:
@@ -111,7 +121,8 @@ def firsts_of(values: Array) -> Mask:
 def order_of_hashes(hashes: Array) -> Ints:
     """A stable `argsort`, but sooner, since the places join the lowest bits in a plain sort."""
     low = np.uint64(2 ** len(hashes).bit_length() - 1)
-    order = (np.sort(hashes & ~low | np.arange(len(hashes), dtype=np.uint64)) & low).view(np.int64)
+    places = np.arange(len(hashes), dtype=np.uint64)
+    order: Ints = (np.sort(hashes & ~low | places) & low).view(np.int64)
     return order.take(hashes.take(order).argsort(kind="stable"))
 
 

@@ -121,7 +121,7 @@ class Columns:
         starts, values = self.rows.starts, self.rows.values
         around = map(self._around, added.names.slice(0, len(added.names)))
         places, ends = np.array(list(around), np.intp).reshape(-1, 2).T
-        values = np.insert(values, starts[places].repeat(added.rows.sizes), added.rows.values)
+        values = added.rows.spliced_into(values, starts[places])
         sizes, new, names = np.diff(starts), places == ends, self.names
         sizes[places[~new]] += added.rows.sizes[~new]
         if new.any():
