@@ -79,7 +79,7 @@ class DenseLeg(Leg):
 
         def score(passages: Ints | None) -> Floats:
             count = len(vectors.norms if passages is None else passages)
-            if self.rough is None and count * len(self._target.vector) < _MANY_VALUES:
+            if count * len(self._target.vector) < _MANY_VALUES:
                 return vectors.scores(self._target, passages)
             self.rough = np.ones(self._candidates.size, bool)
             return vectors.upper_bounds(self._target, passages)

@@ -157,6 +157,13 @@ def test_an_export_keeps_the_record_of_revoked_roles(run, write):
         list(read_files("all.jsonl"))
 
 
+def test_upsert_refuses_an_export_of_a_document_that_update_restricted(run):
+    run("update index --tenant acme --all-roles --id a --set", '{"allowed_roles": "lead"}')
+    run("export index -o all.jsonl")
+    with pytest.raises(DocumentError, match="only ingest keeps"):
+        list(read_files("all.jsonl"))
+
+
 def test_an_export_overwrites_no_file_of_the_index(run):
     exported = run("export index").out
     Path("link").symlink_to("index/ledger.sqlite")

@@ -63,7 +63,7 @@ def restore(request, tmp_path):
     return restore
 
 
-@pytest.mark.parametrize("number", [1, 2])
+@pytest.mark.parametrize("number", [1, 2, "2-updated", 3])
 def test_an_index_opens_whole_with_no_model_call(open_index, restore, number):
     counts = CountEncoder()
     index = open_index(None, models=MODELS | {"counts": counts}, **restore(number))

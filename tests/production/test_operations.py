@@ -84,6 +84,19 @@ def test_erasure_leaves_no_trace(open_index, encoder, tmp_path, request, erase, 
     assert files_with_the_secret(tmp_path, encoder) == set()
 
 
+@pytest.mark.parametrize("count", [1, 300])
+def test_repair_erases_what_an_update_has_replaced(index, encoder, tmp_path, count):
+    index.upsert(notes(range(count), written="secret-value"))
+    acme = index.scope("acme")
+    acme.update(range(count), set={"edited": "secret-too"})
+    index.optimize()
+    acme.update(range(count), unset=["written"], set={"edited": "public"})
+    index.repair()
+    assert files_with_the_secret(tmp_path, encoder) == set()
+    assert acme.facets("edited") == {"public": count}
+    assert_sound(index, count)
+
+
 def test_an_interrupted_drop_is_finished_by_the_next(index, encoder, tmp_path, monkeypatch):
     index.upsert([SECRET])
     index.optimize()
@@ -188,7 +201,11 @@ def test_erasure_leaves_no_trace_after_churn(open_index, encoder, tmp_path, step
 
     for step in range(steps):
         index.upsert(document(draw.randrange(4), draw.randrange(300)) for _ in range(200))
-        index.scope(f"MARK{step % 4}x").delete([f"MARK{step % 4}x{n}" for n in range(step, 300, 9)])
+        scope = index.scope(mark := f"MARK{step % 4}x")
+        scope.delete([f"{mark}{n}" for n in range(step, 300, 9)])
+        for start in range(3):
+            chosen = [f"{mark}{n}" for n in range(start, 300, 4)]
+            scope.update(chosen, add={"filler": mark * draw.randrange(40)})
     index.optimize()
     for tenant in range(3):
         if tenant:

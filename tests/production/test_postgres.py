@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psycopg
 import pytest
 
-from semantic_retriever import MappingError, StorageError
+from semantic_retriever import MappingError, Record, StorageError
 from semantic_retriever.ledger import postgres
 from tests.production.notes import assert_sound, notes
 from tests.servers import PGBOUNCER, PgBouncer, free_port, require
@@ -90,14 +90,15 @@ def test_no_statement_reads_a_whole_tenant_to_find_a_few_rows(
     open_index, url, monkeypatch, statistics
 ):
     index = open_index(database_url=url, chroma=False)
-    for table in ("sr_documents", "sr_passages"):
+    for table in ("sr_documents", "sr_edits", "sr_edited", "sr_passages"):
         sql(url, f"ALTER TABLE {table} SET (autovacuum_enabled = off)")
     if statistics == "of other tenants":
         index.upsert(note for number in range(100) for note in notes([1], f"t{number}"))
     if statistics != "none":
         sql(url, "ANALYZE")
     acme = index.scope("acme")
-    acme.upsert({"_id": n, "text": "filler"} for n in range(6000))
+    acme.upsert({"_id": n, "text": "filler", "tags": [n]} for n in range(6000))
+    acme.update(range(6000), add={"tags": "edited"})
     index.optimize()
     acme.search("note1")
     execute, pages = postgres._Connection.execute, {}
@@ -113,7 +114,7 @@ def test_no_statement_reads_a_whole_tenant_to_find_a_few_rows(
         return cursor
 
     monkeypatch.setattr(postgres._Connection, "execute", counting)
-    acme.upsert(notes([5]))
+    acme.upsert([*notes([5]), Record("part", {"text": "x"}, whole="file", loose=True)])
     assert acme.update(ids=[7], set={"seen": True}) == acme.delete(["9"]) == 1
     assert (acme.search("note5", 1)[0].id, acme.get(["7"])[0].source["seen"]) == ("5", True)
     assert len(pages) > 5

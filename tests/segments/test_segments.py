@@ -15,7 +15,7 @@ from semantic_retriever import DocumentError, QueryError
 from semantic_retriever.locks import with_file_lock
 from semantic_retriever.search import dense
 from semantic_retriever.segments import postings
-from semantic_retriever.segments.arrays import Ragged, leading
+from semantic_retriever.segments.arrays import Ragged, leading, order_of_hashes
 from semantic_retriever.segments.vectors import Vectors
 from tests.fakes import PARAGRAPHS, WordEncoder, field
 
@@ -252,3 +252,9 @@ def test_postings_hold_their_last_row_and_highest_count(count):
     )
     found = postings.Postings.of_tokens(tokens).gather([2])
     assert (found.rows.tolist(), found.weights.tolist()) == ([count - 1], [min(count, 65_535)])
+
+
+@given(st.lists(st.sampled_from([0, 1, 2, 5, 2**40, 2**40 + 1, 2**62, 2**63 - 1])))
+def test_hashes_that_differ_only_in_low_bits_are_put_in_order(values):
+    hashes = np.array(values, np.uint64)
+    assert order_of_hashes(hashes).tolist() == hashes.argsort(kind="stable").tolist()
