@@ -66,6 +66,14 @@ class Record:
     loose: bool = field(default=False, compare=False, repr=False, kw_only=True)
 
 
+@dataclass(frozen=True, kw_only=True)
+class ExportedRecord(Record):
+    """With what an export keeps beside it: the roles that `update` took away, and its whole."""
+
+    revoked: list[str] | None
+    whole_hash: int | None
+
+
 @dataclass(frozen=True)
 class Hit:
     """A search result: `text` is `source[field][start:end]`.

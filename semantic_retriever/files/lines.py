@@ -5,7 +5,15 @@ import re
 from collections import Counter
 from typing import Any, NamedTuple
 
-from semantic_retriever.documents import ID_KEY, PARENT_KEY, VECTOR_KEY, Json, Record, name_of
+from semantic_retriever.documents import (
+    ID_KEY,
+    PARENT_KEY,
+    VECTOR_KEY,
+    ExportedRecord,
+    Json,
+    Record,
+    name_of,
+)
 from semantic_retriever.errors import DocumentError, brief
 from semantic_retriever.files.messages import option
 from semantic_retriever.files.sources import SourceFile
@@ -41,8 +49,6 @@ class Entry(NamedTuple):
     part: str | None = None
     tenant: str | None = None
     embeddings: Any = None
-    revoked: list[str] | None = None
-    whole_hash: int | None = None
 
 
 def line_of(record: Record, tenant: str, **extras: Any) -> Json:
@@ -80,8 +86,13 @@ def entry_of(line: Any, place: str, file: SourceFile, part: str, id_field: str |
     whole = PART.sub("", name) if own is None or (type(own) is str and PART.search(own)) else None
     extras = line.get(PARENT_KEY), line.get(_ATTACHMENT)
     record = Record(name, source, *extras, vector=line.get(VECTOR_KEY), whole=whole or None)
-    exported = line.get(EMBEDDINGS_KEY), revoked, hashed and int(hashed, 16)
-    return Entry(place, file, record, part if own is None else None, tenant, *exported)
+    if hashed or revoked is not None:
+        record = ExportedRecord(
+            **vars(record), revoked=revoked, whole_hash=hashed and int(hashed, 16)
+        )
+    return Entry(
+        place, file, record, part if own is None else None, tenant, line.get(EMBEDDINGS_KEY)
+    )
 
 
 def parsed(text: str | bytes, name: str, line: int = 0, advice: str = "") -> Any:

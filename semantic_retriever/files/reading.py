@@ -20,6 +20,8 @@ from semantic_retriever.schema.mapping import default_mapping
 from semantic_retriever.schema.validation import validate
 
 Source = str | os.PathLike[str]
+#: The records of a larger file may not fit in memory, so it is checked first and then read again.
+_HELD_BYTES = 2**20
 
 
 def read_files(
@@ -101,8 +103,6 @@ class Files(Iterator[Record]):
     @cached_property
     def _records(self) -> Iterator[Record]:
         for item in (item for item in self.items if isinstance(item, Entry)):
-            if item.revoked is not None:
-                raise DocumentError(f"{item.place}: only ingest keeps the roles that update set.")
             # A record has no other place for a tenant that was named beside it.
             source = ({} if item.tenant is None else {TENANT_KEY: item.tenant}) | item.record.source
             yield dataclasses.replace(item.record, source=source)
@@ -120,8 +120,11 @@ class Files(Iterator[Record]):
                 if not lines and file.kind not in (".csv", ".tsv", ".json"):
                     head += items
                 elif os.path.isfile(file.path or "") and (exported or file.folder or not lines):
-                    deque(items, maxlen=0)  # It may not fit in memory, so it is checked first.
-                    head, items = [], self._checked(file)
+                    if os.path.getsize(file.name) <= _HELD_BYTES:
+                        head += items
+                    else:
+                        deque(items, maxlen=0)
+                        head, items = [], self._checked(file)
                 yield from chain(head, items)
         except DocumentError as error:
             self.left_out[file] = str(error)

@@ -173,7 +173,7 @@ class Loading:
         given = entry.embeddings is not None and not self.embed_again
         passages = self._vectors.passages(record, entry.embeddings) if given else None
         recorded = origin and json.dumps(origin).encode()
-        document = FromFile(record, recorded, passages, entry.revoked, entry.whole_hash)
+        document = FromFile(record, recorded, passages)
         return _Placed(entry._replace(record=record, tenant=tenant), home, document, doubtful)
 
     def _new_origin(self, file: SourceFile, home: str, own_id: bool) -> Origin:

@@ -17,7 +17,7 @@ import numpy as np
 
 from semantic_retriever import tracing
 from semantic_retriever.access import TENANT_NEEDED, Access
-from semantic_retriever.documents import DEFAULT_TENANT, ROLES_KEY, Record
+from semantic_retriever.documents import DEFAULT_TENANT, ROLES_KEY, ExportedRecord, Record
 from semantic_retriever.engine import Engine
 from semantic_retriever.errors import DocumentError, ScopeError, SemanticRetrieverError, brief
 from semantic_retriever.ingest.admission import (
@@ -163,6 +163,8 @@ class _Stream:
     def _entry(self, given: object, catalog: Catalog) -> Incoming:
         access, file = self._options.access, given if type(given) is FromFile else NO_FILE
         given = given if file is NO_FILE else file.document
+        if type(given) is ExportedRecord:
+            file = file._replace(revoked=given.revoked, whole_hash=given.whole_hash)
         scoped, embedding = access is not None and not access.implicit, self._engine.external
         document = validate(given, catalog, scoped=scoped, embedding=embedding is not None)
         record, named = document.record, document.tenant

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from semantic_retriever import ALL_ROLES, DocumentError, SemanticIndex, read_files
+from semantic_retriever import ALL_ROLES, SemanticIndex, read_files
 from semantic_retriever.ingest import exports
 from semantic_retriever.schema import validation
 from tests.fakes import MAPPING
@@ -146,22 +146,19 @@ def test_an_export_that_was_cut_short_is_refused(run, write):
     assert "Stored 2 " in run("ingest copy older.jsonl").out
 
 
-def test_an_export_keeps_the_record_of_revoked_roles(run, write):
+@pytest.mark.parametrize("door", ["ingest", "upsert", "sync"])
+def test_an_export_keeps_the_record_of_revoked_roles(run, write, door):
     run("update index --tenant acme --all-roles --id c --remove", '{"allowed_roles": "temp"}')
-    run("export index -o all.jsonl")
-    run("ingest copy all.jsonl")
+    run("export index --tenant acme -o all.jsonl")
+    if door == "ingest":
+        run("ingest copy all.jsonl")
+    else:
+        with SemanticIndex("copy", MAPPING) as copy:
+            options = {"filter": {}} if door == "sync" else {}
+            getattr(copy.scope("acme", ALL_ROLES), door)(read_files("all.jsonl"), **options)
     write("stale.jsonl", {"_id": "c", "text": "three", "allowed_roles": ["lead", "temp"]})
     assert "took away" in run("ingest copy stale.jsonl --tenant acme").err
     assert "c" not in run("list copy --tenant acme --role temp").out.split()
-    with pytest.raises(DocumentError, match="only ingest keeps"):
-        list(read_files("all.jsonl"))
-
-
-def test_upsert_refuses_an_export_of_a_document_that_update_restricted(run):
-    run("update index --tenant acme --all-roles --id a --set", '{"allowed_roles": "lead"}')
-    run("export index -o all.jsonl")
-    with pytest.raises(DocumentError, match="only ingest keeps"):
-        list(read_files("all.jsonl"))
 
 
 def test_an_export_overwrites_no_file_of_the_index(run):

@@ -70,13 +70,14 @@ def test_a_document_named_after_its_content_keeps_its_roles_when_edited(index, d
     assert (texts(store), index.scope("acme").count()) == (["new"], 0)
 
 
-def test_such_a_document_keeps_its_roles_when_edited_after_an_export(index, open_index, tmp_path):
+@pytest.mark.parametrize("door", ["ingest", "upsert"])
+def test_such_a_document_keeps_its_roles_after_an_export(index, open_index, tmp_path, door):
     store = SemanticFieldStore(index.scope("acme", ALL_ROLES))
     store.sync(faq("old"), filter={"source": "faq.md"})
     store.update(filter={"source": "faq.md"}, set={"allowed_roles": ["hr"]})
     index.export(tmp_path / "all.jsonl")
     other = open_index(path=tmp_path / "other")
-    other.ingest(read_files(tmp_path / "all.jsonl"))
+    getattr(other, door)(read_files(tmp_path / "all.jsonl"))
     store = SemanticFieldStore(other.scope("acme", ALL_ROLES))
     store.sync(faq("new"), filter={"source": "faq.md"})
     assert (texts(store), other.scope("acme").count()) == (["new"], 0)
