@@ -152,8 +152,7 @@ def repair(engine: Engine) -> None:
         follower.alone(forget_doubtful_collections)
     except ChromaUnavailable as error:
         _log.warning("%s", error)
-    for tenant in engine.ledger.read(Reader.tenants):
-        engine.ledger.fold_edits(tenant)
+    engine.ledger.fold_edits()
     engine.ledger.reclaim(0.25)
     tenants = engine.ledger.read(Reader.tenants)
     for tenant in tenants:

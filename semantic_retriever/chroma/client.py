@@ -59,7 +59,7 @@ def records_of(key: int, vectors: Mapping[int, bytes], dimension: int) -> Record
     return Records(ids, matrix, tenant_where(key))
 
 
-def contents_of(key: int, ids: list[str]) -> Ints:
+def serials_of(key: int, ids: list[str]) -> Ints:
     """The distinct serials of a tenant's records. Someone may have added others."""
     parsed = np.frombuffer(bytes.fromhex("".join(filter(_HEX_ID.fullmatch, ids))), _ID)
     return np.unique(parsed[parsed["tenant"] == key]["serial"].astype(np.int64))

@@ -12,7 +12,7 @@ from functools import partial
 from typing import NamedTuple, TypeVar
 
 from semantic_retriever.chroma import calls, client
-from semantic_retriever.chroma.client import QUOTA, ChromaUnavailable, contents_of, tenant_where
+from semantic_retriever.chroma.client import QUOTA, ChromaUnavailable, serials_of, tenant_where
 from semantic_retriever.chroma.filling import fill_round, is_own, prefix_of, today
 from semantic_retriever.chroma.folder import Folder
 from semantic_retriever.chroma.server import Server
@@ -267,7 +267,7 @@ class Follower(ForkAware):
         except (StorageError, OSError) as error:
             self._fail(error)
             return None
-        return Nearest(placement.upto, contents_of(placement.tenant, ids))
+        return Nearest(placement.upto, serials_of(placement.tenant, ids))
 
     def _hurry(self) -> None:
         """Catch up now, and wait a little for it. All callers share one deadline."""

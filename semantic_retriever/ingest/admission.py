@@ -209,9 +209,10 @@ def _same_vector(record: Record, reader: Reader, tenant: Tenant, ref: DocumentRe
 
 def _same(document: ValidatedDocument, stored: StoredDocument) -> bool:
     given = document.record.parent and document.record.parent.encode(), document.attachment
-    if (stored.parent, stored.attachment) == given and stored.source == document.source:
+    source = stored.source()
+    if (stored.parent, stored.attachment) == given and source == document.source:
         return True
-    if len(stored.source) != len(document.source):
+    if len(source) != len(document.source):
         return False
     # The keys may stand in another order. This compares JSON, since Python takes True for 1.
     first, second = (

@@ -2,8 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import filterfalse
+from operator import add
 from typing import NamedTuple
 
 from pydantic_core import from_json, to_json
@@ -25,10 +26,11 @@ from semantic_retriever.ledger.rows import (
     Tenant,
     keys_under,
 )
-from semantic_retriever.schema.catalog import Catalog
 from semantic_retriever.schema.validation import check_access_keys, refused, serialised
 from semantic_retriever.segments.store import weight_of_changes
 from semantic_retriever.segments.view import View
+
+_REMEMBERED = 256
 
 
 class Selection(NamedTuple):
@@ -43,21 +45,30 @@ class Selection(NamedTuple):
     leaves_roles: bool = False
 
 
+class _Done(NamedTuple):
+    """`rewritten` counts those of the changed documents that segments have to take in anew."""
+
+    tenant: Tenant
+    selected: int = 0
+    changed: int = 0
+    rewritten: int = 0
+
+
+#: Some of the selected documents, and what changes them.
 _Page = Iterable[tuple[DocumentRef, StoredDocument, Record]]
-#: Changes some selected documents. Returns the tenant then, how many it took, and how many changed.
-_Change = Callable[[Writer, Tenant, _Page], tuple[Tenant, int, int]]
+_Change = Callable[[Writer, Tenant, _Page], _Done]
 
 
 def delete(
     engine: Engine, selection: Selection, keep: Callable[[DocumentRef], bool] = lambda _: False
 ) -> int:
-    def remove(writer: Writer, tenant: Tenant, page: _Page) -> tuple[Tenant, int, int]:
+    def remove(writer: Writer, tenant: Tenant, page: _Page) -> _Done:
         refs = [ref for ref, _, _ in page]
         if selection.leaves_roles:
             keep_roles(writer, tenant, refs)
-        return writer.change(tenant, [], refs) if refs else tenant, len(refs), len(refs)
+        return _Done(writer.change(tenant, [], refs) if refs else tenant, len(refs), len(refs))
 
-    count, _ = _change(engine, selection, remove, keep, weight_of_changes)
+    count = _change(engine, selection, remove, keep).changed
     tracing.note(deleted=count)
     return count
 
@@ -70,84 +81,75 @@ def update(engine: Engine, selection: Selection, operations: list[Operation]) ->
         check_access_keys(given, catalog, scoped=True)
     except ValueError as error:
         raise DocumentError(f"update() was refused: {error}.") from None
-    editor = _Editor(selection.access, operations)
-    selected, changed = _change(engine, selection, editor.change, lambda _: False, editor.weigh)
-    tracing.note(matching=selected, stored=changed)
-    return selected
+    done = _change(engine, selection, partial(_edit, selection.access, operations), lambda _: False)
+    tracing.note(matching=done.selected, stored=done.changed)
+    return done.selected
 
 
-class _Editor:
-    def __init__(self, access: Access, operations: list[Operation]) -> None:
-        self._access, self._operations = access, operations
-        self._names = {operation.path.partition(".")[0] for operation in operations}
-        self._rewrites = False
+def _edit(
+    access: Access, operations: list[Operation], writer: Writer, tenant: Tenant, page: _Page
+) -> _Done:
+    check_operations(operations, catalog := writer.catalog)
+    changing = {operation.path.partition(".")[0] for operation in operations}
 
-    def change(self, writer: Writer, tenant: Tenant, page: _Page) -> tuple[Tenant, int, int]:
-        check_operations(self._operations, catalog := writer.catalog)
-        # Segments can take over new metadata, but text that they search has to be analysed again.
-        self._rewrites = not self._names.isdisjoint(catalog.searched_names)
-        names_after = lru_cache(256)(self._names_after)
-        outcome = lru_cache(256)(lambda before, revoked: self._outcome(before, revoked, catalog))
-        edited, rewritten, selected = defaultdict[Edit, list[DocumentRef]](list), [], 0
-        for ref, stored, record in page:
-            source, names, selected = record.source, names_after(stored.metadata), selected + 1
-            before = to_json((names, {key: source.pop(key) for key in keys_under(names, source)}))
-            try:
-                edit, values = outcome(before, ref.revoked)
-                if edit.metadata == before:
-                    continue
-                source.update(values)
-                if ref.weight + len(edit.metadata) > limits.METADATA_BYTES:
-                    serialised(record, catalog)
-            except ValueError as error:
-                raise DocumentError(f"{refused(record.id, error)} Nothing was changed.") from None
-            if not self._access.sees(record):
-                cause = "the scope could no longer read it; to do that, use a scope with ALL_ROLES"
-                raise ScopeError(f"{refused(record.id, cause)} Nothing was changed.")
-            if self._rewrites:
-                new = stored._replace(metadata=edit.metadata).anew(ref)
-                rewritten.append(new._replace(revoked=edit.revoked))
-            else:
-                edited[edit].append(ref)
-        tenant = writer.change(tenant, rewritten) if rewritten else tenant
-        tenant = writer.edit(tenant, edited) if edited else tenant
-        return tenant, selected, len(rewritten) + sum(map(len, edited.values()))
+    @lru_cache(_REMEMBERED)
+    def names_after(metadata: bytes | None) -> list[str]:
+        return sorted(changing.union(from_json(metadata)[0] if metadata else ()))
 
-    def weigh(self, tenant: Tenant, count: int) -> float:
-        return weight_of_changes(tenant, count) + count * self._rewrites
-
-    def _names_after(self, metadata: bytes | None) -> list[str]:
-        return sorted(self._names.union(from_json(metadata)[0] if metadata else ()))
-
-    def _outcome(self, before: bytes, revoked: bytes | None, catalog: Catalog) -> tuple[Edit, Json]:
-        """It depends on the edited keys alone, but for the limit on a whole document's size."""
+    @lru_cache(_REMEMBERED)
+    def outcome(before: bytes, revoked: bytes | None) -> tuple[Edit, Json]:
+        """Documents that agree in the edited keys get the same edit, so it is checked once."""
         names, values = from_json(before)
         roles = Roles.of(values, revoked)
-        for operation in self._operations:
+        for operation in operations:
             apply(operation, values)
         serialised(Record("", values), catalog)
         return Edit(to_json((names, values)), after_update(roles, values).record), values
 
+    # Segments can take over new metadata, but text that they search has to be analysed again.
+    searched = not changing.isdisjoint(catalog.searched_names)
+    edited, rewritten, selected = defaultdict[Edit, list[DocumentRef]](list), [], 0
+    for ref, stored, record in page:
+        source, names, selected = record.source, names_after(stored.metadata), selected + 1
+        before = to_json((names, {key: source.pop(key) for key in keys_under(names, source)}))
+        try:
+            edit, values = outcome(before, ref.revoked)
+            if edit.metadata == before:
+                continue
+            source.update(values)
+            # Only the limit on a document's size depends on its other keys.
+            if ref.weight + len(edit.metadata) > limits.METADATA_BYTES:
+                serialised(record, catalog)
+        except ValueError as error:
+            raise DocumentError(f"{refused(record.id, error)} Nothing was changed.") from None
+        if not access.sees(record):
+            cause = "the scope could no longer read it; to do that, use a scope with ALL_ROLES"
+            raise ScopeError(f"{refused(record.id, cause)} Nothing was changed.")
+        if searched:
+            new = stored._replace(metadata=edit.metadata).anew(ref)
+            rewritten.append(new._replace(revoked=edit.revoked))
+        else:
+            edited[edit].append(ref)
+    tenant = writer.change(tenant, rewritten) if rewritten else tenant
+    tenant = writer.edit(tenant, edited) if edited else tenant
+    return _Done(tenant, selected, len(rewritten) + sum(map(len, edited.values())), len(rewritten))
+
 
 def _change(
-    engine: Engine,
-    selection: Selection,
-    change: _Change,
-    spared: Callable[[DocumentRef], bool],
-    weigh: Callable[[Tenant, int], float],
-) -> tuple[int, int]:
+    engine: Engine, selection: Selection, change: _Change, spared: Callable[[DocumentRef], bool]
+) -> _Done:
     """One transaction. Segments only put documents forward. The ledger's row decides on access."""
     access, ids, node = selection.access.own, selection.ids, selection.filter
     if ids is None or access.pinned or node != EVERYTHING:
         # This refuses a bad bound, and builds or loads what is needed outside the lock.
         engine.view(access, lambda view: view.select(node))
 
-    def work(writer: Writer) -> tuple[Tenant, int, int]:
+    def work(writer: Writer) -> _Done:
         require_tenant(writer, access)
         if not (tenant := writer.tenant(access.tenant)).size:
-            return tenant, 0, 0
-        tenant = writer.lock([access.tenant])[access.tenant]
-        judge, selected, changed = access.unexpired(writer.catalog), 0, 0
+            return _Done(tenant)
+        done = _Done(tenant := writer.lock([access.tenant])[access.tenant])
+        judge = access.unexpired(writer.catalog)
         if ids is None:
             serials = _serials(node, engine.view_in(writer, access, [access.tenant]))
             refs = writer.refs_by_serial(tenant.key, serials)
@@ -156,16 +158,16 @@ def _change(
         for page in pages(filterfalse(spared, refs)):
             documents = writer.documents(tenant.key, [ref.serial for ref in page])
             loaded = zip(page, documents, map(StoredDocument.record, documents), strict=True)
-            tenant, taken, done = change(writer, tenant, (it for it in loaded if judge.sees(it[2])))
-            selected, changed = selected + taken, changed + done
-        return tenant, selected, changed
+            tenant, *counts = change(writer, tenant, (it for it in loaded if judge.sees(it[2])))
+            done = _Done(tenant, *map(add, done[1:], counts))
+        return done
 
-    tenant, selected, changed = engine.ledger.write(work)
+    done = tenant, _, changed, rewritten = engine.ledger.write(work)
     tracing.stage_done("write")
     if changed:
-        engine.note_write(tenant, weigh(tenant, changed))
+        engine.note_write(tenant, rewritten + weight_of_changes(tenant, changed))
         engine.after_writes([tenant.name], changed)
-    return selected, changed
+    return done
 
 
 def _serials(node: Node, view: View) -> list[int]:

@@ -63,20 +63,12 @@ class Ledger:
             for _ in range(0, tombstones, _TOMBSTONES_AT_ONCE):
                 self.write(lambda w: w.remove_tombstones(_TOMBSTONES_AT_ONCE), "exclusive")
 
-    def fold_edits(self, seen: Tenant) -> None:
-        """Empty the rows that still hold values which an edit has replaced."""
-
-        def fold(serials: list[int], writer: Writer) -> None:
-            if writer.tenant(seen.name).key == seen.key:
-                tenant = writer.lock([seen.name])[seen.name]
-                for page in pages(writer.refs_by_serial(tenant.key, serials)):
-                    pairs = zip(page, writer.load(tenant.key, page), strict=True)
-                    if due := [it.anew(ref) for ref, it in pairs if it.source != it.written]:
-                        tenant = writer.rewrite(tenant, due)
-
-        serials = [0]
-        while serials := self.read(partial(Reader.edited, key=seen.key, serial=serials[-1])):
-            self.write(partial(fold, serials))
+    def fold_edits(self) -> None:
+        """Replace the rows that still hold values which an edit has changed or removed."""
+        for tenant in self.read(Reader.tenants):
+            serials = [0]
+            while serials := self.read(partial(Reader.edited, key=tenant.key, serial=serials[-1])):
+                self.write(partial(_fold_edits, tenant, serials))
 
     def erase(self) -> None:
         """Leave nothing in SQLite's files of what has been deleted."""
@@ -92,6 +84,7 @@ class Ledger:
         # Chroma moves on after this, so a restored copy must not take up its collections.
         with closing(Ledger(scratch, None)) as copy:
             copy.write(lambda w: w.placements.forget(w.placements.collections()))
+            copy.fold_edits()
         publish(scratch / LEDGER_FILE, folder / LEDGER_FILE)
         for unfinished in folder.glob(f"{UNFINISHED_BACKUP}*"):
             shutil.rmtree(unfinished)
@@ -134,6 +127,16 @@ class Ledger:
             except (ValueError, TypeError):
                 raise damaged("its mapping cannot be read") from None
         return catalog
+
+
+def _fold_edits(seen: Tenant, serials: list[int], writer: Writer) -> None:
+    if writer.tenant(seen.name).key != seen.key:  # It has been dropped.
+        return
+    tenant = writer.lock([seen.name])[seen.name]
+    for page in pages(writer.refs_by_serial(tenant.key, serials)):
+        pairs = zip(page, writer.load(tenant.key, page), strict=True)
+        if due := [stored.anew(ref) for ref, stored in pairs if stored.source() != stored.written]:
+            tenant = writer.rewrite(tenant, due)
 
 
 def _format(connection: Connection) -> int:

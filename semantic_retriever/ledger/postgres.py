@@ -21,6 +21,7 @@ BAD_URL = (
 )
 
 _PATIENCE = {"connect_timeout": "10", "keepalives_idle": "30", "tcp_user_timeout": "30000"}
+# Every statement has an index to use, also for each joined row, whatever the planner estimates.
 # A scan that is turned off counts as so costly that PostgreSQL would compile the statement.
 _SETTINGS = f"""SET LOCAL statement_timeout = '{WAIT_SECONDS}s'; SET LOCAL enable_seqscan = off;
     SET LOCAL enable_bitmapscan = off; SET LOCAL jit = off;

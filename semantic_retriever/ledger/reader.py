@@ -32,16 +32,20 @@ _as_stored, _as_ref = partial(tuple.__new__, StoredDocument), partial(tuple.__ne
 _FIRST, _NO_PASSAGES = itemgetter(0), Passages()
 
 TENANT_COLUMNS = "key, version, horizon, size, checksum"
+# Adding 0 keeps PostgreSQL from reading all of a tenant's edits for each document.
 _LIVE = """
-    FROM sr_documents d LEFT JOIN sr_edited USING (tenant, serial)
-    LEFT JOIN sr_edits e USING (tenant, edit) WHERE d.tenant = ? AND deleted IS NULL"""
-_REVOKED = "CASE WHEN edit IS NULL THEN d.revoked ELSE e.revoked END"
+    FROM sr_documents d
+    LEFT JOIN sr_edited latest ON latest.tenant = d.tenant + 0 AND latest.serial = d.serial
+    LEFT JOIN sr_edits e ON e.tenant = latest.tenant + 0 AND e.edit = latest.edit
+    WHERE d.tenant = ? AND deleted IS NULL"""
+_REVOKED = "CASE WHEN e.edit IS NULL THEN d.revoked ELSE e.revoked END"
 _REFS = f"""
-    SELECT serial, weight + coalesce(length(metadata), 0), id, origin, d.whole, {_REVOKED},
-    coalesce(e.edit, 0) {_LIVE}"""
-DOCUMENTS = f"SELECT serial, id, parent, source, attachment, metadata {_LIVE} AND serial {AMONG}"
-_BYTES = "length(source) + coalesce(length(attachment), 0) + coalesce(length(metadata), 0)"
-_LIGHT_DOCUMENTS = f"{DOCUMENTS} AND {_BYTES} < {_LIGHT_BYTES}"
+    SELECT d.serial, weight + coalesce(length(metadata), 0), id, origin, d.whole, {_REVOKED},
+    coalesce(e.edit, 0), weight {_LIVE}"""
+_BY_SERIAL = f"AND d.serial {AMONG}"
+DOCUMENTS = f"SELECT d.serial, id, parent, source, attachment, metadata {_LIVE} {_BY_SERIAL}"
+_BYTES = "length(source) + coalesce(length(attachment), 0)"
+_LIGHT_DOCUMENTS = f"{DOCUMENTS} AND {_BYTES} + coalesce(length(metadata), 0) < {_LIGHT_BYTES}"
 _PASSAGES_OF = "sr_passages p WHERE p.tenant = d.tenant AND p.serial = d.serial AND field = ?"
 
 
@@ -85,12 +89,12 @@ class Reader:
         return [found[document_id] for document_id in ids if document_id in found]
 
     def refs_by_serial(self, key: int, serials: Iterable[int]) -> list[DocumentRef]:
-        rows = self._all(f"{_REFS} AND serial {AMONG} ORDER BY serial", key, listed(serials))
+        rows = self._all(f"{_REFS} {_BY_SERIAL} ORDER BY d.serial", key, listed(serials))
         return list(map(_as_ref, rows))
 
     def refs_of_whole(self, key: int, whole: int, version: int) -> list[DocumentRef]:
         """The parts of a whole that were written or edited after a version."""
-        rows = self._all(f"{_REFS} AND d.whole = ? AND serial > ?", key, whole, version)
+        rows = self._all(f"{_REFS} AND d.whole = ? AND d.serial > ?", key, whole, version)
         edited = b"".join([row[1] for row in self.edits(key, version)]) if version > 0 else b""
         refs = self.refs_by_serial(key, np.frombuffer(edited, "<i8").tolist()) if edited else []
         return [*map(_as_ref, rows), *(ref for ref in refs if ref.whole == whole)]
@@ -109,13 +113,13 @@ class Reader:
     def refs_after(
         self, key: int, serial: int, most: int = _PAGE_ROWS, upto: int = _LAST
     ) -> list[DocumentRef]:
-        statement = f"{_REFS} AND serial > ? AND serial <= ? ORDER BY serial LIMIT ?"
+        statement = f"{_REFS} AND d.serial > ? AND d.serial <= ? ORDER BY d.serial LIMIT ?"
         return list(map(_as_ref, self._all(statement, key, serial, upto, most)))
 
     def refs_lacking(self, key: int, field: int, serial: int, most: int) -> list[DocumentRef]:
         """Later documents that have not been encoded for a semantic field."""
         lacking = f"NOT EXISTS (SELECT 1 FROM {_PASSAGES_OF})"
-        statement = f"{_REFS} AND serial > ? AND {lacking} ORDER BY serial LIMIT ?"
+        statement = f"{_REFS} AND d.serial > ? AND {lacking} ORDER BY d.serial LIMIT ?"
         return list(map(_as_ref, self._all(statement, key, serial, field, most)))
 
     def pages_after(self, key: int, serial: int, upto: int = _LAST) -> Iterator[list[DocumentRef]]:
@@ -189,6 +193,10 @@ class Reader:
     def usage(self, key: int) -> tuple[int, int]:
         """A tenant's number of passages, and the bytes of its documents and vectors."""
         ((documents,),) = self._all(f"SELECT coalesce(sum({_BYTES}), 0) {_LIVE}", key)
+        serials = [0]
+        while serials := self.edited(key, serials[-1]):
+            for stored in filter(None, self.existing(key, serials)):
+                documents += len(stored.source()) - len(stored.written)
         statement = f"""
             SELECT coalesce(sum(size), 0), coalesce(sum(length(vectors)), 0) FROM sr_passages
             WHERE tenant = ? AND spans IS NOT NULL AND field {AMONG}"""

@@ -38,7 +38,7 @@ class Tenant(NamedTuple):
 class DocumentRef(NamedTuple):
     """A stored document without its source. `origin` is the file that it was read from.
 
-    `edit` is the number of its latest edit, or 0.
+    `edit` is the number of its latest edit, or 0. `weight` counts that too, and `row_weight` not.
     """
 
     serial: int
@@ -48,6 +48,7 @@ class DocumentRef(NamedTuple):
     whole: int | None = None
     revoked: bytes | None = None
     edit: int = 0
+    row_weight: int = 0
 
 
 class Edit(NamedTuple):
@@ -70,8 +71,8 @@ class StoredDocument(NamedTuple):
     attachment: bytes | None
     metadata: bytes | None
 
-    @property
     def source(self) -> bytes:
+        """Its JSON, with the edit applied."""
         return to_json(self.parsed()[1]) if self.metadata else self.written
 
     def parsed(self) -> tuple[str, Json, str | None, Any]:
@@ -89,7 +90,7 @@ class StoredDocument(NamedTuple):
 
     def anew(self, ref: DocumentRef) -> "NewDocument":
         """The same document, ready to be written again."""
-        content = self.id, self.parent, self.source, self.attachment
+        content = self.id, self.parent, self.source(), self.attachment
         return NewDocument(*content, replaces=ref, revoked=ref.revoked)
 
     def record(self, tenant: str | None = None) -> Record:

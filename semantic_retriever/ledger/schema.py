@@ -2,9 +2,10 @@
 
 Callers' text is kept as UTF-8 bytes, since PostgreSQL's text cannot hold NUL.
 
-Rows of documents, edits and passages are only ever appended or emptied, and their indexes hold
-nothing but numbers. SQLite then never moves their bytes, which would leave copies in the unused
-parts of its pages, and so `secure_delete` is enough to erase them. An emptied row is a tombstone.
+Rows of documents, edits and passages are appended and emptied but never grow, and their indexes
+hold nothing but numbers. SQLite then never moves their bytes, which would leave copies in the
+unused parts of its pages, and so `secure_delete` is enough to erase them. An emptied row is a
+tombstone.
 """
 
 FORMAT = 3
@@ -22,8 +23,8 @@ TABLES = {
         tenant BIGINT, serial BIGINT, deleted BIGINT, id_hash BIGINT, whole BIGINT, weight BIGINT,
         id BYTEA, parent BYTEA, origin BYTEA, revoked BYTEA, source BYTEA, attachment BYTEA,
         PRIMARY KEY (tenant, serial)""",
-    # `update` leaves a document's row alone, and lays `metadata` and `revoked` over it. All the
-    # `serials` that got the same share an edit, which is still the latest of `users` of them.
+    # `update` leaves a document's row alone, and lays `metadata` and `revoked` over it. The
+    # `serials` that got the same values share one edit. `users` counts those that still have it.
     "sr_edits": """
         tenant BIGINT, edit BIGINT, users BIGINT, serials BYTEA, metadata BYTEA, revoked BYTEA,
         PRIMARY KEY (tenant, edit)""",

@@ -26,11 +26,10 @@ from semantic_retriever.ledger.rows import (
 from semantic_retriever.ledger.schema import AMONG
 from semantic_retriever.schema.catalog import Catalog, new_token
 
-_EMPTIED = """
+_TOMBSTONE = """
     deleted = ?, id_hash = NULL, whole = NULL, weight = NULL, id = NULL, parent = NULL,
-    origin = NULL, revoked = NULL, source = NULL, attachment = NULL
-    WHERE tenant = ? AND deleted IS NULL"""
-_EMPTY_DOCUMENTS = f"UPDATE sr_documents SET {_EMPTIED}"
+    origin = NULL, revoked = NULL, source = NULL, attachment = NULL"""
+_EMPTY_DOCUMENTS = f"UPDATE sr_documents SET {_TOMBSTONE} WHERE tenant = ? AND deleted IS NULL"
 _EMPTY_EDITS = """
     UPDATE sr_edits SET users = 0, serials = NULL, metadata = NULL, revoked = NULL
     WHERE tenant = ?"""
@@ -90,8 +89,9 @@ class Writer(Reader):
         total = tenant.checksum + checksum(range(first, version))
         if gone:
             self._run(f"{_EMPTY_PASSAGES} AND serial {AMONG}", *places)
-            if self._release_edits(tenant.key, gone):
-                self._run(f"{_DROP_EDITED} AND serial {AMONG}", *places)
+            self._release_edits(tenant.key, gone)
+            if edited := [(tenant.key, ref.serial) for ref in gone if ref.edit]:
+                self._connection.executemany(f"{_DROP_EDITED} AND serial = ?", edited)
             total -= checksum_of(gone)
         size = tenant.size + len(added) - len(gone)
         return self.save_tenant(tenant._replace(version=version, size=size, checksum=total % 2**63))
@@ -116,7 +116,7 @@ class Writer(Reader):
         by_serial = {new.replaces.serial: new for new in documents if new.replaces}
         # Each old row becomes the tombstone of a serial that no document has had.
         self._connection.executemany(
-            f"UPDATE sr_documents SET serial = ?, {_EMPTIED} AND serial = ?",
+            f"UPDATE sr_documents SET serial = ?, {_TOMBSTONE} WHERE tenant = ? AND serial = ?",
             [(spare, version, tenant.key, serial) for spare, serial in enumerate(by_serial, first)],
         )
         self.insert(tenant.key, by_serial)
@@ -133,7 +133,7 @@ class Writer(Reader):
                 for field in new.values():
                     weight += len(field.vectors)
             elif old:
-                weight = max(weight, old.weight)
+                weight = max(weight, old.row_weight)
                 if serial != old.serial:
                     copied.append((serial, key, old.serial))
             if old and whole is None and (new is None or parent is None):
@@ -196,9 +196,10 @@ class Writer(Reader):
             most,
         )
         edits = self._all("SELECT tenant, edit FROM sr_edits WHERE users = 0 LIMIT ?", most)
-        horizons, places = {row[0]: row[2] for row in rows}, [row[:2] for row in rows]
+        latest = {key: version for key, _, version in rows}
+        horizons, places = [(latest[key], key) for key in latest], [row[:2] for row in rows]
         for statement, parameters in {
-            "UPDATE sr_tenants SET horizon = ? WHERE key = ?": [p[::-1] for p in horizons.items()],
+            "UPDATE sr_tenants SET horizon = ? WHERE key = ?": horizons,
             "DELETE FROM sr_documents WHERE tenant = ? AND serial = ?": places,
             "DELETE FROM sr_passages WHERE tenant = ? AND serial = ?": places,
             "DELETE FROM sr_edits WHERE tenant = ? AND edit = ?": edits,
@@ -216,15 +217,15 @@ class Writer(Reader):
         self.catalog = catalog = replace(catalog, revision=new_token())
         self._run("UPDATE sr_state SET revision = ?, catalog = ?", catalog.revision, catalog.dump())
 
-    def _release_edits(self, key: int, refs: Iterable[DocumentRef]) -> bool:
-        """Empty the edits that only these documents used. Returns whether they had any edits."""
+    def _release_edits(self, key: int, refs: Iterable[DocumentRef]) -> None:
+        """Empty the edits that only these documents had."""
         if users := Counter([ref.edit for ref in refs if ref.edit]):
             self._connection.executemany(
                 "UPDATE sr_edits SET users = users - ? WHERE tenant = ? AND edit = ?",
                 [(count, key, edit) for edit, count in users.items()],
             )
-            self._run(f"{_EMPTY_EDITS} AND edit {AMONG} AND users + 0 = 0", key, listed(users))
-        return bool(users)
+            emptying = f"{_EMPTY_EDITS} AND edit = ? AND users + 0 = 0"
+            self._connection.executemany(emptying, [(key, edit) for edit in users])
 
     def _note_removal(self, rows: int) -> None:
         if rows:

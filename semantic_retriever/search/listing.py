@@ -144,7 +144,9 @@ def _page(
         count += 1
         if stored := next(streams[number]):
             read[number].append(stored)
-            room -= len(stored.written) + len(stored.attachment or b"")
+            room -= (
+                len(stored.written) + len(stored.attachment or b"") + len(stored.metadata or b"")
+            )
             if (room := room - (4 * external.dimension if external else 0)) < 0:
                 break
     records = [

@@ -23,7 +23,7 @@ from semantic_retriever.text.unicode import normalized
 #: A slip of this length hardly ever has a visible stem by chance.
 _LONG = 9
 _MOST_WORDS, _MOST_TRIED, _MOST_READ = 8, 20, 4
-#: A word, and then a text that has it. A pattern for each word would take longer to compile.
+#: This matches a word, a space and a text that has the word, so no word needs its own pattern.
 _HAS_WORD = regex.compile(r"(?sV1)(\S+) .*?(?<![\p{L}--\p{Hangul}])\1(?![\p{L}--\p{Hangul}])")
 
 

@@ -119,7 +119,7 @@ def firsts_of(values: Array) -> Mask:
 
 
 def order_of_hashes(hashes: Array) -> Ints:
-    """A stable `argsort`, but sooner, since the places join the lowest bits in a plain sort."""
+    """A stable `argsort`. Sorting with each place in its hash's lowest bits does most of it."""
     low = np.uint64(2 ** len(hashes).bit_length() - 1)
     places = np.arange(len(hashes), dtype=np.uint64)
     order: Ints = (np.sort(hashes & ~low | places) & low).view(np.int64)

@@ -104,8 +104,12 @@ class Columns:
         An entry that loses its last row stays until the next merge.
         """
         starts, values, stale = self.rows.starts, self.rows.values, [np.zeros(0, np.intp)]
-        for name in {name for names, _ in edits for name in names}:
-            rows = users.kept(np.array([name in names for names, _ in edits])).values
+        naming = defaultdict(list)
+        for number, (names, _) in enumerate(edits):
+            for name in names:
+                naming[name].append(number)
+        for name, numbers in naming.items():
+            rows = users.values.take(spanned(users.starts, np.array(numbers))[0])
             path = _extended("", name).encode(errors="surrogatepass")
             for bounds in ((b".", b"/"), (b"\xff", b"\xff\xff")):
                 first, last = (starts[self._position(path + end)] for end in bounds)

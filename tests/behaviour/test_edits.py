@@ -118,3 +118,13 @@ def test_edits_that_nobody_uses_give_their_space_back(index, admin):
         admin.update(filter={"text": "note"}, add={"tags": tag})
     assert index._engine.ledger.read(Reader.waste)[0] <= 1000
     assert admin.get([7])[0].source["tags"] == [7, *"abcd"]
+
+
+def test_usage_counts_a_document_as_it_is_now(index, admin):
+    admin.upsert([{"_id": "a", "text": "refund", "notes": "x" * 5000}])
+    before = index.usage("acme").bytes
+    for letter in "yz":
+        admin.update(["a"], set={"notes": letter * 4000})
+        assert index.usage("acme").bytes == before - 1000
+        index.repair()
+        assert index.usage("acme").bytes == before - 1000

@@ -85,12 +85,13 @@ def test_erasure_leaves_no_trace(open_index, encoder, tmp_path, request, erase, 
 
 
 @pytest.mark.parametrize("count", [1, 300])
-def test_repair_erases_what_an_update_has_replaced(index, encoder, tmp_path, count):
+def test_neither_repair_nor_a_backup_keeps_what_an_update_replaced(index, encoder, tmp_path, count):
     index.upsert(notes(range(count), written="secret-value"))
     acme = index.scope("acme")
     acme.update(range(count), set={"edited": "secret-too"})
     index.optimize()
     acme.update(range(count), unset=["written"], set={"edited": "public"})
+    index.backup(tmp_path / "backup")
     index.repair()
     assert files_with_the_secret(tmp_path, encoder) == set()
     assert acme.facets("edited") == {"public": count}

@@ -94,6 +94,7 @@ def test_no_statement_reads_a_whole_tenant_to_find_a_few_rows(
         sql(url, f"ALTER TABLE {table} SET (autovacuum_enabled = off)")
     if statistics == "of other tenants":
         index.upsert(note for number in range(100) for note in notes([1], f"t{number}"))
+        index.scope("t0").update(["1"], set={"seen": True})
     if statistics != "none":
         sql(url, "ANALYZE")
     acme = index.scope("acme")
