@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import lru_cache, partial
-from itertools import filterfalse
 from operator import add
 from typing import NamedTuple
 
@@ -18,7 +17,6 @@ from semantic_retriever.filters.tree import EVERYTHING, Node
 from semantic_retriever.ingest.operations import Operation, apply, check_operations
 from semantic_retriever.ingest.roles import Roles, after_update, keep_roles
 from semantic_retriever.ledger import Writer
-from semantic_retriever.ledger.reader import pages
 from semantic_retriever.ledger.rows import (
     DocumentRef,
     Edit,
@@ -57,11 +55,10 @@ class _Done(NamedTuple):
 #: Some of the selected documents, and what changes them.
 _Page = Iterable[tuple[DocumentRef, StoredDocument, Record]]
 _Change = Callable[[Writer, Tenant, _Page], _Done]
+_Test = Callable[[DocumentRef], bool]
 
 
-def delete(
-    engine: Engine, selection: Selection, keep: Callable[[DocumentRef], bool] = lambda _: False
-) -> int:
+def delete(engine: Engine, selection: Selection, keep: _Test | None = None) -> int:
     def remove(writer: Writer, tenant: Tenant, page: _Page) -> _Done:
         refs = [ref for ref, _, _ in page]
         if selection.leaves_roles:
@@ -81,7 +78,7 @@ def update(engine: Engine, selection: Selection, operations: list[Operation]) ->
         check_access_keys(given, catalog, scoped=True)
     except ValueError as error:
         raise DocumentError(f"update() was refused: {error}.") from None
-    done = _change(engine, selection, partial(_edit, selection.access, operations), lambda _: False)
+    done = _change(engine, selection, partial(_edit, selection.access, operations))
     tracing.note(matching=done.selected, stored=done.changed)
     return done.selected
 
@@ -93,8 +90,8 @@ def _edit(
     changing = {operation.path.partition(".")[0] for operation in operations}
 
     @lru_cache(_REMEMBERED)
-    def names_after(metadata: bytes | None) -> list[str]:
-        return sorted(changing.union(from_json(metadata)[0] if metadata else ()))
+    def names_after(metadata: bytes | None) -> tuple[str, ...]:
+        return tuple(sorted(changing.union(from_json(metadata)[0] if metadata else ())))
 
     @lru_cache(_REMEMBERED)
     def outcome(before: bytes, revoked: bytes | None) -> tuple[Edit, Json]:
@@ -111,7 +108,8 @@ def _edit(
     edited, rewritten, selected = defaultdict[Edit, list[DocumentRef]](list), [], 0
     for ref, stored, record in page:
         source, names, selected = record.source, names_after(stored.metadata), selected + 1
-        before = to_json((names, {key: source.pop(key) for key in keys_under(names, source)}))
+        keys = keys_under(names, tuple(source))
+        before = to_json((names, {key: source.pop(key) for key in keys}))
         try:
             edit, values = outcome(before, ref.revoked)
             if edit.metadata == before:
@@ -136,7 +134,7 @@ def _edit(
 
 
 def _change(
-    engine: Engine, selection: Selection, change: _Change, spared: Callable[[DocumentRef], bool]
+    engine: Engine, selection: Selection, change: _Change, spared: _Test | None = None
 ) -> _Done:
     """One transaction. Segments only put documents forward. The ledger's row decides on access."""
     access, ids, node = selection.access.own, selection.ids, selection.filter
@@ -152,13 +150,15 @@ def _change(
         judge = access.unexpired(writer.catalog)
         if ids is None:
             serials = _serials(node, engine.view_in(writer, access, [access.tenant]))
-            refs = writer.refs_by_serial(tenant.key, serials)
         else:
-            refs, judge = writer.refs_by_id(tenant.key, ids), judge.pinning(node)
-        for page in pages(filterfalse(spared, refs)):
-            documents = writer.documents(tenant.key, [ref.serial for ref in page])
-            loaded = zip(page, documents, map(StoredDocument.record, documents), strict=True)
-            tenant, *counts = change(writer, tenant, (it for it in loaded if judge.sees(it[2])))
+            serials = [ref.serial for ref in writer.refs_by_id(tenant.key, ids)]
+            judge = judge.pinning(node)
+        if spared:
+            refs = writer.refs_by_serial(tenant.key, serials)
+            serials = [ref.serial for ref in refs if not spared(ref)]
+        for page in writer.with_refs(tenant.key, serials):
+            seen = ((ref, it, record) for ref, it in page if judge.sees(record := it.record()))
+            tenant, *counts = change(writer, tenant, seen)
             done = _Done(tenant, *map(add, done[1:], counts))
         return done
 

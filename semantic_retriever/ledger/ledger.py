@@ -13,7 +13,7 @@ from semantic_retriever.errors import StorageError
 from semantic_retriever.ledger.database import Connection, Database
 from semantic_retriever.ledger.migration import migrate
 from semantic_retriever.ledger.postgres import BAD_URL, SCHEME, Postgres
-from semantic_retriever.ledger.reader import Reader, pages
+from semantic_retriever.ledger.reader import Reader
 from semantic_retriever.ledger.rows import Tenant, damaged
 from semantic_retriever.ledger.schema import CREATE, CREATE_STATE, FORMAT
 from semantic_retriever.ledger.sqlite import LEDGER_FILE, Sqlite, publish
@@ -133,9 +133,8 @@ def _fold_edits(seen: Tenant, serials: list[int], writer: Writer) -> None:
     if writer.tenant(seen.name).key != seen.key:  # It has been dropped.
         return
     tenant = writer.lock([seen.name])[seen.name]
-    for page in pages(writer.refs_by_serial(tenant.key, serials)):
-        pairs = zip(page, writer.load(tenant.key, page), strict=True)
-        if due := [stored.anew(ref) for ref, stored in pairs if stored.source() != stored.written]:
+    for page in writer.with_refs(tenant.key, serials):
+        if due := [stored.anew(ref) for ref, stored in page if stored.source() != stored.written]:
             tenant = writer.rewrite(tenant, due)
 
 

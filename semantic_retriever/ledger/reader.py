@@ -39,13 +39,14 @@ _LIVE = """
     LEFT JOIN sr_edits e ON e.tenant = latest.tenant + 0 AND e.edit = latest.edit
     WHERE d.tenant = ? AND deleted IS NULL"""
 _REVOKED = "CASE WHEN e.edit IS NULL THEN d.revoked ELSE e.revoked END"
-_REFS = f"""
-    SELECT d.serial, weight + coalesce(length(metadata), 0), id, origin, d.whole, {_REVOKED},
-    coalesce(e.edit, 0), weight {_LIVE}"""
-_BY_SERIAL = f"AND d.serial {AMONG}"
-DOCUMENTS = f"SELECT d.serial, id, parent, source, attachment, metadata {_LIVE} {_BY_SERIAL}"
+_REF = f"""
+    d.serial, weight + coalesce(length(metadata), 0), id, origin, d.whole, {_REVOKED},
+    coalesce(e.edit, 0), weight"""
+_DOCUMENT = "d.serial, id, parent, source, attachment, metadata"
+_REFS, _BY_SERIAL = f"SELECT {_REF} {_LIVE}", f"AND d.serial {AMONG}"
+DOCUMENTS = f"SELECT {_DOCUMENT} {_LIVE} {_BY_SERIAL}"
 _BYTES = "length(source) + coalesce(length(attachment), 0)"
-_LIGHT_DOCUMENTS = f"{DOCUMENTS} AND {_BYTES} + coalesce(length(metadata), 0) < {_LIGHT_BYTES}"
+_LIGHT = f"{_LIVE} {_BY_SERIAL} AND {_BYTES} + coalesce(length(metadata), 0) < {_LIGHT_BYTES}"
 _PASSAGES_OF = "sr_passages p WHERE p.tenant = d.tenant AND p.serial = d.serial AND field = ?"
 
 
@@ -138,15 +139,26 @@ class Reader:
 
     def existing(self, key: int, serials: Sequence[int]) -> Iterator[StoredDocument | None]:
         """For each serial its document, or None if that has gone. Large ones are read in pages."""
-        for start in range(0, len(serials), PAGE_BYTES // _LIGHT_BYTES):
-            run = serials[start : start + PAGE_BYTES // _LIGHT_BYTES]
-            found = _by_serial(self._all(_LIGHT_DOCUMENTS, key, listed(run)))
+        for run in _runs(serials):
+            found = _by_serial(self._all(f"SELECT {_DOCUMENT} {_LIGHT}", key, listed(run)))
             if len(found) == len(run):
                 yield from map(found.get, run)
                 continue
             refs = {ref.serial: ref for ref in self.refs_by_serial(key, {*run} - found.keys())}
             large = self.load(key, filter(None, map(refs.get, run)))
             yield from (next(large) if serial in refs else found.get(serial) for serial in run)
+
+    def with_refs(
+        self, key: int, serials: Sequence[int]
+    ) -> Iterator[list[tuple[DocumentRef, StoredDocument]]]:
+        """Pages of those that exist, in no order. Only a large document's row is read twice."""
+        width = len(DocumentRef._fields)
+        for run in _runs(serials):
+            rows = self._all(f"SELECT {_REF}, {_DOCUMENT} {_LIGHT}", key, listed(run))
+            yield [(_as_ref(row[:width]), _as_stored(row[width:])) for row in rows]
+            if large := {*run}.difference(map(_FIRST, rows)):
+                for page in pages(self.refs_by_serial(key, large)):
+                    yield list(zip(page, self.load(key, page), strict=True))
 
     def load(self, key: int, refs: Iterable[DocumentRef]) -> Iterator[StoredDocument]:
         """The documents in their order, with no more than a page in memory at once."""
@@ -219,6 +231,12 @@ class Reader:
         if not (rows := self._all(statement, *parameters)):
             raise damaged("its mapping is missing")
         return rows[0]
+
+
+def _runs(serials: Sequence[int]) -> Iterator[Sequence[int]]:
+    """As many at a time as make a page if none is large."""
+    size = PAGE_BYTES // _LIGHT_BYTES
+    return (serials[start : start + size] for start in range(0, len(serials), size))
 
 
 def _by_serial(rows: list[Any]) -> dict[int, StoredDocument]:

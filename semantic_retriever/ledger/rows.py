@@ -148,20 +148,16 @@ class NewDocument(NamedTuple):
         return self.whole or (id_hash(self.parent) if self.parent else None)
 
 
-def keys_under(names: Iterable[str], source: Json) -> tuple[str, ...]:
-    """Those of a source's keys that are one of these names, or start with one and a dot."""
-    return _keys_under(tuple(names), tuple(source))
-
-
 @lru_cache(maxsize=256)
-def _keys_under(names: tuple[str, ...], keys: tuple[str, ...]) -> tuple[str, ...]:
+def keys_under(names: tuple[str, ...], keys: tuple[str, ...]) -> tuple[str, ...]:
+    """Those of the keys that are one of these names, or start with one and a dot."""
     return tuple([key for key in keys if key.partition(".")[0] in names])
 
 
 def lay_over(source: Json, metadata: bytes) -> None:
     """Apply an edit's metadata. Doing so a second time changes nothing."""
     names, values = from_json(metadata)
-    for key in keys_under(names, source):
+    for key in keys_under(tuple(names), tuple(source)):
         if key not in values:
             del source[key]
     source.update(values)
