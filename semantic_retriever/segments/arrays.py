@@ -157,8 +157,7 @@ def positions_of(values: Array, wanted: Array) -> tuple[Ints, Ints]:
     return places[there], found[there]
 
 
-def inverted(keys: Array, rows: Array, key_count: int) -> tuple[Ragged, Ints]:
-    """For each numbered key its distinct rows in order, and how often each pair occurred."""
-    pairs, counts = np.unique(keys.astype(np.int64) << 32 | rows, return_counts=True)
-    sizes = np.bincount(pairs >> 32, minlength=key_count)
-    return Ragged(pairs.astype(np.int32), starts_of(sizes)), counts
+def inverted(keys: Array, rows: Array, key_count: int) -> Ragged:
+    """For each numbered key its distinct rows in order."""
+    pairs = distinct(keys.astype(np.int64) << 32 | rows)
+    return Ragged(pairs.astype(np.int32), starts_of(np.bincount(pairs >> 32, minlength=key_count)))

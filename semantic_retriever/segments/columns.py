@@ -96,7 +96,7 @@ class Columns:
         groups = [rows_of[name] for name in names]
         sizes = np.fromiter(map(len, groups), np.int64, len(groups))
         rows = np.fromiter(chain.from_iterable(groups), np.int64, sizes.sum())
-        return cls(Ragged.of_bytes(names), inverted(owners_of(sizes), rows, len(names))[0])
+        return cls(Ragged.of_bytes(names), inverted(owners_of(sizes), rows, len(names)))
 
     def edited(self, edits: Sequence[tuple[list[str], Json]], users: Ragged) -> "Columns":
         """With each edit's values in its `users`, in place of all at and under its names.
@@ -122,6 +122,7 @@ class Columns:
         return Columns(self.names, kept).joined(Columns(new.names, added))
 
     def joined(self, added: "Columns") -> "Columns":
+        """With more entries, or more rows in its own."""
         starts, values = self.rows.starts, self.rows.values
         around = map(self._around, added.names.slice(0, len(added.names)))
         places, ends = np.array(list(around), np.intp).reshape(-1, 2).T

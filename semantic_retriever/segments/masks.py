@@ -115,7 +115,7 @@ class Table(ABC):
 
         def load() -> tuple[Ragged, int]:
             first, rows = columns.entries(column)
-            entries, _ = inverted(rows.values, owners_of(rows.sizes) + first, self._size)
+            entries = inverted(rows.values, owners_of(rows.sizes) + first, self._size)
             return entries, size_of(entries)
 
         # A column that was loaded again may number its entries differently.

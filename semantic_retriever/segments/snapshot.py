@@ -135,5 +135,5 @@ def _edited(segment: Segment, edits: list[tuple[int, bytes, bytes]]) -> Segment:
         return segment
     used, which = np.unique(np.searchsorted(numbers, latest[rows]), return_inverse=True)
     parsed = [from_json(metadata[at]) for at in used.tolist()]
-    users = inverted(which, rows, len(used))[0]
+    users = inverted(which, rows, len(used))
     return replace(segment, edits=latest, columns=segment.columns.edited(parsed, users))
