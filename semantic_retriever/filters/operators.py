@@ -48,8 +48,8 @@ _YEAR, _UNIX_MICROSECONDS = 1000, 5e15
 _RANGES = ("$gt", "$gte", "$lt", "$lte")
 _ON_TEXT = ("$match", "$prefix", *PATTERN_OPERATORS)
 _OPERATORS = ("$eq", "$ne", "$contains", "$exists", "$empty", *LIST_OPERATORS, *_RANGES, *_ON_TEXT)
-#: Characters that match only themselves or their ASCII capitals. "k" matches the Kelvin sign too.
-_PLAIN_RUNS = regex.compile(r"[[\p{ASCII}\p{Lo}]--[*?\\iksIKS]]+", regex.V1)
+#: Characters that have no other case, or one in ASCII.
+_PLAIN_RUNS = regex.compile(r"[[\p{ASCII}\p{Lo}]--[*?\\]]+", regex.V1)
 
 
 class Instant(NamedTuple):

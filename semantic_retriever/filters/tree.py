@@ -113,7 +113,8 @@ class Pattern:
     """Strings that start with `prefix` and, if there is an `expression`, match it whole.
 
     `near` is a word, and how many edits away from it they may be. Every match holds the `clue`
-    once its ASCII letters are in lower case, which is far quicker to test.
+    once its ASCII letters are in lower case, which is far quicker to test. A few other letters
+    can stand for its i and s.
     """
 
     column: ColumnKey

@@ -3,6 +3,7 @@
 An entry's name is its path, its kind and its key, encoded so that the bytes sort as the keys do.
 """
 
+import re
 import struct
 from bisect import bisect_left
 from collections import defaultdict
@@ -195,8 +196,10 @@ class Columns:
             if predicate.expression is None and predicate.near is None:
                 yield first, last
                 return
-            skipped = len(_prefix(column.path, column.kind))
-            for at in self.names.rows_with(predicate.clue, first, last):
+            skipped, clue = len(_prefix(column.path, column.kind)), predicate.clue
+            if self._has_latin_extended:  # "İ" and "ı" match an i, and "ſ" matches an s.
+                clue = max(re.split(b"[is]", clue), key=len)
+            for at in self.names.rows_with(clue, first, last):
                 if predicate.admits(self.names[at][skipped:].decode()):
                     yield at, at + 1
 
@@ -223,6 +226,11 @@ class Columns:
             if len(name) < LONGEST_STRING:
                 known[name] = position
         return position
+
+    @cached_property
+    def _has_latin_extended(self) -> bool:
+        """Whether any byte is C4 or C5, with which UTF-8 starts those letters."""
+        return bool((self.names.values | 1 == 0xC5).any())
 
     @cached_property
     def _known_positions(self) -> dict[bytes, int]:

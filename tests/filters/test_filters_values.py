@@ -209,7 +209,15 @@ def test_text_operators_ignore_the_normal_form(open_index, written):
 
 @pytest.mark.parametrize(
     ("pattern", "value"),
-    [("*300 k*", "300 \u212a"), ("*ÉTÉ*", "été"), ("*환불?은*", "환불금은"), (r"A\*b*", "a*Bc")],
+    [
+        ("*300 k*", "300 \u212a"),
+        ("*ÉTÉ*", "été"),
+        ("*환불?은*", "환불금은"),
+        (r"A\*b*", "a*Bc"),
+        ("*istanbul*", "İSTANBUL"),
+        ("*kirmizi*", "kırmızı"),
+        ("*wissen*", "Wiſſen"),
+    ],
 )
 def test_a_wildcard_ignores_case_in_every_script(index, pattern, value):
     index.upsert([{"_id": "a", "text": "x", "v": value}, {"_id": "b", "text": "x", "v": "other"}])
