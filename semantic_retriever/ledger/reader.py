@@ -152,10 +152,10 @@ class Reader:
         self, key: int, serials: Sequence[int]
     ) -> Iterator[list[tuple[DocumentRef, StoredDocument]]]:
         """Pages of those that exist, in no order. Only a large document's row is read twice."""
-        width = len(DocumentRef._fields)
+        width = len(_DOCUMENT.split(","))
         for run in _runs(serials):
-            rows = self._all(f"SELECT {_REF}, {_DOCUMENT} {_LIGHT}", key, listed(run))
-            yield [(_as_ref(row[:width]), _as_stored(row[width:])) for row in rows]
+            rows = self._all(f"SELECT {_DOCUMENT}, {_REF} {_LIGHT}", key, listed(run))
+            yield [(_as_ref(row[width:]), _as_stored(row[:width])) for row in rows]
             if large := {*run}.difference(map(_FIRST, rows)):
                 for page in pages(self.refs_by_serial(key, large)):
                     yield list(zip(page, self.load(key, page), strict=True))
