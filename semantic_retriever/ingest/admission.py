@@ -12,7 +12,7 @@ from semantic_retriever.access import Access
 from semantic_retriever.documents import ROLES_KEY, Json, Record
 from semantic_retriever.errors import DocumentError, ScopeError
 from semantic_retriever.ingest.encode import EncodedDocument
-from semantic_retriever.ingest.roles import Roles, Wholes, after_write, stored_roles, strictest
+from semantic_retriever.ingest.roles import Roles, Wholes, after_write, former_roles, strictest
 from semantic_retriever.ledger import Reader
 from semantic_retriever.ledger.rows import (
     DocumentRef,
@@ -28,7 +28,7 @@ class FromFile(NamedTuple):
     """A document with the file that it was read from.
 
     An export gives `passages`, for which no model is needed, the roles that were `revoked`, and a
-    `whole_hash`. `formerly` has the ids of stored documents whose roles it takes over.
+    `whole_hash`. `formerly` has the roles that it takes over, by the ids that had them.
     """
 
     document: object
@@ -36,7 +36,7 @@ class FromFile(NamedTuple):
     passages: EncodedDocument | None = None
     revoked: Sequence[str] | None = None
     whole_hash: int | None = None
-    formerly: Sequence[bytes] = ()
+    formerly: Mapping[bytes, Roles] | None = None
 
 
 @dataclass(frozen=True)
@@ -132,8 +132,7 @@ class Admission:
             earlier = [Roles.of(before, ref and ref.revoked)]
             if file.revoked is not None:
                 earlier.append(Roles(None, frozenset(map(normalized, file.revoked))))
-            former = reader.refs_by_id(tenant.key, file.formerly) if file.formerly else []
-            earlier += stored_roles(reader, tenant, former).values()
+            earlier += former_roles(reader, tenant, file.formerly) if file.formerly else ()
             try:
                 if whole:
                     earlier.append(

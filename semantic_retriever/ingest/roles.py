@@ -5,7 +5,7 @@
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -166,6 +166,21 @@ def stored_roles(
 ) -> dict[bytes, Roles]:
     pairs = zip(refs, reader.load(tenant.key, refs), strict=True)
     return {ref.id: Roles.of(stored.record().source, ref.revoked) for ref, stored in pairs}
+
+
+def former_roles(
+    reader: Reader, tenant: Tenant, formerly: Mapping[bytes, Roles]
+) -> Iterator[Roles]:
+    """The roles that these ids had when the call began, less any that `update` has taken since.
+
+    The call itself may have stored other texts under them, with roles of their own.
+    """
+    stored = stored_roles(reader, tenant, reader.refs_by_id(tenant.key, formerly))
+    for name, then in formerly.items():
+        if (now := stored.get(name)) is None or now.revoked is None:
+            yield then
+        else:
+            yield now if then.allowed is None else Roles(then.allowed - now.revoked, now.revoked)
 
 
 def keep_roles(writer: Writer, tenant: Tenant, refs: Collection[DocumentRef]) -> None:

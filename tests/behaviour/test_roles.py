@@ -241,3 +241,14 @@ def test_an_export_of_parts_that_differ_in_roles_is_ingested(
     other = open_index(path=tmp_path / "other", database_url=None, chroma=False)
     assert other.ingest(read_files(tmp_path / "all.jsonl")).left_out == ()
     assert roles(other.scope("acme", ALL_ROLES)) == roles(admin)
+
+
+@pytest.mark.parametrize("by_update", [False, True])
+@pytest.mark.parametrize("between", [0, 1500])
+def test_a_text_that_moves_keeps_its_roles_when_its_old_id_gets_others(admin, by_update, between):
+    admin.upsert(rows("salary", **({} if by_update else {"allowed_roles": ["hr"]})))
+    admin.update(["file#0"], set={"allowed_roles": ["hr"]})
+    others = [Record(f"other{n}", {"text": "filler"}) for n in range(between)]
+    given = [*rows("prices", allowed_roles=["sales"]), *others, *parts("pay", "salary")]
+    admin.sync(given, filter={})
+    assert (roles(admin)["file#0"], roles(admin)["pay#0"]) == (["sales"], ["hr"])
