@@ -10,7 +10,6 @@ import traceback
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, suppress
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Self, TextIO
@@ -37,15 +36,15 @@ from semantic_retriever.files.reading import Files
 from semantic_retriever.ingest.cataloguing import catalog_for
 from semantic_retriever.ingest.exports import export, replacing
 from semantic_retriever.ingest.loading import IngestReport, Loading
-from semantic_retriever.ingest.remap import update_mapping
+from semantic_retriever.ingest.remap import update_mapping, update_settings, with_settings
 from semantic_retriever.ingest.store import Options, upsert
-from semantic_retriever.ledger import LEDGER_FILE, Ledger, Reader, Writer
+from semantic_retriever.ledger import LEDGER_FILE, Ledger, Reader
 from semantic_retriever.ledger.ledger import UNFINISHED_BACKUP
 from semantic_retriever.schema.catalog import Catalog
 from semantic_retriever.schema.changes import require_same
 from semantic_retriever.schema.describe import describe
 from semantic_retriever.schema.mapping import default_mapping, parse_mapping, plain_json
-from semantic_retriever.schema.settings import DYNAMIC, flat_settings, parse_settings
+from semantic_retriever.schema.settings import DYNAMIC, flat_settings
 from semantic_retriever.scope import Scope
 from semantic_retriever.segments.store import SegmentStore
 from semantic_retriever.tracing import traced
@@ -241,23 +240,14 @@ class SemanticIndex:
         """
         declared, settings = parse_mapping(mapping)
         catalog = self._engine.ledger.catalog()
-        self._changed_settings(catalog, settings)
+        with_settings(catalog, settings)
         self._engine.models.supply(models, catalog.fingerprints_in_use)
         update_mapping(self._engine, declared, progress=progress)
         self.update_settings(settings)
 
     def update_settings(self, settings: Mapping[str, Any]) -> None:
-        """Change `embedding.max_inputs`, `embedding.max_bytes` or the batch size."""
-        flat = flat_settings(plain_json(settings, "The settings"))
-        ledger = self._engine.ledger
-        catalog = ledger.catalog()
-
-        def save(writer: Writer) -> None:
-            changed = self._changed_settings(writer.catalog, flat)
-            writer.save_catalog(replace(writer.catalog, given_settings=changed))
-
-        if self._changed_settings(catalog, flat) != catalog.given_settings:
-            ledger.write(save, "exclusive")
+        """Change settings. A new `expiry_field` is refused if a stored value is no date."""
+        update_settings(self._engine.ledger, flat_settings(plain_json(settings, "The settings")))
 
     def tenants(self) -> list[str]:
         """The tenants that have documents, sorted."""
@@ -327,13 +317,6 @@ class SemanticIndex:
                 raise ScopeError("A shared scope must be one of this index.")
             else:
                 yield from (other._access.own, *other._access.shared)
-
-    @staticmethod
-    def _changed_settings(catalog: Catalog, flat: Json) -> Json:
-        merged = catalog.given_settings | flat
-        if parse_settings(merged).ef_search != catalog.settings.ef_search:
-            raise MappingError("'knn.algo_param.ef_search' is fixed when the index is created.")
-        return merged
 
 
 def _resolved(path: str | os.PathLike[str]) -> Path:

@@ -104,7 +104,10 @@ def _edit(
         return Edit(to_json((names, values)), after_update(roles, values).record), values
 
     # Segments can take over new metadata, but text that they search has to be analysed again.
-    searched = not changing.isdisjoint(catalog.searched_names)
+    # Where `update_mapping` has embedded such text ahead of its switch, it has to do so again.
+    stale = {field for field, name in catalog.begun.items() if name in changing}
+    stale.difference_update(catalog.field_ids.values())
+    searched = stale or not changing.isdisjoint(catalog.searched_names)
     edited, rewritten, selected = defaultdict[Edit, list[DocumentRef]](list), [], 0
     for ref, stored, record in page:
         source, names, selected = record.source, names_after(stored.metadata), selected + 1
@@ -128,7 +131,9 @@ def _edit(
             rewritten.append(new._replace(revoked=edit.revoked))
         else:
             edited[edit].append(ref)
-    tenant = writer.change(tenant, rewritten) if rewritten else tenant
+    if rewritten:
+        version, tenant = tenant.version, writer.change(tenant, rewritten)
+        writer.remove_passages(tenant.key, stale, version)
     tenant = writer.edit(tenant, edited) if edited else tenant
     return _Done(tenant, selected, len(rewritten) + sum(map(len, edited.values())), len(rewritten))
 

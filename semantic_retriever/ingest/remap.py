@@ -1,4 +1,4 @@
-"""Changing the mapping of an index that holds documents.
+"""Changing the mapping or the settings of an index that holds documents.
 
 A field with a new model is embedded beside the old one while reads and writes go on, and what has
 been embedded is kept if this is interrupted. One short transaction switches over once no document
@@ -11,19 +11,20 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
+from semantic_retriever.documents import Json
 from semantic_retriever.encoders.model import ModelFingerprint
 from semantic_retriever.engine import Engine
-from semantic_retriever.errors import MappingError, brief
+from semantic_retriever.errors import MappingError
 from semantic_retriever.ingest.cataloguing import catalog_for
 from semantic_retriever.ingest.encode import EncodedDocument, encode
+from semantic_retriever.ingest.fitting import check_documents
 from semantic_retriever.ingest.progress import progress_bar
-from semantic_retriever.ledger import Reader, Writer
+from semantic_retriever.ledger import Ledger, Reader, Writer
 from semantic_retriever.ledger.reader import pages
 from semantic_retriever.ledger.rows import DocumentRef, StoredDocument, Tenant
 from semantic_retriever.schema.catalog import Catalog, IndexedField
 from semantic_retriever.schema.changes import updated
 from semantic_retriever.schema.mapping import Mapping
-from semantic_retriever.schema.values import check_values, texts
 
 #: An interruption loses at most this many documents' embeddings.
 _BATCH = 200
@@ -39,22 +40,26 @@ def update_mapping(engine: Engine, given: Mapping, *, progress: bool) -> None:
     target = catalog_for(updated(start.mapping, given), start, engine.models)
     target = replace(target, upcoming=None)
     fields = [field for field in target.fields.values() if field.semantic]
-    checked = ledger.read(partial(_check_documents, start, target, {}))
+    checked = ledger.read(partial(check_documents, start, target, {}))
 
     def note_models(writer: Writer) -> None:
         current = _unchanged(writer, start)
         known = current.fingerprints | _fingerprints(current, target)
-        writer.save_catalog(replace(current, fingerprints=known))
+        new = [field for field in fields if field.source_path not in start.mapping.semantic]
+        begun = current.begun | {field.id: field.source_path.partition(".")[0] for field in new}
+        writer.save_catalog(replace(current, fingerprints=known, begun=begun))
 
     def switch(outpaced: bool, writer: Writer) -> Catalog | None:
         current = _unchanged(writer, start)
         known = _fingerprints(current, target)
-        switched = replace(target, given_settings=current.given_settings, fingerprints=known)
+        switched = replace(
+            target, given_settings=current.given_settings, begun=current.begun, fingerprints=known
+        )
         if any(_lacking(writer, field, done) for field in fields):
             if outpaced and not current.upcoming:
                 writer.save_catalog(replace(current, upcoming=switched))
             return None
-        _check_documents(start, target, checked, writer)
+        check_documents(start, target, checked, writer)
         if (target.written, target.field_ids) == (start.written, start.field_ids):
             switched = replace(current, upcoming=None)  # Another update may be under way.
         writer.save_catalog(switched)
@@ -71,13 +76,34 @@ def update_mapping(engine: Engine, given: Mapping, *, progress: bool) -> None:
         with progress_bar(_fill(engine, fields, done), "Embedding", shown=progress) as embedding:
             if (backlog := sum(1 for _ in embedding)) < least:
                 least, gained_at = backlog, time.monotonic()
-        checked = ledger.read(partial(_check_documents, start, target, checked))
+        checked = ledger.read(partial(check_documents, start, target, checked))
         outpaced = time.monotonic() > gained_at + _PATIENCE_SECONDS
         switched = ledger.write(partial(switch, outpaced), "exclusive")
     if target.field_ids != start.field_ids:
         for tenant in ledger.read(Reader.tenants):
             ledger.write(partial(remove_unused_passages, tenant))
     engine.follower.notify()
+
+
+def with_settings(catalog: Catalog, flat: Json) -> Catalog:
+    changed = replace(catalog, given_settings=catalog.given_settings | flat)
+    if changed.settings.ef_search != catalog.settings.ef_search:
+        raise MappingError("'knn.algo_param.ef_search' is fixed when the index is created.")
+    return changed
+
+
+def update_settings(ledger: Ledger, flat: Json) -> None:
+    def check(checked: dict[int, int], reader: Reader) -> dict[int, int]:
+        start, target = reader.catalog, with_settings(reader.catalog, flat)
+        moved = target.settings.expiry_field not in (None, start.settings.expiry_field)
+        return check_documents(start, target, checked, reader) if moved else {}
+
+    def save(checked: dict[int, int], writer: Writer) -> None:
+        check(checked, writer)
+        writer.save_catalog(with_settings(writer.catalog, flat))
+
+    if with_settings(catalog := ledger.catalog(), flat).given_settings != catalog.given_settings:
+        ledger.write(partial(save, ledger.read(partial(check, {}))), "exclusive")
 
 
 def _unchanged(writer: Writer, start: Catalog) -> Catalog:
@@ -93,30 +119,6 @@ def _fingerprints(current: Catalog, target: Catalog) -> dict[str, ModelFingerpri
         name: now[name] if name in now and now[name].token == model.token else model
         for name, model in target.fingerprints.items()
     }
-
-
-def _check_documents(
-    start: Catalog, target: Catalog, checked: dict[int, int], reader: Reader
-) -> dict[int, int]:
-    """Hold the documents after each tenant's `checked` version against the new fields."""
-    new = target.mapping
-    if new.fields.keys() == start.mapping.fields.keys() and not new.strict:
-        return {}
-    external = target.external if not start.external else None
-    tenants = reader.tenants()
-    for tenant in tenants:
-        for page in reader.pages_after(tenant.key, checked.get(tenant.key, 0)):
-            for record in map(StoredDocument.record, reader.load(tenant.key, page)):
-                try:
-                    check_values(new, record.source)
-                    if external and texts(external, record.source):
-                        raise ValueError(f"it has no vector for {brief(external.path)}")
-                except ValueError as error:
-                    raise MappingError(
-                        f"Document {brief(record.id)} of tenant {brief(tenant.name)} does not fit "
-                        f"the new mapping: {error}. Correct it first."
-                    ) from None
-    return {tenant.key: tenant.version for tenant in tenants}
 
 
 def _lacking(reader: Reader, field: IndexedField, done: _Progress) -> list[Tenant]:
@@ -160,9 +162,8 @@ def _save(
     encoded: list[EncodedDocument],
     writer: Writer,
 ) -> None:
-    if writer.tenant(seen.name).key != seen.key:
+    if not (tenant := writer.lock_if_kept(seen)):
         return
-    tenant = writer.lock([seen.name])[seen.name]
     made = dict(zip([ref.serial for ref, _ in batch], encoded, strict=False))
     refs = writer.refs_by_serial(tenant.key, made)
     writer.add_passages(tenant.key, {ref.serial: made[ref.serial] for ref in refs})

@@ -72,7 +72,7 @@ class Outcome:
 
 
 class _Outdated(Exception):
-    """The mapping changed before the batch was written."""
+    """The mapping or the settings changed before the batch was written."""
 
 
 def upsert(engine: Engine, documents: object, options: Options, progress: bool) -> list[str]:
@@ -257,10 +257,7 @@ class _Stream:
     ) -> tuple[int, Exception | None, list[tuple[Tenant, list[NewDocument]]]]:
         """Write up to the first refusal. Returns the count, the refusal and what was written."""
         catalog = writer.catalog
-        if (catalog.written, catalog.embedded.keys()) != (
-            made_for.written,
-            made_for.embedded.keys(),
-        ):
+        if _rules(catalog) != _rules(made_for):
             raise _Outdated
         tenants = writer.lock({entry.tenant for entry in batch})
         crowded = any(entry.implicit for entry in batch) and (
@@ -299,6 +296,11 @@ class _Stream:
                 tenant = writer.rewrite(tenant, moved)
             written.append((writer.change(tenant, new), new))
         return count, refusal, written
+
+
+def _rules(catalog: Catalog) -> object:
+    """What a batch was validated and encoded for."""
+    return catalog.written, catalog.embedded.keys(), catalog.settings.expiry_field
 
 
 def _shared_origin(given: object, access: Access) -> str | None:

@@ -130,9 +130,8 @@ class Ledger:
 
 
 def _fold_edits(seen: Tenant, serials: list[int], writer: Writer) -> None:
-    if writer.tenant(seen.name).key != seen.key:  # It has been dropped.
+    if not (tenant := writer.lock_if_kept(seen)):
         return
-    tenant = writer.lock([seen.name])[seen.name]
     for page in writer.with_refs(tenant.key, serials):
         if due := [stored.anew(ref) for ref, stored in page if stored.source() != stored.written]:
             tenant = writer.rewrite(tenant, due)

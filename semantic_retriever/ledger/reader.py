@@ -96,9 +96,14 @@ class Reader:
     def refs_of_whole(self, key: int, whole: int, version: int) -> list[DocumentRef]:
         """The parts of a whole that were written or edited after a version."""
         rows = self._all(f"{_REFS} AND d.whole = ? AND d.serial > ?", key, whole, version)
+        edited = [ref for ref in self.refs_edited(key, version) if ref.whole == whole]
+        return [*map(_as_ref, rows), *edited]
+
+    def refs_edited(self, key: int, version: int) -> list[DocumentRef]:
+        """The documents that were there at a version, and have been edited since."""
         edited = b"".join([row[1] for row in self.edits(key, version)]) if version > 0 else b""
-        refs = self.refs_by_serial(key, np.frombuffer(edited, "<i8").tolist()) if edited else []
-        return [*map(_as_ref, rows), *(ref for ref in refs if ref.whole == whole)]
+        serials = np.frombuffer(edited, "<i8")
+        return self.refs_by_serial(key, serials[serials <= version].tolist()) if edited else []
 
     def has_revoked(self, key: int, whole: int) -> bool:
         statement = f"""

@@ -73,6 +73,11 @@ class Writer(Reader):
             locked[name] = Tenant(name, *rows[0])
         return locked
 
+    def lock_if_kept(self, seen: Tenant) -> Tenant | None:
+        """A tenant that an earlier transaction saw, unless it has been dropped since."""
+        rows = self._all(self._select_locking, seen.name.encode())
+        return Tenant(seen.name, *rows[0]) if rows and rows[0][0] == seen.key else None
+
     def change(
         self, tenant: Tenant, added: Sequence[NewDocument], deleted: Sequence[DocumentRef] = ()
     ) -> Tenant:
@@ -211,6 +216,11 @@ class Writer(Reader):
         """Those of fields that the catalog no longer has."""
         statement = f"DELETE FROM sr_passages WHERE tenant = ? AND NOT (field {AMONG})"
         self._note_removal(self._run(statement, key, listed(self.catalog.field_ids.values())))
+
+    def remove_passages(self, key: int, fields: Iterable[int], after: int) -> None:
+        """Those that the documents after a serial have in these fields."""
+        statement = f"DELETE FROM sr_passages WHERE tenant = ? AND serial > ? AND field + 0 {AMONG}"
+        self._note_removal(self._run(statement, key, after, listed(fields)))
 
     def save_catalog(self, catalog: Catalog) -> None:
         """Needs an exclusive transaction."""

@@ -63,7 +63,8 @@ class Catalog:
     """`written` is the mapping as it was given. `revision` changes with anything in here.
 
     `upcoming` is the catalog that `update_mapping` is about to switch to, if writes have to
-    embed for that as well.
+    embed for that as well. `begun` has, by field id, the top-level name of each stored text that
+    it has begun to embed as a new field.
     """
 
     written: dict[str, Json] = field(default_factory=dict)
@@ -73,6 +74,7 @@ class Catalog:
     index_id: str = field(default_factory=new_token)
     revision: str = field(default_factory=new_token)
     upcoming: "Catalog | None" = None
+    begun: dict[int, str] = field(default_factory=dict)
 
     @cached_property
     def mapping(self) -> Mapping:

@@ -74,7 +74,7 @@ def serialised(record: Record, catalog: Catalog) -> ValidatedDocument:
         _check_roles(record.source[ROLES_KEY])
     check_values(catalog.mapping, record.source)
     if path := catalog.settings.expiry_field:
-        _check_expiry(path, record.source)
+        check_expiry(path, record.source)
     named = TENANT_KEY in record.source
     tenant = checked_name(record.source[TENANT_KEY], "'tenant_id'") if named else None
     return ValidatedDocument(record, tenant, source, attachment)
@@ -153,7 +153,7 @@ def _check_size(source: Json, size: int, attached: int, catalog: Catalog) -> Non
             )
 
 
-def _check_expiry(path: str, source: Json) -> None:
+def check_expiry(path: str, source: Json) -> None:
     for value in values_at(source, path):
         is_date = type(value) is str and instant(value) is not None
         if not (is_date or value is None or type(value) in (int, float)):

@@ -4,8 +4,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from semantic_retriever import ALL_ROLES, DocumentError, Usage, dates
-from tests.fakes import MAPPING, ids
+from semantic_retriever import ALL_ROLES, DocumentError, MappingError, Usage, dates
+from tests.fakes import MAPPING, WordEncoder, ids
 
 NOW = datetime.now(UTC)
 SOON = NOW + timedelta(hours=1)
@@ -46,3 +46,26 @@ def test_an_expiry_that_is_no_date_is_refused(index):
         index.scope("acme").upsert([{"_id": "a", "text": "x", "until": "12/31/2020"}])
     with pytest.raises(DocumentError, match="expiry"):
         index.scope("acme").update(["never"], set={"until": "soon"})
+
+
+def test_a_new_expiry_field_is_held_against_the_stored_documents(index):
+    acme = index.scope("acme")
+    acme.update(["never"], set={"ends": "12/31/2020"})
+    with pytest.raises(MappingError, match="'never' of tenant 'acme' does not fit the new setting"):
+        index.update_settings({"expiry_field": "ends"})
+    assert index.settings["index.expiry_field"] == "until"
+    acme.update(["never"], set={"ends": "2020-12-31"})
+    index.update_settings({"expiry_field": "ends"})
+    assert ids(acme.scan()) == ["millis", "past", "seconds", "soon"]
+
+
+def test_a_write_is_held_against_an_expiry_field_that_was_set_while_the_model_ran(open_index):
+    class Changing(WordEncoder):
+        def embed_documents(self, texts):
+            if texts == ["offer"]:
+                index.update_settings({"expiry_field": "ends"})
+            return super().embed_documents(texts)
+
+    index = open_index(models={"words": Changing()})
+    with pytest.raises(DocumentError, match="expiry"):
+        index.scope("acme").upsert([{"_id": "a", "text": "offer", "ends": "12/31/2020"}])

@@ -58,6 +58,50 @@ def test_new_fields_cover_stored_documents(index):
     assert index.scope("a").search("w6")[0].id == "6"
 
 
+def test_an_update_that_lands_while_a_new_field_is_embedded_has_to_fit_it(index):
+    class Updating(WordEncoder):
+        def embed_documents(self, texts):
+            if "t4" in texts:
+                index.scope("a").update(["4"], set={"n": "four"})
+            return super().embed_documents(texts)
+
+    fields = {"title": {"type": "semantic", "model_id": "new"}, "n": {"type": "long"}}
+    with pytest.raises(MappingError, match="'4' of tenant 'a' does not fit"):
+        index.update_mapping({"properties": fields}, models={"new": Updating()})
+
+
+@pytest.mark.parametrize("interrupted", [False, True])
+@pytest.mark.parametrize("title", ["zebra crossing", None])
+def test_a_text_that_is_updated_after_it_was_embedded_for_a_new_field_is_embedded_again(
+    index, title, interrupted
+):
+    def update():
+        changes = {"set": {"title": title}} if title else {"unset": ["title"]}
+        index.scope("a").update(["4"], **changes)
+
+    class Interfering(WordEncoder):
+        def embed_documents(self, texts):
+            if down and any("t4" in batch for batch in self.batches):
+                raise ConnectionError
+            if "t4" in texts and not interrupted:
+                update()
+            return super().embed_documents(texts)
+
+    down, model = interrupted, Interfering()
+    mapping = {"properties": {"title": {"type": "semantic", "model_id": "new"}}}
+    if interrupted:
+        with pytest.raises(ModelError):
+            index.update_mapping(mapping, models={"new": model})
+        assert "t4" in model.take_embedded()
+        update()
+        down = False
+    index.update_mapping(mapping, models={"new": model})
+    hits = index.scope("a").search(title or "t4", 50, fields=["title"], mode="semantic")
+    found = [(hit.text, hit.score) for hit in hits if hit.id == "4"]
+    assert found == ([(title, pytest.approx(1))] if title else [])
+    assert index.check().ok
+
+
 def test_a_new_model_resumes_and_switches_at_once(index, open_index, plan):
     new = Hooked(drop_connection)
     with pytest.raises(ModelError, match="not answering"):
