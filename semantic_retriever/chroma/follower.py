@@ -106,9 +106,18 @@ class Follower(ForkAware):
         return placement.sent
 
     def nearest(
-        self, tenant_key: int, field: IndexedField, vector: Floats, count: int, *, patient: bool
+        self,
+        tenant_key: int,
+        field: IndexedField,
+        vector: Floats,
+        meanwhile: Callable[[], object],
+        *,
+        patient: bool,
     ) -> Nearest | None:
-        """None if Chroma cannot answer now. What has to start first is started for later calls."""
+        """None if Chroma cannot answer now. What has to start first is started for later calls.
+
+        The caller's thread runs `meanwhile` before it waits for an answer.
+        """
         placement = self._placement(tenant_key, field)
         if patient and placement and not placement.live:
             self._hurry()
@@ -119,7 +128,9 @@ class Follower(ForkAware):
             return None
         # A server's own timeout comes first, since its error says more.
         seconds = client.TIMEOUT_SECONDS + 1 if patient else _ANSWER_SECONDS * ready
-        answer = calls.start(partial(self._ask, placement, vector, min(count, QUOTA)))
+        answer = calls.start(partial(self._ask, placement, vector))
+        if ready:
+            meanwhile()
         try:
             return answer.result(seconds)
         except TimeoutError:
@@ -260,10 +271,10 @@ class Follower(ForkAware):
     def _is_ready(self) -> bool:
         return self._late.done() and self.store.is_ready()
 
-    def _ask(self, placement: Placement, vector: Floats, count: int) -> Nearest | None:
+    def _ask(self, placement: Placement, vector: Floats) -> Nearest | None:
         where = None if is_own(placement.collection) else tenant_where(placement.tenant)
         try:
-            ids = self.store.ask("nearest", placement.collection, vector, count, where)
+            ids = self.store.ask("nearest", placement.collection, vector, QUOTA, where)
         except (StorageError, OSError) as error:
             self._fail(error)
             return None

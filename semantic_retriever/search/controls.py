@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,19 +29,13 @@ class Ranked(NamedTuple):
         return Ranked(self.places[index], self.scores[index], self.relevance[index])
 
 
-class _Newest(NamedTuple):
-    instant: float
-    nbytes: int = 0
-
-
 def recency_factors(candidates: Candidates, recency: Recency) -> Floats:
     """Age counts from the scope's newest document, or from now if that lies in the future."""
     view = candidates.view
     values = KeyValues(view, recency.key)
 
-    def find_newest() -> _Newest:
-        instants = [values.instants(part)[part.rows] for part in view.parts]
-        return _Newest(np.fmax.reduce(np.concatenate(instants)))
+    def find_newest() -> Any:
+        return np.fmax.reduce(np.concatenate([values.instants(it)[it.rows] for it in view.parts]))
 
     def instants(block: Block, rows: Ints | None) -> Floats:
         rows = np.arange(block.size) if rows is None else rows
@@ -49,7 +43,7 @@ def recency_factors(candidates: Candidates, recency: Recency) -> Floats:
 
     # Whole hours keep the clock from reordering the hits between one page and the next.
     now = (time.time() // _HOUR + 1) * _HOUR * 1e6
-    newest = min(now, view.remember(("newest", recency.key), find_newest).instant)
+    newest = min(now, view.remember(("newest", recency.key), find_newest))
     ages = newest - candidates.at(None, instants)
     freshness = np.exp2(-np.maximum(ages, 0) / (recency.half_life.total_seconds() * 1e6))
     factors: Floats = RECENCY_FLOOR + (1 - RECENCY_FLOOR) * np.nan_to_num(freshness)

@@ -14,7 +14,8 @@ from semantic_retriever.segments.arrays import spanned
 from semantic_retriever.segments.vectors import Target, norms_of
 
 #: From this many values on, a first pass over a quarter of the bytes saves more than it costs.
-_MANY_VALUES = 600_000
+#: Those that have to be picked out of a matrix count several times.
+_MANY_VALUES, _PICKED = 600_000, 3
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -78,10 +79,13 @@ class DenseLeg(Leg):
         vectors = block.part.segment.fields[self._field.path].vectors
 
         def score(passages: Ints | None) -> Floats:
-            count = len(vectors.norms if passages is None else passages)
-            if count * len(self._target.vector) < _MANY_VALUES:
+            count = len(vectors.norms)
+            count = count if passages is None else min(count, _PICKED * len(passages))
+            # The other blocks are taken to be like this one.
+            if count * len(self._target.vector) * self._candidates.size < _MANY_VALUES * block.size:
                 return vectors.scores(self._target, passages)
-            self.rough = np.ones(self._candidates.size, bool)
+            if self.rough is None:
+                self.rough = np.ones(self._candidates.size, bool)
             return vectors.upper_bounds(self._target, passages)
 
         return block.best(self._field, rows, score)

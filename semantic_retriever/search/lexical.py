@@ -103,10 +103,10 @@ class KeywordLeg(Leg):
         held, counts = found.rows, found.weights
         factors = np.array(boosts, np.float32).repeat(found.sizes)
         if rows is not None and len(held) > _MANY_POSTINGS and 4 * len(rows) < len(lengths):
-            (wanted := np.zeros(len(lengths), bool))[rows] = True
-            own, order = wanted.take(held).nonzero()[0], rows.argsort(kind="stable")
+            (numbers := np.zeros(len(lengths), np.intp))[rows] = np.arange(1, len(rows) + 1)
+            own = ((slots := numbers.take(held)) > 0).nonzero()[0]
             held, counts, factors = held.take(own), counts.take(own), factors.take(own)
-            slots, size, kept = order.take(rows.take(order).searchsorted(held)), len(rows), None
+            slots, size, kept = slots.take(own) - 1, len(rows), None
         else:
             slots, size, kept = held, len(lengths), rows
         shares = counts / (lengths.take(held) * slope + base + counts) * factors

@@ -124,13 +124,10 @@ def synonyms_in(request: Request) -> list[tuple[str, str]]:
         else:
             there = any(sequence[at : at + len(own)] == own for at in range(len(sequence)) if own)
         # An acronym such as "IT" is not meant by the common word that it spells.
-        if there and (word in text or not word.isupper() or not _is_common(folded)):
+        mistakable = there and word.isupper() and word not in text
+        if there and not (mistakable and frequencies([folded])[0] > constants.COMMON_WORD):
             found += [(word, other) for other in others]
     return found[:_MOST_SYNONYMS]
-
-
-def _is_common(word: str) -> bool:
-    return frequencies([word])[0] > constants.COMMON_WORD
 
 
 def priors_of(keywords: KeywordQuery) -> list[float]:

@@ -56,7 +56,7 @@ def _search(
     tracing.stage_done("encode")
     if request.plan == "chroma":
         engine.follower.require()
-    answers: plans.Answers | None = None
+    advice: plans.Advice | None = None
 
     def retrieve(view: View) -> tuple[list[Loaded], int, int]:
         if view.reader.catalog.revision != catalog.revision:
@@ -65,10 +65,10 @@ def _search(
         tracing.stage_done("filter")
         matching = sum([part.size for part in selected])
         key = view.tenant.key if view.parts and view.parts[0].tenant is view.tenant else 0
-        if answers is None:
+        if advice is None:
             plans.consider_chroma(request, view, selected, queries)
-        elif answers:
-            shortlist, reach = plans.shortlist(request, view, selected, queries, answers)
+        elif advice.nearest:
+            shortlist, reach = plans.shortlist(selected, queries, advice)
             if reach >= request.fetched.stop:
                 loaded, depth = _page(request, queries, view, shortlist)
                 if depth <= reach:
@@ -78,16 +78,16 @@ def _search(
     try:
         loaded, matching, tenant_key = engine.view(access, retrieve)
     except plans.NeedsChroma as need:
-        answers = plans.ask(engine.follower, request, need.questions)
+        advice = plans.ask(engine.follower, request, queries, need)
         tracing.stage_done("chroma")
         loaded, matching, tenant_key = engine.view(access, retrieve)
     if request.rerank or request.mmr:
         loaded = reordered(request, loaded, engine.models)
         tracing.stage_done("reorder")
     hits = widened(loaded) if request.context else [entry.hit for entry in loaded]
-    dense = [query.field.path for query in queries if query.dense]
-    ran = dict.fromkeys(dense, "exact") | dict.fromkeys(answers or (), "chroma")
-    plan = "chroma" if answers else "exact"
+    answered = {path: "chroma" for path, _ in advice.nearest} if advice else {}
+    ran = {query.field.path: "exact" for query in queries if query.dense} | answered
+    plan = "chroma" if answered else "exact"
     tracing.note(mode=request.mode, plan=plan, k=request.k, matching=matching, hits=len(hits))
     return Found(hits, request.query, ran if matching else {}, matching, tenant_key)
 

@@ -30,23 +30,24 @@ class Gathered:
     """The postings of a query's terms, end to end. `sizes` says how many each term has there.
 
     Those in `common` have none, and in their place a weight for every row, by the term's number.
+    `holders` says how many rows have each term.
     """
 
     rows: Ints
     weights: Floats
     sizes: list[int]
     common: dict[int, Array]
+    holders: list[int]
 
     def counts(self, visible: Mask | None) -> list[int]:
         """In how many of the visible rows each term occurs."""
         if visible is None:
-            counts = self.sizes.copy()
-        else:
-            seen = visible.take(self.rows).nonzero()[0]
-            ends = seen.searchsorted([0, *accumulate(self.sizes)]).tolist()
-            counts = list(map(sub, ends[1:], ends))
+            return self.holders
+        seen = visible.take(self.rows).nonzero()[0]
+        ends = seen.searchsorted([0, *accumulate(self.sizes)]).tolist()
+        counts = list(map(sub, ends[1:], ends))
         for number, line in self.common.items():
-            counts[number] = int(np.count_nonzero(line if visible is None else line * visible))
+            counts[number] = int(np.count_nonzero(line * visible))
         return counts
 
 
@@ -119,6 +120,7 @@ class Postings:
     def gather(self, terms: list[int], more: Iterable[tuple[Array, Array]] = ()) -> Gathered:
         """`more` has the rows and weights of further terms."""
         spans, common = [*self.find(terms), slice(0)], {}  # NumPy cannot join no arrays at all.
+        holders = [span.stop - span.start for span in spans[:-1]]
         for number, term in enumerate(terms) if self._lines else ():
             if term in self._lines:
                 common[number], spans[number] = self._lines[term], slice(0)
@@ -128,9 +130,8 @@ class Postings:
             rows.append(own)
             weights.append(counts)
         joined = np.concatenate([*rows, no_rows], dtype=np.intp)
-        return Gathered(
-            joined, np.concatenate(weights, dtype=np.float32), list(map(len, rows)), common
-        )
+        sizes = list(map(len, rows))
+        return Gathered(joined, np.concatenate(weights, dtype=np.float32), sizes, common, holders)
 
     @cached_property
     def _lines(self) -> dict[int, Array]:

@@ -156,7 +156,7 @@ def _integer_dots(codes: Array, query: Array) -> Floats:
         numkong.cdist(query, codes, "dot", out=dots)
         return dots.ravel()
     # The caller has the first part, and a head start while the others wake.
-    ahead = _VALUES_A_THREAD // codes.shape[1]
+    ahead = _VALUES_A_THREAD // 3 // codes.shape[1]
     ends = [ahead + (len(codes) - ahead) * n // threads for n in range(1, threads + 1)]
 
     def multiply(rows: slice) -> None:

@@ -22,7 +22,7 @@ def questions(index, encoder):
     field = engine.ledger.catalog().fields["text"]
     return (
         lambda: engine.follower.records(tenant, field),
-        lambda: engine.follower.nearest(tenant.key, field, vector, 5, patient=False),
+        lambda: engine.follower.nearest(tenant.key, field, vector, list, patient=False),
     )
 
 
@@ -42,7 +42,7 @@ def test_a_search_does_not_wait_for_the_worker_and_then_keeps_its_connection(
     answers = list(filter(None, (nearest() for _ in range(20))))
     assert set(worker.net_connections("unix")) == sockets
     upto, contents = answers[-1]
-    assert (upto - (20 - 7) in contents, len(contents)) == (True, 5)
+    assert (upto - (20 - 7) in contents, len(contents)) == (True, 20)
 
     worker.suspend()
     try:
