@@ -36,7 +36,7 @@ from semantic_retriever.files.reading import Files
 from semantic_retriever.ingest.cataloguing import catalog_for
 from semantic_retriever.ingest.exports import export, replacing
 from semantic_retriever.ingest.loading import IngestReport, Loading
-from semantic_retriever.ingest.remap import update_mapping, update_settings, with_settings
+from semantic_retriever.ingest.remap import check_settings, update_mapping, update_settings
 from semantic_retriever.ingest.store import Options, upsert
 from semantic_retriever.ledger import LEDGER_FILE, Ledger, Reader
 from semantic_retriever.ledger.ledger import UNFINISHED_BACKUP
@@ -240,7 +240,7 @@ class SemanticIndex:
         """
         declared, settings = parse_mapping(mapping)
         catalog = self._engine.ledger.catalog()
-        with_settings(catalog, settings)
+        self._engine.ledger.read(partial(check_settings, settings, {}))
         self._engine.models.supply(models, catalog.fingerprints_in_use)
         update_mapping(self._engine, declared, progress=progress)
         self.update_settings(settings)

@@ -12,7 +12,7 @@ from semantic_retriever.access import Access
 from semantic_retriever.documents import ROLES_KEY, Json, Record
 from semantic_retriever.errors import DocumentError, ScopeError
 from semantic_retriever.ingest.encode import EncodedDocument
-from semantic_retriever.ingest.roles import Roles, Wholes, after_write, former_roles, strictest
+from semantic_retriever.ingest.roles import Roles, Wholes, after_write, strictest
 from semantic_retriever.ledger import Reader
 from semantic_retriever.ledger.rows import (
     DocumentRef,
@@ -28,7 +28,7 @@ class FromFile(NamedTuple):
     """A document with the file that it was read from.
 
     An export gives `passages`, for which no model is needed, the roles that were `revoked`, and a
-    `whole_hash`. `formerly` has the roles that it takes over, by the ids that had them.
+    `whole_hash`. `formerly` has the ids of stored documents whose roles it takes over.
     """
 
     document: object
@@ -36,7 +36,7 @@ class FromFile(NamedTuple):
     passages: EncodedDocument | None = None
     revoked: Sequence[str] | None = None
     whole_hash: int | None = None
-    formerly: Mapping[bytes, Roles] | None = None
+    formerly: Sequence[bytes] = ()
 
 
 @dataclass(frozen=True)
@@ -73,13 +73,17 @@ class Incoming:
 
 
 class Decision(NamedTuple):
-    """An entry as it would be stored. `withheld` says that it names a role that was revoked."""
+    """An entry as it would be stored. `withheld` says that it names a role that was revoked.
+
+    `before` has the roles of the document that it `replaces`.
+    """
 
     document: ValidatedDocument
     revoked: bytes | None
     replaces: DocumentRef | None
     equal: bool
     withheld: bool
+    before: Roles
 
 
 NO_FILE = FromFile(None)
@@ -122,17 +126,18 @@ class Admission:
         """`in_batch` is the source that an earlier entry of the batch has under the same id."""
         access, within, catalog = self._options.access, self._options.within, reader.catalog
         document, file, old = entry.document, entry.file, stored and stored.record()
-        record, roles = document.record, _OPEN
+        record, roles, own = document.record, _OPEN, _OPEN
         if old and access and not access.sees(old):
             cause = "it would replace one that the scope cannot see"
             raise ScopeError(refused(record.id, cause))
         before = in_batch or (old.source if old else {})
         whole = self._followed_whole(record, reader, tenant, is_new=not before)
         if before or whole or file is not NO_FILE:
-            earlier = [Roles.of(before, ref and ref.revoked)]
+            earlier = [own := Roles.of(before, ref and ref.revoked)]
             if file.revoked is not None:
                 earlier.append(Roles(None, frozenset(map(normalized, file.revoked))))
-            earlier += former_roles(reader, tenant, file.formerly) if file.formerly else ()
+            if file.formerly:
+                earlier += self._options.wholes.former(reader, tenant, file.formerly)
             try:
                 if whole:
                     earlier.append(
@@ -153,7 +158,7 @@ class Admission:
         if self._options.changes_only and ref and stored and roles.record == ref.revoked:
             equal = _same(document, stored) and _same_vector(record, reader, tenant, ref)
         withheld = ROLES_KEY in record.source and document is not entry.document
-        return Decision(document, roles.record, ref, equal, withheld)
+        return Decision(document, roles.record, ref, equal, withheld, own)
 
     def _followed_whole(
         self, record: Record, reader: Reader, tenant: Tenant, *, is_new: bool

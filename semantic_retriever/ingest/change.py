@@ -104,10 +104,9 @@ def _edit(
         return Edit(to_json((names, values)), after_update(roles, values).record), values
 
     # Segments can take over new metadata, but text that they search has to be analysed again.
-    # Where `update_mapping` has embedded such text ahead of its switch, it has to do so again.
-    stale = {field for field, name in catalog.begun.items() if name in changing}
-    stale.difference_update(catalog.field_ids.values())
-    searched = stale or not changing.isdisjoint(catalog.searched_names)
+    searched = not changing.isdisjoint(catalog.searched_names)
+    # What `update_mapping` has made of a text ahead of its switch has to be made again.
+    stale = [at for at, path in catalog.begun.items() if any(it.touches(path) for it in operations)]
     edited, rewritten, selected = defaultdict[Edit, list[DocumentRef]](list), [], 0
     for ref, stored, record in page:
         source, names, selected = record.source, names_after(stored.metadata), selected + 1
@@ -126,7 +125,7 @@ def _edit(
         if not access.sees(record):
             cause = "the scope could no longer read it; to do that, use a scope with ALL_ROLES"
             raise ScopeError(f"{refused(record.id, cause)} Nothing was changed.")
-        if searched:
+        if searched or stale:
             new = stored._replace(metadata=edit.metadata).anew(ref)
             rewritten.append(new._replace(revoked=edit.revoked))
         else:

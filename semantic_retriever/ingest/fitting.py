@@ -19,8 +19,9 @@ def check_documents(
     new, expiry = target.mapping, target.settings.expiry_field
     expiry = None if expiry == start.settings.expiry_field else expiry
     if new.fields.keys() == start.mapping.fields.keys() and not (new.strict or expiry):
-        return {}
+        return checked
     external = target.external if not start.external else None
+    advice = ", or run optimize() if it has expired" if start.settings.expiry_field else ""
     tenants = reader.tenants()
     for tenant in tenants:
         key, version = tenant.key, checked.get(tenant.key, 0)
@@ -35,6 +36,6 @@ def check_documents(
             except ValueError as error:
                 raise MappingError(
                     f"Document {brief(record.id)} of tenant {brief(tenant.name)} does not fit the "
-                    f"new {'setting' if expiry else 'mapping'}: {error}. Correct it first."
+                    f"new {'setting' if expiry else 'mapping'}: {error}. Correct it first{advice}."
                 ) from None
     return {tenant.key: tenant.version for tenant in tenants}

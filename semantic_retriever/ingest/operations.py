@@ -25,6 +25,9 @@ class Operation(NamedTuple):
     path: str
     value: Any = None
 
+    def touches(self, path: str) -> bool:
+        return f"{self.path}.".startswith(f"{path}.") or path.startswith(f"{self.path}.")
+
 
 def parse_operations(set: object, unset: object, add: object, remove: object) -> list[Operation]:
     if set is unset is add is remove is None:
@@ -43,7 +46,7 @@ def parse_operations(set: object, unset: object, add: object, remove: object) ->
             raise DocumentError(f"{brief(operation.path)} is not a key.")
     for first, second in combinations(operations, 2):
         alike = (first.verb, second.verb) in (("remove", "add"), ("unset", "unset"))
-        if _overlap(first.path, second.path) and not (alike and first.path == second.path):
+        if first.touches(second.path) and not (alike and first.path == second.path):
             raise DocumentError(f"update() was given two changes to {brief(first.path)}.")
     return operations
 
@@ -52,8 +55,8 @@ def check_operations(operations: list[Operation], catalog: Catalog) -> None:
     for operation in operations:
         if operation.path.partition(".")[0] in (TENANT_KEY, ID_KEY, PARENT_KEY, VECTOR_KEY):
             raise DocumentError(f"update() cannot change {brief(operation.path)}. Use upsert().")
-        for path in catalog.mapping.semantic:
-            if _overlap(operation.path, path):
+        for path in (field.source_path for field in catalog.embedded.values()):
+            if operation.touches(path):
                 raise DocumentError(
                     f"update() cannot change the semantic field {brief(path)}. Use upsert()."
                 )
@@ -133,7 +136,3 @@ def _identity(value: Any) -> object:
     if isinstance(value, dict):
         return frozenset((key, _identity(item)) for key, item in value.items())
     return tuple(map(_identity, value)) if isinstance(value, list) else readings(value)[0]
-
-
-def _overlap(first: str, second: str) -> bool:
-    return f"{first}.".startswith(f"{second}.") or f"{second}.".startswith(f"{first}.")

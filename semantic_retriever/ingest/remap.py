@@ -46,7 +46,7 @@ def update_mapping(engine: Engine, given: Mapping, *, progress: bool) -> None:
         current = _unchanged(writer, start)
         known = current.fingerprints | _fingerprints(current, target)
         new = [field for field in fields if field.source_path not in start.mapping.semantic]
-        begun = current.begun | {field.id: field.source_path.partition(".")[0] for field in new}
+        begun = current.begun | {field.id: field.source_path for field in new}
         writer.save_catalog(replace(current, fingerprints=known, begun=begun))
 
     def switch(outpaced: bool, writer: Writer) -> Catalog | None:
@@ -85,25 +85,27 @@ def update_mapping(engine: Engine, given: Mapping, *, progress: bool) -> None:
     engine.follower.notify()
 
 
-def with_settings(catalog: Catalog, flat: Json) -> Catalog:
-    changed = replace(catalog, given_settings=catalog.given_settings | flat)
-    if changed.settings.ef_search != catalog.settings.ef_search:
+def check_settings(flat: Json, checked: dict[int, int], reader: Reader) -> dict[int, int]:
+    start, target = reader.catalog, _with_settings(reader.catalog, flat)
+    if target.settings.ef_search != start.settings.ef_search:
         raise MappingError("'knn.algo_param.ef_search' is fixed when the index is created.")
-    return changed
+    if target.settings.expiry_field in (None, start.settings.expiry_field):
+        return checked
+    return check_documents(start, target, checked, reader)
 
 
 def update_settings(ledger: Ledger, flat: Json) -> None:
-    def check(checked: dict[int, int], reader: Reader) -> dict[int, int]:
-        start, target = reader.catalog, with_settings(reader.catalog, flat)
-        moved = target.settings.expiry_field not in (None, start.settings.expiry_field)
-        return check_documents(start, target, checked, reader) if moved else {}
+    def save(writer: Writer) -> None:
+        check_settings(flat, checked, writer)
+        writer.save_catalog(_with_settings(writer.catalog, flat))
 
-    def save(checked: dict[int, int], writer: Writer) -> None:
-        check(checked, writer)
-        writer.save_catalog(with_settings(writer.catalog, flat))
+    if _with_settings(catalog := ledger.catalog(), flat) != catalog:
+        checked = ledger.read(partial(check_settings, flat, {}))
+        ledger.write(save, "exclusive")
 
-    if with_settings(catalog := ledger.catalog(), flat).given_settings != catalog.given_settings:
-        ledger.write(partial(save, ledger.read(partial(check, {}))), "exclusive")
+
+def _with_settings(catalog: Catalog, flat: Json) -> Catalog:
+    return replace(catalog, given_settings=catalog.given_settings | flat)
 
 
 def _unchanged(writer: Writer, start: Catalog) -> Catalog:

@@ -5,7 +5,7 @@
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -107,6 +107,8 @@ class Wholes:
     def __init__(self) -> None:
         #: By tenant, the wholes in which this call names roles. A part there with none is open.
         self.naming_roles: set[tuple[str, str]] = set()
+        #: By tenant and id, the roles of each document at the moment when this call replaced it.
+        self.replaced: dict[tuple[str, bytes], Roles] = {}
         self._parts: defaultdict[tuple[str, str], _Parts] = defaultdict(_Parts)
         self._updated: dict[tuple[Tenant, str], bool] = {}
 
@@ -115,6 +117,11 @@ class Wholes:
         if (tenant, whole) not in self._updated:
             self._updated[tenant, whole] = reader.has_revoked(tenant.key, id_hash(whole.encode()))
         return self._updated[tenant, whole]
+
+    def former(self, reader: Reader, tenant: Tenant, ids: Collection[bytes]) -> list[Roles]:
+        """The roles of texts that had these ids, under which the call may have stored others."""
+        now = stored_roles(reader, tenant, reader.refs_by_id(tenant.key, ids))
+        return [self.replaced.get((tenant.name, name), now.get(name, Roles())) for name in ids]
 
     def inherited(
         self, reader: Reader, tenant: Tenant, whole: str, source: Json, before: Json
@@ -166,21 +173,6 @@ def stored_roles(
 ) -> dict[bytes, Roles]:
     pairs = zip(refs, reader.load(tenant.key, refs), strict=True)
     return {ref.id: Roles.of(stored.record().source, ref.revoked) for ref, stored in pairs}
-
-
-def former_roles(
-    reader: Reader, tenant: Tenant, formerly: Mapping[bytes, Roles]
-) -> Iterator[Roles]:
-    """The roles that these ids had when the call began, less any that `update` has taken since.
-
-    The call itself may have stored other texts under them, with roles of their own.
-    """
-    stored = stored_roles(reader, tenant, reader.refs_by_id(tenant.key, formerly))
-    for name, then in formerly.items():
-        if (now := stored.get(name)) is None or now.revoked is None:
-            yield then
-        else:
-            yield now if then.allowed is None else Roles(then.allowed - now.revoked, now.revoked)
 
 
 def keep_roles(writer: Writer, tenant: Tenant, refs: Collection[DocumentRef]) -> None:

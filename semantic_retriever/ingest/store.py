@@ -267,7 +267,7 @@ class _Stream:
         decisions, refusal = self._admission.decide([batch[at] for at in places], writer, tenants)
         count = places[len(decisions)] if refusal else len(batch)
         added: defaultdict[str, dict[bytes, NewDocument]] = defaultdict(dict)
-        for at, (document, revoked, old, _, withheld) in zip(places, decisions, strict=False):
+        for at, (document, revoked, old, _, withheld, had) in zip(places, decisions, strict=False):
             entry, (record, _, source, attachment) = batch[at], document
             if entry.implicit and crowded:
                 count, refusal = at, ScopeError(refused(record.id, TENANT_NEEDED))
@@ -278,6 +278,8 @@ class _Stream:
             if entry.seen and entry.seen != old:  # Someone else's later write stands.
                 continue
             self.withheld += [record.id] * (withheld and not entry.seen)
+            if old and self._options.changes_only:
+                self._options.wholes.replaced.setdefault((entry.tenant, entry.id), had)
             added[entry.tenant][entry.id] = NewDocument(
                 entry.id,
                 None if record.parent is None else record.parent.encode(),

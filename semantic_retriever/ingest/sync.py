@@ -83,13 +83,13 @@ class Renames:
         self._lost.discard(name)
         return None
 
-    def formerly(self, digests: frozenset[int], whole: str | None) -> dict[bytes, Roles]:
+    def formerly(self, digests: frozenset[int], whole: str | None) -> list[bytes]:
         """The lost ids with these texts. A part that moved within its file is left to that file."""
         own, by_roles = f"{whole}#".encode(), defaultdict(list)
         for name, roles in (pair for it in sorted(digests) for pair in self._holders[it].items()):
             if name in self._lost and not (whole and name.startswith(own)):
                 by_roles[roles].append(name)
-        return {name: roles for roles, names in by_roles.items() for name in names[:_MOST_ALIKE]}
+        return [name for names in by_roles.values() for name in names[:_MOST_ALIKE]]
 
     @cached_property
     def _holders(self) -> dict[int, dict[bytes, Roles]]:
@@ -102,7 +102,7 @@ class Renames:
 
 def following_renames(
     given: Iterable[tuple[T, Record, Renames]], kept: Callable[[T], T] = lambda item: item
-) -> Iterator[tuple[T, dict[bytes, Roles]]]:
+) -> Iterator[tuple[T, list[bytes]]]:
     """Each item with the ids that it had. One that may have been renamed is `kept` for last.
 
     Where half of a whole's parts have been renamed, the others take the roles of them all.
@@ -120,7 +120,7 @@ def following_renames(
                 if digests := every if digest is None else frozenset([digest]):
                     waiting.append((kept(item), renames, digests, whole))
                 else:
-                    yield item, {}
+                    yield item, []
     formerly = cache(Renames.formerly)
     for item, renames, digests, whole in waiting:
         yield item, formerly(renames, digests, whole)

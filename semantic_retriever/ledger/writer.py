@@ -224,7 +224,8 @@ class Writer(Reader):
 
     def save_catalog(self, catalog: Catalog) -> None:
         """Needs an exclusive transaction."""
-        self.catalog = catalog = replace(catalog, revision=new_token())
+        era = self.catalog.era + bool(self.catalog.searched_names - catalog.searched_names)
+        self.catalog = catalog = replace(catalog, era=era, revision=new_token())
         self._run("UPDATE sr_state SET revision = ?, catalog = ?", catalog.revision, catalog.dump())
 
     def _release_edits(self, key: int, refs: Iterable[DocumentRef]) -> None:

@@ -63,8 +63,9 @@ class Catalog:
     """`written` is the mapping as it was given. `revision` changes with anything in here.
 
     `upcoming` is the catalog that `update_mapping` is about to switch to, if writes have to
-    embed for that as well. `begun` has, by field id, the top-level name of each stored text that
-    it has begun to embed as a new field.
+    embed for that as well. `begun` has, by field id, the path of each stored text that it has
+    begun to embed as a new field. `era` rises when a name is no longer searched. Its text can
+    then be edited, so segments of an earlier era are not used if the name is searched again.
     """
 
     written: dict[str, Json] = field(default_factory=dict)
@@ -75,6 +76,7 @@ class Catalog:
     revision: str = field(default_factory=new_token)
     upcoming: "Catalog | None" = None
     begun: dict[int, str] = field(default_factory=dict)
+    era: int = 0
 
     @cached_property
     def mapping(self) -> Mapping:

@@ -67,13 +67,14 @@ def ask(follower: Follower, request: Request, queries: list[LegQuery], need: Nee
     """The other legs are scored while Chroma looks for its answer."""
     leaders = cache(partial(_leaders, request, need.view, need.selected, queries))
     nearest, patient = dict[tuple[str, int], Nearest](), request.plan == "chroma"
-    for (_, field, _, vector, _), tenant in product(queries, need.tenants):
+    for query, tenant in product([query for query in queries if query.dense], need.tenants):
+        field, vector = query.field, query.embedding
+        assert isinstance(vector, np.ndarray)
         # While most of a tenant is still to be sent, the scan alone is quicker.
-        if isinstance(vector, np.ndarray) and (
-            patient or 2 * follower.records(tenant, field) >= tenant.size
-        ):
-            found = follower.nearest(tenant.key, field, vector, leaders, patient=patient)
-            nearest |= {(field.path, tenant.key): found} if found else {}
+        if not patient and 2 * follower.records(tenant, field) < tenant.size:
+            continue
+        if found := follower.nearest(tenant.key, field, vector, leaders, patient=patient):
+            nearest[field.path, tenant.key] = found
     return Advice(nearest, leaders() if nearest else {})
 
 
@@ -92,7 +93,7 @@ def _leaders(
 def shortlist(
     selected: list[Part], queries: list[LegQuery], advice: Advice
 ) -> tuple[list[Part], int]:
-    """What was advised, what Chroma does not hold, and segments that are newer than the advice.
+    """What was advised, what Chroma does not hold, and all of a segment that has changed since.
 
     Also returns how deep a ranking of these can be read: as far as named documents pass the filter.
     """

@@ -36,7 +36,7 @@ def layout_of(catalog: Catalog) -> str:
         )
         for field in catalog.fields.values()
     ]
-    return LAYOUT_PREFIX + xxh3_64_hexdigest(repr((fields, catalog.title)).encode())
+    return LAYOUT_PREFIX + xxh3_64_hexdigest(repr((fields, catalog.title, catalog.era)).encode())
 
 
 def file_name(layout: str, segment: Segment) -> str:

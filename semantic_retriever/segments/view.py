@@ -102,7 +102,8 @@ class View:
             tables = (
                 SegmentTable(it.segment, tenant, self.reader, self.cache) for it in snapshot.chain
             )
-            name += tuple([np.count_nonzero(table.mask(gone)) for table in tables])
+            counts = [np.count_nonzero(table.mask(gone)) for table in tables]
+            name += (self.reader.catalog.settings.expiry_field, *counts)
         masks: list[Any] | None = self.cache.get(snapshot.token, name)
         if masks is None:
             parts = [

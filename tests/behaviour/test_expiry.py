@@ -69,3 +69,22 @@ def test_a_write_is_held_against_an_expiry_field_that_was_set_while_the_model_ra
     index = open_index(models={"words": Changing()})
     with pytest.raises(DocumentError, match="expiry"):
         index.scope("acme").upsert([{"_id": "a", "text": "offer", "ends": "12/31/2020"}])
+
+
+def test_a_search_follows_a_change_of_the_expiry_field(index):
+    acme = index.scope("acme")
+    acme.update(["never"], set={"ends": "2020-12-31"})
+    assert "past" not in ids(acme.search("x"))
+    index.update_settings({"expiry_field": "ends"})
+    assert sorted(ids(acme.search("x"))) == ["millis", "past", "seconds", "soon"]
+
+
+def test_a_mapping_whose_expiry_field_is_refused_changes_nothing(index):
+    index.scope("acme").update(["never"], set={"ends": "some day"})
+    body = {
+        "mappings": {"properties": {"n": {"type": "long"}}},
+        "settings": {"expiry_field": "ends"},
+    }
+    with pytest.raises(MappingError, match="does not fit"):
+        index.update_mapping(body)
+    assert "n" not in index.mapping["properties"]

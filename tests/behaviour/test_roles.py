@@ -252,3 +252,25 @@ def test_a_text_that_moves_keeps_its_roles_when_its_old_id_gets_others(admin, by
     given = [*rows("prices", allowed_roles=["sales"]), *others, *parts("pay", "salary")]
     admin.sync(given, filter={})
     assert (roles(admin)["file#0"], roles(admin)["pay#0"]) == (["sales"], ["hr"])
+
+
+@pytest.mark.parametrize("reused", [False, True])
+@pytest.mark.parametrize("by_update", [False, True])
+def test_a_text_that_moves_has_the_roles_that_it_was_given_during_the_sync(
+    admin, by_update, reused
+):
+    admin.upsert(rows("salary", allowed_roles=["staff"]))
+
+    def source():
+        yield from parts("first", "new") + parts("second", "new")
+        if by_update:
+            admin.update(["file#0"], set={"allowed_roles": ["hr"]})
+        else:
+            admin.upsert(rows("salary", allowed_roles=["hr"]))
+        if reused:
+            yield from rows("prices", allowed_roles=["sales"])
+            yield from (Record(f"other{n}", {"text": "filler"}) for n in range(1500))
+        yield from parts("pay", "salary")
+
+    admin.sync(source(), filter={})
+    assert roles(admin)["pay#0"] == ["hr"]

@@ -4,7 +4,7 @@ from threading import current_thread, main_thread
 
 import pytest
 
-from semantic_retriever import MappingError, ModelError
+from semantic_retriever import DocumentError, MappingError, ModelError
 from tests.fakes import CountEncoder, WordEncoder, field, ids
 
 
@@ -202,3 +202,38 @@ def test_writers_that_outpace_the_model_embed_for_both(index, monkeypatch):
         index.update_mapping(field(model_id="new"), models={"new": Outpaced(16)})
     assert len(other.search("x", 200, mode="semantic")) == 25 + len(written)
     assert index.check().ok
+
+
+def test_a_title_that_was_updated_while_it_was_not_searched_is_found(index):
+    index.update_settings({"title_fields": ["title"]})
+    scope = index.scope("c")
+    scope.upsert({"_id": n, "text": "x", "title": "plain" if n else "zebra"} for n in range(300))
+    index.update_settings({"title_fields": []})
+    scope.update([0], set={"title": "giraffe"})
+    index.update_settings({"title_fields": ["title"]})
+    found = [ids(scope.search(word, mode="keyword")) for word in ("zebra", "giraffe")]
+    assert found == [[], ["0"]]
+
+
+@pytest.mark.parametrize(("key", "refused"), [("meta.views", False), ("meta.title", True)])
+def test_steady_updates_do_not_keep_a_new_field_from_being_finished(
+    index, monkeypatch, key, refused
+):
+    monkeypatch.setattr("semantic_retriever.ingest.remap._PATIENCE_SECONDS", 0)
+    scope, values, refusals = index.scope("a"), count(), []
+    scope.update(["4"], set={"meta.title": "t"})
+
+    class Updating(WordEncoder):
+        def embed_documents(self, texts):
+            value = next(values)
+            assert value < 20
+            try:
+                scope.update(["4"], set={key: f"t{value}"})
+            except DocumentError as error:
+                refusals.append(error)
+            return super().embed_documents(texts)
+
+    inner = {"properties": {"title": {"type": "semantic", "model_id": "new"}}}
+    index.update_mapping({"properties": {"meta": inner}}, models={"new": Updating()})
+    (hit,) = scope.search("t", fields=["meta.title"], mode="semantic")
+    assert (hit.text, bool(refusals)) == (hit.source["meta"]["title"], refused)

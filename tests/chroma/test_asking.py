@@ -3,6 +3,7 @@
 import logging
 import resource
 import sys
+from functools import partial
 
 import psutil
 import pytest
@@ -46,6 +47,7 @@ def test_a_search_does_not_wait_for_the_worker_and_then_keeps_its_connection(
 
     worker.suspend()
     try:
+        wait_for(lambda: worker.status() == psutil.STATUS_STOPPED, "the signal", 60)
         assert nearest() is nearest() is None
     finally:
         worker.resume()
@@ -129,3 +131,23 @@ def test_auto_takes_chroma_where_enough_passages_pass_the_filter(index, monkeypa
         found = scope.explain("note8 note900 note9", 2, filter={"kind": kind})
         exact = scope.search("note8 note900 note9", 2, filter={"kind": kind}, plan="exact")
         assert (found.plans, found.hits) == ({"text": plan}, exact)
+
+
+def test_what_changes_while_chroma_answers_is_seen(index, monkeypatch):
+    monkeypatch.setattr(plans, "_BY_OTHER_LEGS", 1)
+    index.upsert(notes(range(500), kind="usual") + notes(range(500, 1000), kind="other"))
+    index.optimize()
+    scope, ask = index.scope("acme"), plans.ask
+
+    def ask_and_write(*arguments):
+        advice = ask(*arguments)
+        scope.update(["700"], set={"kind": "usual"})
+        scope.delete(["7"])
+        scope.upsert(notes([2000], kind="usual"))
+        return advice
+
+    monkeypatch.setattr(plans, "ask", ask_and_write)
+    search = partial(scope.explain, "note7 note9 note700 note2000", filter={"kind": "usual"})
+    found = search(plan="chroma")
+    assert (found.plans, found.hits) == ({"text": "chroma"}, search(plan="exact").hits)
+    assert {"7", "9", "700", "2000"} & {hit.id for hit in found.hits} == {"9", "700", "2000"}
