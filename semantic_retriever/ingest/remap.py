@@ -99,8 +99,8 @@ def update_settings(ledger: Ledger, flat: Json) -> None:
         check_settings(flat, checked, writer)
         writer.save_catalog(_with_settings(writer.catalog, flat))
 
+    checked = ledger.read(partial(check_settings, flat, {}))
     if _with_settings(catalog := ledger.catalog(), flat) != catalog:
-        checked = ledger.read(partial(check_settings, flat, {}))
         ledger.write(save, "exclusive")
 
 

@@ -66,7 +66,7 @@ def collect_under_a_lock(pipe, path):
     del forgotten
 
     def trace(frame, *_):
-        if frame.f_globals["__name__"].endswith("segments.format"):
+        if frame.f_globals.get("__name__", "").endswith("segments.format"):
             sys.settrace(None)
             gc.collect()
 
