@@ -34,8 +34,9 @@ _EMPTY_EDITS = """
     UPDATE sr_edits SET users = 0, serials = NULL, metadata = NULL, revoked = NULL
     WHERE tenant = ?"""
 _DROP_EDITED = "DELETE FROM sr_edited WHERE tenant = ?"
-_SET_EDITED = """
-    INSERT INTO sr_edited VALUES (?, ?, ?, ?) ON CONFLICT (tenant, serial)
+_SET_EDITED = f"""
+    INSERT INTO sr_edited SELECT tenant, serial, ?, CASE WHEN ? THEN whole END FROM sr_documents
+    WHERE tenant = ? AND serial {AMONG} ON CONFLICT (tenant, serial)
     DO UPDATE SET edit = excluded.edit, whole = excluded.whole"""
 _COLUMNS = "tenant serial id_hash whole weight id parent origin revoked source attachment"
 _COPY_PASSAGES = """
@@ -103,15 +104,16 @@ class Writer(Reader):
 
     def edit(self, tenant: Tenant, edited: Mapping[Edit, Sequence[DocumentRef]]) -> Tenant:
         """Give documents of a locked tenant these edits, in place of those that they have."""
-        key, total, rows, latest = tenant.key, tenant.checksum, [], []
+        key, rows, latest, numbers = tenant.key, [], [], []
         for number, (edit, refs) in enumerate(edited.items(), first := _next_version(tenant)):
-            serials = np.array([ref.serial for ref in refs], "<i8")
-            rows.append((key, number, len(refs), serials.tobytes(), *edit))
-            latest += [(key, it.serial, number, it.whole if edit.revoked else None) for it in refs]
+            serials = [ref.serial for ref in refs]
+            rows.append((key, number, len(refs), np.array(serials, "<i8").tobytes(), *edit))
+            latest.append((number, edit.revoked is not None, key, listed(serials)))
+            numbers += [number] * len(refs)
         self._connection.executemany("INSERT INTO sr_edits VALUES (?, ?, ?, ?, ?, ?)", rows)
         self._connection.executemany(_SET_EDITED, latest)
         self._release_edits(key, before := list(chain.from_iterable(edited.values())))
-        total += checksum([row[1] for row in latest], [row[2] for row in latest])
+        total = tenant.checksum + checksum([ref.serial for ref in before], numbers)
         total -= checksum_of(before)
         return self.save_tenant(tenant._replace(version=first + len(rows), checksum=total % 2**63))
 
