@@ -105,20 +105,24 @@ def following_renames(
 ) -> Iterator[tuple[T, list[bytes]]]:
     """Each item with the ids that it had. One that may have been renamed is `kept` for last.
 
-    Where half of a whole's parts have been renamed, the others take the roles of them all.
+    Where half of a whole's parts have been renamed, the others take the roles of them all. An
+    item also waits if an earlier one with its id does, so that the last one given still wins.
     """
-    waiting = []
+    waiting, waiting_ids = [], set[str]()
     for whole, run in groupby(given, lambda it: it[1].whole if it[2].possible else None):
         judged = (
-            (kept(item) if whole else item, renames, renames.text_of_others(record))
-            for item, record, renames in run
+            (kept(it) if whole else it, renames, record.id, renames.text_of_others(record))
+            for it, record, renames in run
         )
         for parts in [list(judged)] if whole else ([part] for part in judged):
             known = [digest for *_, digest in parts if digest is not None]
             every = frozenset(known if 2 * len(known) >= len(parts) else ())
-            for item, renames, digest in parts:
-                if digests := every if digest is None else frozenset([digest]):
+            for item, renames, given_id, digest in parts:
+                name = str(name_of(given_id))
+                digests = every if digest is None else frozenset([digest])
+                if digests or name in waiting_ids:
                     waiting.append((kept(item), renames, digests, whole))
+                    waiting_ids.add(name)
                 else:
                     yield item, []
     formerly = cache(Renames.formerly)

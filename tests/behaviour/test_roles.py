@@ -103,6 +103,13 @@ def test_sync_follows_a_document_that_was_renamed(admin):
     assert roles(admin) == {"pay": ["hr"], "food": None, "copy": None, "plans": ["hr"]}
 
 
+@pytest.mark.parametrize("texts", [("salaries", "menu"), ("menu", "salaries")])
+def test_the_last_of_a_repeated_id_wins_though_one_was_renamed(admin, texts):
+    admin.upsert([{"_id": "old", "text": "salaries", "allowed_roles": ["hr"]}])
+    admin.sync([{"_id": 7, "text": texts[0]}, {"_id": "7", "text": texts[1]}], filter={})
+    assert [it.source for it in admin.scan()] == [{"text": texts[1], "allowed_roles": ["hr"]}]
+
+
 def test_a_new_part_takes_over_the_roles_of_its_whole(admin):
     admin.upsert(rows("a", "b"))
     admin.update(filter={"_id": {"$prefix": "file"}}, set={"allowed_roles": ["hr", "temp"]})
