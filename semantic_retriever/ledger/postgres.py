@@ -9,7 +9,7 @@ from urllib.parse import parse_qsl
 
 from semantic_retriever.errors import StorageError, brief, needs_extra
 from semantic_retriever.ledger.database import Connection, Database, Mode
-from semantic_retriever.ledger.schema import AMONG, INDEXES, TABLES
+from semantic_retriever.ledger.schema import AMONG, EACH, INDEXES, TABLES
 from semantic_retriever.locks import WAIT_SECONDS, Gate, wait_for
 
 T = TypeVar("T")
@@ -26,8 +26,9 @@ _PATIENCE = {"connect_timeout": "10", "keepalives_idle": "30", "tcp_user_timeout
 _SETTINGS = f"""SET LOCAL statement_timeout = '{WAIT_SECONDS}s'; SET LOCAL enable_seqscan = off;
     SET LOCAL enable_bitmapscan = off; SET LOCAL jit = off;
     SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off"""
+_LIST = "translate(?, '[]', '{}')::bigint[]"
 # As a subquery, the list is read once for the statement, and the planner takes it for a short one.
-_AMONG = "= ANY((SELECT translate(?, '[]', '{}')::bigint[])::bigint[])"
+_AMONG, _EACH = f"= ANY((SELECT {_LIST})::bigint[])", f"unnest({_LIST}) AS value"
 _LIVE_ROWS = " WHERE deleted IS NULL"
 _LOCK = "SELECT {}(hashtext('{}'), hashtext(current_schema()))"
 _BEGIN = {
@@ -151,7 +152,7 @@ class _Connection:
 
 @lru_cache
 def _translated(statement: str) -> str:
-    return statement.replace(AMONG, _AMONG).replace("?", "%s")
+    return statement.replace(AMONG, _AMONG).replace(EACH, _EACH).replace("?", "%s")
 
 
 def _parameters(url: str) -> dict[str, Any]:

@@ -185,7 +185,7 @@ def id_hash(document_id: bytes) -> int:
 
 
 def listed(numbers: Any) -> str:
-    """The parameter of `AMONG`."""
+    """The parameter of `AMONG` and `EACH`."""
     return orjson.dumps(list(numbers)).decode()
 
 

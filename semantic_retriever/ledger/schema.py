@@ -56,5 +56,6 @@ CREATE = [
     *(f"CREATE INDEX IF NOT EXISTS {index}" for index in INDEXES),
 ]
 
-#: A test for membership in one parameter, a JSON list of integers. PostgreSQL gets its own form.
-AMONG = "IN (SELECT value FROM json_each(?))"
+#: One parameter, a JSON list of integers, as a table and as a test. PostgreSQL gets its own forms.
+EACH = "json_each(?)"
+AMONG = f"IN (SELECT value FROM {EACH})"

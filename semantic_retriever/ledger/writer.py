@@ -5,7 +5,8 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, groupby
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,7 @@ from semantic_retriever.ledger.rows import (
     id_hash,
     listed,
 )
-from semantic_retriever.ledger.schema import AMONG
+from semantic_retriever.ledger.schema import AMONG, EACH
 from semantic_retriever.schema.catalog import Catalog, new_token
 
 _TOMBSTONE = """
@@ -34,10 +35,10 @@ _EMPTY_EDITS = """
     UPDATE sr_edits SET users = 0, serials = NULL, metadata = NULL, revoked = NULL
     WHERE tenant = ?"""
 _DROP_EDITED = "DELETE FROM sr_edited WHERE tenant = ?"
+# Without a WHERE, SQLite would read the ON as that of a join.
 _SET_EDITED = f"""
-    INSERT INTO sr_edited SELECT tenant, serial, ?, CASE WHEN ? THEN whole END FROM sr_documents
-    WHERE tenant = ? AND serial {AMONG} ON CONFLICT (tenant, serial)
-    DO UPDATE SET edit = excluded.edit, whole = excluded.whole"""
+    INSERT INTO sr_edited SELECT ?, value, ?, CAST(? AS BIGINT) FROM {EACH} WHERE true
+    ON CONFLICT (tenant, serial) DO UPDATE SET edit = excluded.edit, whole = excluded.whole"""
 _COLUMNS = "tenant serial id_hash whole weight id parent origin revoked source attachment"
 _COPY_PASSAGES = """
     INSERT INTO sr_passages SELECT tenant, ?, field, size, checksum, spans, vectors
@@ -108,7 +109,8 @@ class Writer(Reader):
         for number, (edit, refs) in enumerate(edited.items(), first := _next_version(tenant)):
             serials = [ref.serial for ref in refs]
             rows.append((key, number, len(refs), np.array(serials, "<i8").tobytes(), *edit))
-            latest.append((number, edit.revoked is not None, key, listed(serials)))
+            runs = groupby(refs, attrgetter("whole")) if edit.revoked else [(None, refs)]
+            latest += [(key, number, whole, listed(it.serial for it in run)) for whole, run in runs]
             numbers += [number] * len(refs)
         self._connection.executemany("INSERT INTO sr_edits VALUES (?, ?, ?, ?, ?, ?)", rows)
         self._connection.executemany(_SET_EDITED, latest)

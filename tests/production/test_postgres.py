@@ -5,7 +5,7 @@ import psycopg
 import pytest
 
 from semantic_retriever import MappingError, Record, StorageError
-from semantic_retriever.ledger import postgres
+from semantic_retriever.ledger import postgres, writer
 from tests.production.notes import assert_sound, notes
 from tests.servers import PGBOUNCER, PgBouncer, free_port, require
 
@@ -85,23 +85,9 @@ def test_it_works_behind_pgbouncer_in_transaction_mode(open_index, postgres_serv
         index.close()
 
 
-@pytest.mark.parametrize("statistics", ["none", "of other tenants", "of an empty index"])
-def test_no_statement_reads_a_whole_tenant_to_find_a_few_rows(
-    open_index, url, monkeypatch, statistics
-):
-    index = open_index(database_url=url, chroma=False)
-    for table in ("sr_documents", "sr_edits", "sr_edited", "sr_passages"):
-        sql(url, f"ALTER TABLE {table} SET (autovacuum_enabled = off)")
-    if statistics == "of other tenants":
-        index.upsert(note for number in range(100) for note in notes([1], f"t{number}"))
-        index.scope("t0").update(["1"], set={"seen": True})
-    if statistics != "none":
-        sql(url, "ANALYZE")
-    acme = index.scope("acme")
-    acme.upsert({"_id": n, "text": "filler", "tags": [n]} for n in range(6000))
-    acme.update(range(6000), add={"tags": "edited"})
-    index.optimize()
-    acme.search("note1")
+@pytest.fixture
+def watch(monkeypatch):
+    """A function whose result has, from then on, the most pages that each statement has read."""
     execute, pages = postgres._Connection.execute, {}
     so_far = "SELECT sum(pg_stat_get_xact_blocks_fetched(oid)) FROM pg_class WHERE relname ~ '^sr_'"
 
@@ -114,9 +100,52 @@ def test_no_statement_reads_a_whole_tenant_to_find_a_few_rows(
         pages[statement] = max(pages.get(statement, 0), used)
         return cursor
 
-    monkeypatch.setattr(postgres._Connection, "execute", counting)
+    def counting_each(connection, statement, rows):
+        for parameters in rows:
+            counting(connection, statement, parameters)
+
+    def start():
+        monkeypatch.setattr(postgres._Connection, "execute", counting)
+        monkeypatch.setattr(postgres._Connection, "executemany", counting_each)
+        return pages
+
+    return start
+
+
+def without_autovacuum(url):
+    for table in ("sr_documents", "sr_edits", "sr_edited", "sr_passages"):
+        sql(url, f"ALTER TABLE {table} SET (autovacuum_enabled = off)")
+
+
+@pytest.mark.parametrize("statistics", ["none", "of other tenants", "of an empty index"])
+def test_no_statement_reads_a_whole_tenant_to_find_a_few_rows(open_index, url, watch, statistics):
+    index = open_index(database_url=url, chroma=False)
+    without_autovacuum(url)
+    if statistics == "of other tenants":
+        index.upsert(note for number in range(100) for note in notes([1], f"t{number}"))
+        index.scope("t0").update(["1"], set={"seen": True})
+    if statistics != "none":
+        sql(url, "ANALYZE")
+    acme = index.scope("acme")
+    acme.upsert({"_id": n, "text": "filler", "tags": [n]} for n in range(6000))
+    acme.update(range(6000), add={"tags": "edited"})
+    index.optimize()
+    acme.search("note1")
+    pages = watch()
     acme.upsert([*notes([5]), Record("part", {"text": "x"}, whole="file", loose=True)])
     assert acme.update(ids=[7], set={"seen": True}) == acme.delete(["9"]) == 1
     assert (acme.search("note5", 1)[0].id, acme.get(["7"])[0].source["seen"]) == ("5", True)
     assert len(pages) > 5
     assert {statement: used for statement, used in pages.items() if used > 25} == {}
+
+
+def test_an_edit_for_each_document_reads_few_pages_whatever_the_statistics(open_index, url, watch):
+    index = open_index(database_url=url, chroma=False)
+    without_autovacuum(url)
+    index.upsert(notes([1], "earlier"))
+    sql(url, "ANALYZE")
+    acme = index.scope("acme")
+    acme.upsert({"_id": n, "text": "filler", "tags": [n]} for n in range(4000))
+    pages = watch()
+    assert acme.update(range(10), add={"tags": "edited"}) == 10
+    assert pages[writer._SET_EDITED] <= 25
