@@ -35,6 +35,8 @@ PARTS = {
     "repair": (_OURS, [(features.repair,)]),
     "document": (_OURS, [(features.document,)]),
 }
+#: Ratios in these parts move most with the machine's load, so they are measured in several rounds.
+_REPEATED = ("warm", "threads", "update")
 
 
 def _options():
@@ -44,12 +46,15 @@ def _options():
     add("--shape", choices=workload.SHAPES, default="default", help="another kind of input")
     add("--systems", nargs="+", choices=SYSTEMS, default=list(SYSTEMS))
     add("--only", nargs="+", choices=PARTS, default=list(PARTS), help="the parts to measure")
+    add("--rounds", type=int, default=3, help=f"how often to measure {', '.join(_REPEATED)}")
     add("--keep", help="a folder for the stores; they are built if missing, and by 'ingest'")
     add("--json", type=Path, help="where to keep the raw results")
     add("--chart", type=Path, help="where to draw the chart of the part 'warm'")
     options = parser.parse_args()
     if options.passages < 12_000 or options.passages % 2000:
         parser.error("--passages must be a multiple of 2,000, from 12,000")
+    if options.rounds < 1:
+        parser.error("--rounds must be at least 1")
     if options.chart and "warm" not in options.only:
         parser.error("--chart needs the part 'warm'")
     return options
@@ -73,7 +78,8 @@ def _jobs(options, root):
         root.mkdir(parents=True, exist_ok=True)
         workload.create(root, options.passages, shape)
     for part, (names, steps) in PARTS.items():
-        for store in (Store(name, root, shape) for name in names if name in options.systems):
+        stores = [Store(name, root, shape) for name in names if name in options.systems]
+        for store in stores * (options.rounds if part in _REPEATED else 1):
             built = store.efforts_file.exists()
             if part == "ingest":
                 needed = any(store.name in PARTS[chosen][0] for chosen in options.only)

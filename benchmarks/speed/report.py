@@ -1,7 +1,7 @@
 """Results as Markdown tables and a chart.
 
 The results are `{title: {row: {column: samples}}}`. A sample is a number, a text, or a list of
-p50, p99 and perhaps recall.
+p50, p99 and perhaps recall. Of several samples the median is shown.
 """
 
 from statistics import geometric_mean, median
@@ -17,9 +17,10 @@ def _cell(samples):
     match samples:
         case []:
             return ""
-        case [str(text)]:
+        case [str(text), *_]:
             return text
-        case [[p50, p99, *recall]]:
+        case [[*_], *_]:
+            p50, p99, *recall = map(median, zip(*samples, strict=True))
             return f"{_number(p50)} / {_number(p99)}" + "".join(f" ({r:.3f})" for r in recall)
     return _number(median(samples))
 
@@ -33,7 +34,7 @@ def _table(title, rows):
 
 
 def _p50(samples):
-    return samples[0][0]
+    return median(sample[0] for sample in samples)
 
 
 def _ratios(rows):
